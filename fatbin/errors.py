@@ -1,0 +1,35 @@
+"""The family of errors. Every message names the input, the cause and, where there is one, the fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class FatbinError(Exception):
+    """The base of every error that `fatbin` and `dispatch` raise."""
+
+
+class InputError(FatbinError, ValueError):
+    """A wrong argument, or a file that cannot be read or written."""
+
+
+class FormatError(InputError):
+    """Bytes that are damaged, or are not what they were taken for."""
+
+
+class ToolchainError(FatbinError):
+    """A compiler or toolkit is missing, unsuitable or could not be fetched."""
+
+
+class CompileError(FatbinError):
+    """The source does not build. The message holds the compiler's own words."""
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Put `name` in front of any `FormatError`: parsers see bytes, and only their callers know the file."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{name}: {error}") from None

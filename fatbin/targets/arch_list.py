@@ -1,0 +1,118 @@
+"""Target lists, as fatbin, nvcc, CMake and PyTorch spell them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from itertools import groupby
+
+from fatbin.errors import InputError
+from fatbin.targets.gpu import Gpu
+from fatbin.targets.products import find_product
+from fatbin.targets.tables import architectures
+from fatbin.targets.target import Target
+
+OLDEST_BUILDABLE = 35
+
+_SPELLING = re.compile(
+    r"(?P<prefix>sm[_-]?|compute[_-]?)?(?P<number>[0-9]{2,3}|[0-9]{1,2}\.[0-9])(?P<suffix>[a-z]?)"
+    r"(?P<ending>\+ptx|-real|-virtual)?"
+)
+_KEYWORDS = ("all", "all-major", "native")
+
+LocalGpus = Callable[[], Iterable[Gpu]]
+
+
+def buildable() -> list[Target]:
+    return [target for target in architectures() if target.number >= OLDEST_BUILDABLE]
+
+
+def parse_arch(arch: str | Iterable[str], local_gpus: LocalGpus = tuple) -> list[Target]:
+    """The targets that `arch` asks for, sorted. Each must be one that some toolkit of ours builds.
+
+    `local_gpus` is called only if the list says `native`.
+    """
+    targets = parse_targets(arch, local_gpus)
+    for target in targets:
+        if target.as_cubin not in buildable():
+            raise InputError(_explain_unknown(target))
+    return targets
+
+
+def parse_targets(arch: str | Iterable[str], local_gpus: LocalGpus = tuple) -> list[Target]:
+    """As `parse_arch`, but any well-formed target passes: for choosing among images that exist already."""
+    text = arch if isinstance(arch, str) else ",".join(map(str, arch))
+    targets: set[Target] = set()
+    for piece in re.split(r"[,;\n]", text):
+        for is_target, words in groupby(piece.split(), key=_is_target):
+            if is_target:
+                targets.update(target for word in words for target in _expand(word.lower(), local_gpus))
+            else:
+                targets.update(_named_gpus(list(words)))
+    if not targets:
+        raise InputError("no target is named; give a list such as --arch sm_35,sm_70,sm_80")
+    return sorted(targets)
+
+
+def parse_gencode(text: str) -> list[Target]:
+    """The targets of nvcc's `-gencode arch=compute_80,code=[sm_80,compute_80]`."""
+    match = re.fullmatch(r"""arch=compute_\w+,code=[\\"'\[]*([\w,]+)[\\"'\]]*""", text.replace(" ", ""))
+    if not match:
+        raise InputError(f"cannot read -gencode {text}; write it like arch=compute_80,code=[sm_80,compute_80]")
+    return parse_arch(match[1])
+
+
+def _is_target(word: str) -> bool:
+    match = _SPELLING.fullmatch(word.lower())
+    if match and match["number"].isdigit() and not match["prefix"] and not match["ending"]:
+        return int(match["number"]) < 200  # Not the 750 of "GTX 750".
+    return bool(match) or word.lower() in _KEYWORDS
+
+
+def _expand(word: str, local_gpus: LocalGpus) -> list[Target]:
+    plain = [target for target in buildable() if not target.suffix]
+    if word == "all":
+        return plain
+    if word == "all-major":
+        return [target for target in plain if target.number % 10 == 0 or target.number == OLDEST_BUILDABLE]
+    if word == "native":
+        if found := [gpu.target for gpu in local_gpus()]:
+            return found
+        raise InputError("--arch native needs a GPU, and this machine shows none; name the targets, such as sm_80")
+    match = _SPELLING.fullmatch(word)
+    assert match
+    if match["suffix"] not in ("", "a", "f"):
+        raise InputError(f"unknown target {word!r}: the only suffixes are a and f, as in sm_90a and sm_100f")
+    cubin = Target(False, int(match["number"].replace(".", "")), match["suffix"])
+    if match["ending"] == "-virtual" or (match["prefix"] or "").startswith("compute"):
+        return [cubin.as_ptx]
+    as_in_cmake = not match["prefix"] and not match["ending"] and "." not in match["number"]
+    return [cubin, cubin.as_ptx] if as_in_cmake or match["ending"] == "+ptx" else [cubin]
+
+
+def _named_gpus(words: list[str]) -> list[Target]:
+    """Several names of one word each, or else one name of several words."""
+    try:
+        return [target for word in words for target in _named_gpu(word)]
+    except InputError:
+        return _named_gpu(" ".join(words))
+
+
+def _named_gpu(name: str) -> list[Target]:
+    with_ptx = name.lower().endswith("+ptx")
+    if re.match(r"sm|compute", name, re.IGNORECASE):
+        import difflib
+
+        spellings = [str(form) for target in buildable() for form in (target, target.as_ptx)]
+        close = difflib.get_close_matches(re.sub(r"(?<=[0-9])o", "0", name.lower()), spellings, n=1, cutoff=0)
+        raise InputError(f"unknown target {name!r}; did you mean {close[0]}?")
+    cubin = Target(False, find_product(name[:-4] if with_ptx else name).capability.number)
+    return [cubin, cubin.as_ptx] if with_ptx else [cubin]
+
+
+def _explain_unknown(target: Target) -> str:
+    if target.as_cubin in architectures():
+        return f"{target} needs CUDA 10.2 or older; the oldest target that fatbin builds is sm_{OLDEST_BUILDABLE}"
+    number = target.number // 10 if target.number % 10 == 0 and target.number >= 300 else target.number
+    nearest = min(buildable(), key=lambda known: (abs(known.number - number), known.suffix != target.suffix))
+    return f"unknown target {target}; did you mean {nearest._replace(virtual=target.virtual)}?"

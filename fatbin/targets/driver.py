@@ -1,0 +1,85 @@
+"""Driver versions, and what each can load."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from fatbin.errors import InputError
+from fatbin.targets.tables import architecture, driver_number, ptx_isa_of, releases
+from fatbin.targets.target import Version
+
+#: The first CUDA version whose driver decompresses zstd entries.
+ZSTD_SINCE = Version(12, 4)
+#: The newest driver known to ignore group entries. Which one first reads them is not published.
+GROUPS_IGNORED_THROUGH = Version(13, 0)
+
+
+class Driver(NamedTuple):
+    """A driver. `cuda` decides what it loads; `version` is its own number, such as "470" or "470.256.02"."""
+
+    cuda: Version
+    version: str
+
+    @classmethod
+    def for_cuda(cls, cuda: Version) -> Driver:
+        """The driver that reports this CUDA version."""
+        known = [release for release in releases() if release.cuda <= cuda]
+        if not known:
+            return cls(cuda, f"before {releases()[0].driver[0]}")
+        branch = known[-1].driver[0]
+        return cls(cuda, f"{branch}+" if cuda > releases()[-1].cuda else str(branch))
+
+    @classmethod
+    def parse(cls, text: str) -> Driver:
+        """Read `470`, `470.256.02`, `r470`, or a CUDA version such as `11.4`."""
+        match = re.fullmatch(r"(?:r|cuda ?)?([0-9]{1,4}(?:\.[0-9]{1,9}){0,3})", text.strip().lower())
+        if not match:
+            raise InputError(f"{text!r} is not a driver; write a branch (470), a version (470.256.02) or CUDA's (11.4)")
+        number, oldest = driver_number(match[1]), releases()[0]
+        if number[0] < 20 and Version.parse(match[1]) >= oldest.cuda:
+            return cls.for_cuda(Version.parse(match[1]))
+        known = [release for release in releases() if release.driver[0] <= number[0]]
+        if not known:
+            raise InputError(
+                f"driver {text} is older than any that fatbin knows; the oldest is {oldest.driver[0]} (CUDA "
+                f"{oldest.cuda})"
+            )
+        return cls(known[-1].cuda, match[1])
+
+    @classmethod
+    def newest_for(cls, capability: Version) -> Driver:
+        row = architecture(capability.number)
+        return cls.parse(str(row.last_driver)) if row and row.last_driver else cls.for_cuda(releases()[-1].cuda)
+
+    @classmethod
+    def oldest_for(cls, capability: Version) -> Driver:
+        row = architecture(capability.number)
+        return cls.for_cuda(max(row.first_toolkit, releases()[0].cuda) if row else releases()[0].cuda)
+
+    @classmethod
+    def oldest_for_ptx(cls, isa: Version) -> Driver:
+        known = (release.cuda for release in releases() if release.ptx_isa >= isa)
+        return cls.for_cuda(next(known, Version(isa.major + 4, isa.minor)))
+
+    @classmethod
+    def oldest_for_cubin(cls, toolkit: Version) -> Driver:
+        return cls.for_cuda(max(Version(toolkit.major, 0), releases()[0].cuda))
+
+    @property
+    def ptx_isa(self) -> Version:
+        return ptx_isa_of(self.cuda)
+
+    def loads_cubins_of(self, toolkit: Version) -> bool:
+        """Whether it takes that toolkit's cubins: those of its own major version and before."""
+        if toolkit <= self.cuda:
+            return True
+        if toolkit.major != self.cuda.major:
+            return False
+        if "." not in self.version:  # A branch stands for its last release.
+            return True
+        floor = next((release.major_floor for release in releases() if release.cuda == (toolkit.major, 0)), ())
+        return driver_number(self.version) >= floor
+
+    def __str__(self) -> str:
+        return f"driver {self.version} (CUDA {self.cuda})"

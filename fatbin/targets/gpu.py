@@ -1,0 +1,89 @@
+"""A GPU with its driver, and the `NAME[@DRIVER]` lists that name them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fatbin.errors import InputError
+from fatbin.targets.driver import Driver
+from fatbin.targets.products import find_product
+from fatbin.targets.tables import architecture, architectures, products
+from fatbin.targets.target import Target, Version
+
+
+class Gpu(NamedTuple):
+    """A kind of GPU on a given driver."""
+
+    name: str
+    capability: Version
+    driver: Driver
+
+    @property
+    def target(self) -> Target:
+        return Target(False, self.capability.number)
+
+    @property
+    def short_name(self) -> str:
+        return re.sub(r"^(NVIDIA |GeForce |Tesla )+", "", self.name)
+
+    def driver_mismatch(self) -> tuple[str, str] | None:
+        """The reason and the fix, if this driver does not support this GPU at all."""
+        oldest, newest = Driver.oldest_for(self.capability), Driver.newest_for(self.capability)
+        row = architecture(self.capability.number)
+        if self.driver.cuda < oldest.cuda:
+            return f"{self.driver} is older than {self.short_name}", f"Update the driver to {oldest.version} or later."
+        if row and row.last_driver and self.driver.cuda > newest.cuda:
+            return f"{self.driver} has dropped {self.short_name}", f"Install driver {newest.version}, its last."
+        return None
+
+    def __str__(self) -> str:
+        named = self.name if self.name == str(self.capability) else f"{self.name} ({self.capability})"
+        return f"{named}, on {self.driver}"
+
+
+def parse_capability(text: str) -> Version | None:
+    """Read `8.6`, `sm_86`, `compute_86` or `86`; None if `text` has none of these forms."""
+    text = text.strip().lower()
+    if match := re.fullmatch(r"([1-9][0-9]?)\.([0-9])[af]?", text):
+        return Version(int(match[1]), int(match[2]))
+    match = re.fullmatch(r"(sm_?|compute_)?([1-9][0-9]{1,2})[af]?", text)
+    if match and (match[1] or architecture(int(match[2]))):
+        return Version.from_number(int(match[2]))
+    return None
+
+
+def parse_gpu(text: str, driver: Driver | None = None) -> Gpu:
+    """Read `NAME[@DRIVER]`. With no driver there or in `driver`, it is the newest that supports the GPU."""
+    name, at, version = (part.strip() for part in text.partition("@"))
+    if at:
+        driver = Driver.parse(version)
+    if capability := parse_capability(name):
+        return Gpu(str(capability), capability, driver or Driver.newest_for(capability))
+    name, capability = find_product(name)
+    driver = driver or Driver.newest_for(capability)
+    for row in architectures().values():
+        if row.renamed == capability.number and row.built_by(driver.cuda):
+            capability = row.target.capability
+    return Gpu(name, capability, driver)
+
+
+def parse_gpus(gpus: str | Iterable[str | Gpu], driver: str | None = None) -> list[Gpu]:
+    """Read a comma list of `NAME[@DRIVER]`, or several. Order and repeats are kept."""
+    default = Driver.parse(driver) if driver else None
+    found: list[Gpu] = []
+    for item in [gpus] if isinstance(gpus, str) else gpus:
+        if isinstance(item, Gpu):
+            found.append(item)
+        else:
+            found += [parse_gpu(part, default) for part in re.split("[,;]", item) if part.strip()]
+    if not found:
+        raise InputError("no GPU is named; give a list such as v100,a100@535,8.9")
+    return found
+
+
+def representatives() -> list[Gpu]:
+    """One product of each capability, on its newest driver."""
+    first = {product.capability: product.name for product in reversed(products())}
+    return [Gpu(name, capability, Driver.newest_for(capability)) for capability, name in sorted(first.items())]

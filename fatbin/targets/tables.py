@@ -1,0 +1,100 @@
+"""The tables in `data/`, as values."""
+
+from __future__ import annotations
+
+import csv
+import os
+from functools import cache
+from typing import NamedTuple
+
+from fatbin.targets.target import Target, Version
+
+DriverNumber = tuple[int, ...]
+
+
+class Release(NamedTuple):
+    cuda: Version
+    ptx_isa: Version
+    driver: DriverNumber
+    major_floor: DriverNumber
+
+
+class Architecture(NamedTuple):
+    target: Target
+    generation: str
+    first_toolkit: Version
+    last_toolkit: Version | None
+    last_driver: int | None
+    ptx_isa: Version
+    jetson: bool
+    renamed: int | None
+
+    def built_by(self, toolkit: Version) -> bool:
+        return self.first_toolkit <= toolkit <= (self.last_toolkit or toolkit)
+
+
+class Product(NamedTuple):
+    name: str
+    capability: Version
+
+
+def read_table(beside: str, name: str) -> list[dict[str, str]]:
+    """The rows of the CSV file `name`, relative to the module file `beside`. Lines that start with # are notes."""
+    with open(os.path.join(os.path.dirname(beside), name), encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(line for line in file if not line.startswith("#")))
+
+
+def driver_number(text: str) -> DriverNumber:
+    return tuple(int(part) for part in text.split(".") if part)
+
+
+@cache
+def releases() -> tuple[Release, ...]:
+    """Oldest first."""
+    return tuple(
+        Release(
+            Version.parse(row["cuda"]),
+            Version.parse(row["ptx_isa"]),
+            driver_number(row["driver"]),
+            driver_number(row["major_floor"]),
+        )
+        for row in read_table(__file__, "data/releases.csv")
+    )
+
+
+@cache
+def architectures() -> dict[Target, Architecture]:
+    """By cubin target, oldest first."""
+    rows = (
+        Architecture(
+            Target.parse(f"sm_{row['sm']}"),
+            row["generation"],
+            Version.parse(row["first_toolkit"]),
+            Version.parse(row["last_toolkit"]) if row["last_toolkit"] else None,
+            int(row["last_driver"]) if row["last_driver"] else None,
+            Version.parse(row["ptx_isa"]),
+            bool(row["jetson"]),
+            int(row["renamed"]) if row["renamed"] else None,
+        )
+        for row in read_table(__file__, "data/architectures.csv")
+    )
+    return {row.target: row for row in rows}
+
+
+def architecture(number: int) -> Architecture | None:
+    """The row of the plain target `number`, or None for a capability that the table does not list."""
+    return architectures().get(Target(False, number))
+
+
+@cache
+def products() -> tuple[Product, ...]:
+    rows = read_table(__file__, "data/products.csv")
+    return tuple(Product(row["name"], Version.parse(row["capability"])) for row in rows)
+
+
+def ptx_isa_of(cuda: Version) -> Version:
+    """The newest PTX ISA that a toolkit or driver knows. Outside the table, the ISA trails CUDA by four majors."""
+    for release in releases():
+        if release.cuda == cuda:
+            return release.ptx_isa
+    return Version(cuda.major - 4, cuda.minor)
