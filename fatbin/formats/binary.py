@@ -1,0 +1,46 @@
+"""Checked access to bytes that came from a file, and the limits on what a file may ask of us."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from fatbin.errors import FormatError
+
+#: The largest image, or group of images, that we unpack. The largest that NVIDIA ships are near a tenth of this.
+MAX_UNPACKED = 1 << 30
+#: The most images in one container, or in one LLVM offload file.
+MAX_ENTRIES = 65536
+
+Buffer = bytes | memoryview
+
+
+def unpack(layout: struct.Struct, data: Buffer, offset: int, what: str) -> tuple[Any, ...]:
+    if offset < 0 or offset + layout.size > len(data):
+        raise FormatError(f"{what} is cut short")
+    return layout.unpack_from(data, offset)
+
+
+def cut(data: Buffer, offset: int, size: int, what: str) -> memoryview:
+    if offset + size > len(data):
+        raise FormatError(f"{what} is cut short: it needs {offset + size:,} bytes, and there are {len(data):,}")
+    return memoryview(data)[offset : offset + size]
+
+
+def text(data: Buffer) -> str:
+    return str(data, "utf-8", "replace")
+
+
+def c_string(table: bytes, offset: int) -> str:
+    end = table.find(b"\0", offset) if offset < len(table) else -1
+    if end < 0:
+        raise FormatError("a name lies outside its string table")
+    return table[offset:end].decode("utf-8", "replace")
+
+
+def align(size: int, alignment: int = 8) -> int:
+    return -(-size // alignment) * alignment
+
+
+def pad(data: bytes, alignment: int = 8) -> bytes:
+    return data.ljust(align(len(data), alignment), b"\0")

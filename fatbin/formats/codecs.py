@@ -1,0 +1,68 @@
+"""The compression of entries. Each library is imported when it is first needed."""
+
+from __future__ import annotations
+
+from fatbin.errors import FormatError
+from fatbin.formats.binary import MAX_UNPACKED, Buffer
+
+
+def compress(data: bytes, codec: str, *, hard: bool = False) -> bytes:
+    """`hard` spends time on size, and looks far enough back to match one image against another."""
+    if codec == "lz4":
+        import lz4.block
+
+        return bytes(lz4.block.compress(data, mode="high_compression", compression=6, store_size=False))
+    import zstandard
+
+    if not hard:
+        return zstandard.ZstdCompressor(level=5).compress(data)
+    # 2**27 is the largest window that a decoder accepts without being asked to.
+    window = min(27, max(10, len(data).bit_length()))
+    settings = zstandard.ZstdCompressionParameters.from_level(
+        19, source_size=len(data), window_log=window, enable_ldm=window > 23, write_content_size=True
+    )
+    return zstandard.ZstdCompressor(compression_params=settings).compress(data)
+
+
+def decompress(stored: Buffer, codec: str, size: int) -> bytes:
+    """Exactly `size` bytes, or an error. A stream never gets to allocate more than that."""
+    if size > MAX_UNPACKED:
+        raise FormatError(f"an image claims to unpack to {size:,} bytes; the limit is {MAX_UNPACKED:,}")
+    data = _DECODERS[codec](stored, size) if size else None
+    if data is None or len(data) != size:
+        raise FormatError(f"an image's {codec} data is damaged")
+    return data
+
+
+def _lz4(stored: Buffer, size: int) -> bytes | None:
+    import lz4.block
+
+    if size > 255 * len(stored):  # More than the format can express.
+        return None
+    try:
+        return bytes(lz4.block.decompress(stored, uncompressed_size=size))
+    except lz4.block.LZ4BlockError:
+        return None
+
+
+def _zstd(stored: Buffer, size: int) -> bytes | None:
+    import zstandard
+
+    try:
+        if zstandard.frame_content_size(stored) not in (size, -1):
+            return None
+        return zstandard.ZstdDecompressor().decompress(stored, max_output_size=size)
+    except zstandard.ZstdError:
+        return None
+
+
+def _zlib(stored: Buffer, size: int) -> bytes | None:
+    import zlib
+
+    try:
+        return zlib.decompressobj().decompress(stored, size + 1)
+    except zlib.error:
+        return None
+
+
+_DECODERS = {"lz4": _lz4, "zstd": _zstd, "zlib": _zlib}

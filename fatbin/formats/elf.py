@@ -1,0 +1,138 @@
+"""Section and symbol tables of little-endian ELF64 files.
+
+This is the hot loop of `inspect` and `check`: a library holds thousands of cubins, and pyelftools takes longer
+to import than this takes to read them all.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from fatbin.errors import FormatError
+from fatbin.formats.binary import Buffer, c_string, cut, unpack
+
+MAGIC = b"\x7fELF"
+HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+SECTION = struct.Struct("<IIQQQQIIQQ")
+SEGMENT = struct.Struct("<IIQQQQQQ")
+SYMBOL = struct.Struct("<IBBHQQ")
+
+ET_REL = 1
+EM_CUDA = 190
+EM_AMDGPU = 224
+SHT_SYMTAB = 2
+SHT_NOBITS = 8
+#: NVIDIA's own types of section that take memory but no room in the file: global, local and shared.
+_EMPTY_TYPES = {SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
+
+
+class Header(NamedTuple):
+    ident: bytes
+    type: int
+    machine: int
+    version: int
+    entry: int
+    phoff: int
+    shoff: int
+    flags: int
+    ehsize: int
+    phentsize: int
+    phnum: int
+    shentsize: int
+    shnum: int
+    shstrndx: int
+
+
+class Section(NamedTuple):
+    name_offset: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+    @property
+    def file_size(self) -> int:
+        return 0 if self.type in _EMPTY_TYPES else self.size
+
+
+class Symbol(NamedTuple):
+    name_offset: int
+    info: int
+    other: int
+    section: int
+    value: int
+    size: int
+
+
+def machine_of(data: Buffer) -> int | None:
+    """The `e_machine` of an ELF file; None for anything else."""
+    return int.from_bytes(data[18:20], "little") if data[:4] == MAGIC else None
+
+
+class Elf:
+    def __init__(self, data: Buffer) -> None:
+        if data[:6] != MAGIC + b"\x02\x01":
+            raise FormatError("not a 64-bit little-endian ELF file")
+        self.data = data
+        self.header = Header._make(unpack(HEADER, data, 0, "the ELF header"))
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        start, count = self.header.shoff, self.header.shnum
+        if not start:
+            return []
+        if count == 0:  # More sections than the header can count.
+            count = Section._make(unpack(SECTION, self.data, start, "the ELF section table")).size
+        table = cut(self.data, start, count * SECTION.size, "the ELF section table")
+        return list(map(Section._make, SECTION.iter_unpack(table)))
+
+    @cached_property
+    def section_names(self) -> list[str]:
+        if not self.sections:
+            return []
+        index = self.sections[0].link if self.header.shstrndx == 0xFFFF else self.header.shstrndx
+        table = bytes(self.content(self.section(index)))
+        return [c_string(table, section.name_offset) for section in self.sections]
+
+    @cached_property
+    def by_name(self) -> dict[str, Section]:
+        return dict(zip(self.section_names, self.sections, strict=True))
+
+    def section(self, index: int) -> Section:
+        if index >= len(self.sections):
+            raise FormatError(f"ELF section {index} is referred to, but does not exist")
+        return self.sections[index]
+
+    def content(self, section: Section | None) -> memoryview:
+        """The section's bytes; none for a section that is absent."""
+        if section is None or not section.file_size:
+            return memoryview(b"")
+        return cut(self.data, section.offset, section.size, "an ELF section")
+
+    def symbols(self) -> tuple[Iterator[Symbol], bytes]:
+        """The entries of `.symtab`, and the strings that name them."""
+        table = next((section for section in self.sections if section.type == SHT_SYMTAB), None)
+        if table is None:
+            return iter(()), b""
+        entries = self.content(table)[: table.size - table.size % SYMBOL.size]
+        return map(Symbol._make, SYMBOL.iter_unpack(entries)), bytes(self.content(self.section(table.link)))
+
+    @property
+    def length(self) -> int:
+        """Where the file ends: at the furthest of its tables and sections."""
+        header = self.header
+        end = max(
+            HEADER.size,
+            header.shoff + len(self.sections) * SECTION.size,
+            header.phoff + header.phnum * SEGMENT.size,
+            *(section.offset + section.size for section in self.sections if section.file_size),
+        )
+        return len(cut(self.data, 0, end, "the ELF file"))

@@ -1,0 +1,112 @@
+"""PTX text: its header, the signatures of its kernels, and the form in which NVIDIA stores it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from fatbin.errors import FormatError
+from fatbin.formats.binary import Buffer, align
+from fatbin.formats.kernel import OPENMP_MODES, Kernel, Param
+from fatbin.targets.target import Target, Version
+
+_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_GAP = rb"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
+_VERSION = re.compile(_GAP + rb"\.version\s+(([0-9]{1,2})\.([0-9]{1,2}))")
+_TARGET = re.compile(_GAP + rb"\.target\s+(?:\w+\s*,\s*)*?((?:sm|compute)_([0-9]{2,3})([af]?))\b")
+_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?")
+_PARAM = re.compile(
+    rb"\.param\s*(?:\.align\s+([0-9]{1,4})\s*)?\.(\w+)\s*(\.ptr\b)?[^\[]*(?:\[\s*([0-9]{1,9})\s*\])?", re.DOTALL
+)
+
+
+class Header(NamedTuple):
+    isa: Version
+    target: Target
+
+
+def is_ptx(data: Buffer) -> bool:
+    return _VERSION.match(data) is not None
+
+
+def _match_header(text: Buffer) -> tuple[re.Match[bytes], re.Match[bytes]]:
+    version = _VERSION.match(text)
+    target = _TARGET.match(text, version.end()) if version else None
+    if not version or not target:
+        raise FormatError("PTX has to start with a .version and a .target directive")
+    return version, target
+
+
+def read_header(text: Buffer) -> Header:
+    version, target = _match_header(text)
+    return Header(Version(int(version[2]), int(version[3])), Target(True, int(target[2]), bytes(target[3]).decode()))
+
+
+def with_header(text: bytes, isa: Version, target: Target) -> bytes:
+    """The same code under another `.version` and `.target`."""
+    old_version, old_target = _match_header(text)
+    return b"".join(
+        (
+            text[: old_version.start(1)],
+            str(isa).encode(),
+            text[old_version.end(1) : old_target.start(1)],
+            str(target.as_cubin).encode(),
+            text[old_target.end(1) :],
+        )
+    )
+
+
+def without_comments(text: bytes) -> bytes:
+    return _COMMENT_OR_STRING.sub(rb"\1", text)
+
+
+def minify(text: bytes) -> bytes:
+    """Drop comments and spare blanks, to the byte as CUDA 13's fatbinary does. Quoted strings stay as they are."""
+    pieces = re.split(rb'("(?:[^"\\\n]|\\.)*"?)', b"\n" + without_comments(text))
+    pieces[::2] = [re.sub(rb"  +", b" ", code.replace(b"\t", b" ")).replace(b"\n ", b"\n") for code in pieces[::2]]
+    return b"".join(pieces)[1:]
+
+
+def kernels(text: bytes) -> list[Kernel]:
+    code = without_comments(text)
+    found = {}
+    for match in _ENTRY.finditer(code):
+        if code[match.end() : match.end() + 64].lstrip()[:1] != b";":  # Not a mere declaration.
+            name = match[1].decode()
+            mode = _openmp_mode(code, match[1]) if name.startswith("__omp_offloading") else None
+            found[name] = Kernel(name, _params(match[2] or b""), mode=mode)
+    return list(found.values())
+
+
+def _params(declarations: bytes) -> tuple[Param, ...]:
+    params: list[Param] = []
+    end = 0
+    for declaration in declarations.split(b",") if declarations.strip() else ():
+        match = _PARAM.search(declaration)
+        if not match:
+            raise FormatError("a PTX kernel has a parameter list that cannot be read")
+        name = match[2].decode()
+        width = re.fullmatch(r"(?:[usbf]|bf)(8|16|32|64|128)", name)
+        element = int(width[1]) // 8 if width else 8  # Texture and surface references are 64-bit handles.
+        if match[4] or not width:
+            kind = "bytes"
+        elif match[3]:
+            kind = "ptr"
+        else:  # Compilers write every integer as unsigned, so PTX says nothing of its sign.
+            kind = f"b{width[1]}" if name[0] in "us" else name
+        params.append(Param(align(end, int(match[1] or 0) or element), element * int(match[4] or 1), kind))
+        end = params[-1].offset + params[-1].size
+    return tuple(params)
+
+
+def _openmp_mode(code: bytes, kernel: bytes) -> str | None:
+    """The environment is initialised as an array of bytes or of wider words; the mode is its third byte."""
+    pattern = (
+        rb"\.[bu](8|64) "
+        + re.escape(kernel)
+        + rb"_kernel_environment\[\d+\]\s*=\s*\{([0-9]{1,20})(?:,\s*\d+,\s*(\d{1,3}))?"
+    )
+    match = re.search(pattern, code)
+    if not match:
+        return None
+    return OPENMP_MODES.get(int(match[3] or 0) if match[1] == b"8" else int(match[2]) >> 16 & 0xFF)
