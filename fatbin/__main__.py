@@ -1,0 +1,3 @@
+from fatbin.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""What a build is asked for, besides its sources and targets."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from fatbin.errors import InputError
+from fatbin.formats.packing import COMPRESSIONS
+
+
+@dataclass(frozen=True)
+class Options:
+    """`fatbin.build` documents each field."""
+
+    ptx: str = "auto"
+    compress: str = "lz4"
+    manifest: bool = True
+    cuda: str | None = None
+    offline: bool = False
+    clang: str | None = None
+    cuda_paths: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+    optimize: int | None = None
+    debug: bool = False
+    lineinfo: bool = False
+    fast_math: bool = False
+    max_registers: int | None = None
+    std: str | None = None
+    clang_flags: tuple[str, ...] = ()
+    ptxas_flags: tuple[str, ...] = ()
+    jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.compress not in COMPRESSIONS:
+            raise InputError(f"unknown compression {self.compress!r}; choose from {', '.join(COMPRESSIONS)}")
+        if self.optimize not in (None, 0, 1, 2, 3):
+            raise InputError(f"-O {self.optimize}: the levels are 0 to 3")
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(f"-j {self.jobs}: at least one job has to run")
+        if self.std and not re.fullmatch(r"(c|gnu)\+\+[0-9][0-9a-z]", self.std):
+            raise InputError(f"-std={self.std}: write it like -std=c++20")
+
+    @property
+    def level(self) -> int:
+        """Debug information is complete only without optimisation, so that is the default with it."""
+        return self.optimize if self.optimize is not None else 0 if self.debug else 3
+
+    @property
+    def full_debug(self) -> bool:
+        return self.debug and self.level == 0
+
+    @property
+    def include_folders(self) -> list[str]:
+        return [os.path.abspath(folder) for folder in self.include_dirs]
+
+    @property
+    def assembler_flags(self) -> list[str]:
+        flags = [f"--maxrregcount={self.max_registers}"] if self.max_registers else []
+        if self.full_debug:
+            flags += ["-g", "--dont-merge-basicblocks", "--return-at-end"]
+        elif self.debug or self.lineinfo:
+            flags.append("-lineinfo")
+        return [*flags, *self.ptxas_flags]

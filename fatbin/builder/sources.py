@@ -1,0 +1,82 @@
+"""The inputs of a build."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fatbin.errors import InputError, reading
+from fatbin.files import StrPath, read_file
+from fatbin.formats import ptx
+from fatbin.formats.image import as_ptx_text
+
+_LANGUAGES = {".cu": "cuda", ".cuh": "cuda", ".cpp": "cuda", ".cc": "cuda", ".ll": "ir", ".bc": "ir", ".ptx": "ptx"}
+
+_COMMENT = rb"//[^\n\\]*\n|/\*(?:[^*]|\*(?!/))*\*/"
+_LEADING_INCLUDE = re.compile(rb"(?:\s|\xef\xbb\xbf|" + _COMMENT + rb")*#[ \t]*include[ \t]*<([\w/.]+)>")
+#: Headers that guard against a second inclusion, and that a user does not edit: the toolkit's and the language's.
+_LIBRARY_HEADER = re.compile(
+    r"(cub|thrust|cuda|cooperative_groups)/.*|[a-z_]+|"
+    r"(cuda|cuda_runtime(_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|curand(_kernel)?|"
+    r"device_launch_parameters|assert|float|limits|math|std[a-z]+|string|time)\.h"
+)
+
+
+class Source(NamedTuple):
+    name: str
+    #: "cuda", "ir" or "ptx".
+    language: str
+    content: bytes
+
+    @property
+    def path(self) -> str:
+        return os.path.abspath(self.name)
+
+    @property
+    def leading_includes(self) -> tuple[str, ...]:
+        """The library headers included before anything else happens.
+
+        They can be precompiled with no change of meaning.
+        """
+        found, position = [], 0
+        while match := _LEADING_INCLUDE.match(self.content, position):
+            if not _LIBRARY_HEADER.fullmatch(match[1].decode()):
+                break
+            found.append(match[1].decode())
+            position = match.end()
+        return tuple(found)
+
+
+def sources_in_current_folder() -> list[str]:
+    found = sorted(name for name in os.listdir() if name.endswith(".cu") and not name.startswith("."))
+    if not found:
+        raise InputError(
+            f"there is no .cu file in {os.getcwd()}; name the sources, as in `fatbin build kernels/saxpy.cu`"
+        )
+    return found
+
+
+def read_sources(paths: Sequence[StrPath]) -> list[Source]:
+    names = {os.path.abspath(path): os.fspath(path) for path in paths or sources_in_current_folder()}
+    sources = [_read(name) for name in names.values()]
+    alone = next((source for source in sources if source.language == "ptx"), None)
+    if alone and len(sources) > 1:
+        raise InputError(f"{alone.name} is PTX, which cannot be linked with other sources; build it alone")
+    return sources
+
+
+def _read(name: str) -> Source:
+    content = read_file(name)
+    language = _LANGUAGES.get(os.path.splitext(name)[1].lower())
+    if language is None:
+        advice = "; `fatbin pack` joins cubins and bundles" if name.endswith((".cubin", ".fatbin")) else ""
+        raise InputError(f"{name}: a source has to be a .cu, .ptx, .ll or .bc file{advice}")
+    if language == "ptx":
+        content = as_ptx_text(content)
+        with reading(name):
+            ptx.read_header(content)
+    elif language == "cuda" and b"\0" in content[:64]:
+        raise InputError(f"{name} is binary or UTF-16, and clang reads neither; save it as UTF-8")
+    return Source(name, language, content)

@@ -1,0 +1,76 @@
+"""The command line: one module a command, imported only when that command runs. No other code prints."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from fatbin import __version__
+from fatbin.cli.output import note
+from fatbin.errors import CompileError, FatbinError
+
+_COMMANDS = ("build", "inspect", "verify", "vgpu", "toolchain")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"fatbin.cli.{cmd_name}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            close = get_close_matches(args[0], _COMMANDS, n=1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="fatbin")
+def cli() -> None:
+    """Build GPU code for every NVIDIA card, and say where any binary will run.
+
+    \b
+    Example:
+      fatbin build saxpy.cu --arch sm_35,sm_70,sm_80
+      fatbin inspect saxpy.fatbin
+
+    Exit status: 0 for yes, 1 for no, 2 for a wrong call or an unreadable input.
+    """
+
+
+def _stop(number: int, _: object) -> NoReturn:
+    """Unwind, so that tools are killed and scratch files removed, and exit as a shell expects."""
+    sys.exit(128 + number)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
+    try:
+        cli(prog_name="fatbin")
+    except FatbinError as error:
+        note(str(error), "error")
+        from dispatch.errors import NoImageError
+
+        sys.exit(1 if isinstance(error, CompileError | NoImageError) else 2)
+    except MemoryError:
+        note("out of memory", "error")
+    except OSError as error:
+        note(f"{error.filename or 'cannot write the result'}: {error.strerror or error}", "error")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would try to flush again on its way out.
+    sys.exit(2)

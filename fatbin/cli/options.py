@@ -1,0 +1,47 @@
+"""Flags that several commands share, so that they mean the same everywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+compress_option = click.option(
+    "--compress",
+    type=click.Choice(["lz4", "zstd", "solid", "none"], case_sensitive=False),
+    default="lz4",
+    help="lz4 (the default) suits every driver, zstd needs 550, and solid, the smallest, needs our loader.",
+)
+manifest_option = click.option(
+    "--no-manifest", "manifest", flag_value=False, default=True, help="Leave out the hashes and parameter types."
+)
+tool_options = _together(
+    click.option("--cuda", metavar="VERSION", help="Take everything from this one toolkit: 11.8, 12.9, 13."),
+    click.option(
+        "--cuda-path",
+        "cuda_paths",
+        multiple=True,
+        type=click.Path(),
+        metavar="DIR",
+        help="Use this toolkit for the targets that it can build.  [env: FATBIN_CUDA_PATH]",
+    ),
+    click.option("--offline", is_flag=True, help="Never download; say what is missing.  [env: FATBIN_OFFLINE]"),
+    click.option(
+        "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Tools to run at once.  [default: all cores]"
+    ),
+    click.option("-v", "--verbose", is_flag=True, help="Print each command."),
+)

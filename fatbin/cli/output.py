@@ -1,0 +1,82 @@
+"""Printing. Results go to standard output and notes to standard error, with colour only on a terminal.
+
+Tables are laid out here and not by rich, which takes longer to import than `inspect` takes to run.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import click
+
+#: Control characters but for tab and newline, those that reorder text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NOTE_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+class Cell(NamedTuple):
+    text: str
+    colour: str | None = None
+
+
+def plain(text: str) -> str:
+    """Names come from strangers' files, and must not be able to drive the terminal."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return plain(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def _echo(text: str, *, err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    printable = text.encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(printable, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def say(text: str = "", *, bold: bool = False) -> None:
+    _echo(click.style(plain(text), bold=True) if bold else plain(text))
+
+
+def note(text: str, kind: str | None = None) -> None:
+    label = click.style(f"{kind}: ", fg=_NOTE_COLOURS[kind], bold=True) if kind else ""
+    _echo(label + plain(text), err=True)
+
+
+def say_json(document: dict[str, object]) -> None:
+    import json
+
+    _echo(json.dumps({"schema": 1, **document}, indent=1 if sys.stdout.isatty() else None))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]], indent: int = 0) -> None:
+    """A heading that starts with > is for a column of figures, set flush right."""
+    cells = [[Cell(heading.lstrip(">")) for heading in headings]]
+    for row in rows:
+        cells.append([Cell(one_line(c)) if isinstance(c, str) else Cell(one_line(c.text), c.colour) for c in row])
+    widths = [max(len(row[column].text) for row in cells) for column in range(len(headings))]
+    lines = []
+    for row in cells:
+        parts = []
+        for cell, heading, width in zip(row, headings, widths, strict=True):
+            gap = " " * (width - len(cell.text))
+            text = click.style(cell.text, fg=cell.colour) if cell.colour else cell.text
+            parts.append(gap + text if heading.startswith(">") else text + gap)
+        lines.append(" " * indent + "  ".join(parts).rstrip())
+    _echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+
+
+def size(count: int) -> str:
+    """In powers of ten, as package indexes state their limits."""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,70 @@
+"""`fatbin toolchain`."""
+
+from __future__ import annotations
+
+import click
+
+from fatbin.cli import output
+from fatbin.cli.options import json_option
+from fatbin.cli.progress import Display
+from fatbin.targets.arch_list import parse_arch
+from fatbin.toolchain import fetch, inventory
+from fatbin.toolchain.parts import find_part, parts, toolchain_folder
+
+
+@click.group("toolchain", short_help="List, fetch or remove clang and the CUDA parts.")
+def command() -> None:
+    """List, fetch or remove the pinned clang and CUDA parts. `build` fetches what it needs by itself.
+
+    \b
+    Example:
+      fatbin toolchain list
+    """
+
+
+@command.command("list")
+@json_option
+def list_tools(as_json: bool) -> None:
+    """Show the pinned parts, and the tools that are named or installed.
+
+    \b
+    Example:
+      fatbin toolchain list --json
+    """
+    tools = inventory.list_tools()
+    if as_json:
+        output.say_json({"folder": toolchain_folder(), "tools": [tool._asdict() for tool in tools]})
+        return
+    rows = [[t.name, t.version, t.state, output.size(t.download) if t.download else "", t.path or ""] for t in tools]
+    output.table(["part", "version", "state", ">download", "path"], rows)
+
+
+@command.command("fetch")
+@click.argument("names", nargs=-1, metavar="[PART]...")
+@click.option("--arch", metavar="LIST", help="Fetch the parts that build these targets.")
+def fetch_parts(names: tuple[str, ...], arch: str | None) -> None:
+    """Fetch PARTs ahead of time: by default, clang and every CUDA toolkit.
+
+    \b
+    Example:
+      fatbin toolchain fetch --arch sm_35,sm_70,sm_80
+      fatbin toolchain fetch clang cuda-12.9 curand-12.9
+    """
+    chosen = [*map(find_part, names), *(inventory.parts_for(parse_arch(arch)) if arch else ())]
+    for part in dict.fromkeys(chosen or fetch.default_parts()):
+        with Display() as progress:
+            fetch.fetch(part, progress)
+        output.say(f"{part.name} is in {part.folder}")
+
+
+@command.command("clean")
+@click.argument("names", nargs=-1, metavar="[PART]...")
+def clean(names: tuple[str, ...]) -> None:
+    """Remove fetched PARTs: by default, all of them.
+
+    \b
+    Example:
+      fatbin toolchain clean cuda-13.5
+    """
+    chosen = list(map(find_part, names) if names else parts().values())
+    output.say(f"Freed {output.size(sum(map(fetch.remove, chosen)))} in {toolchain_folder()}")

@@ -1,0 +1,43 @@
+"""`fatbin vgpu`."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import Any
+
+import click
+
+from dispatch.vgpu.launcher import environment
+from fatbin.cli.progress import Display
+from fatbin.errors import InputError
+
+
+@click.command(
+    "vgpu", short_help="Run a command on a virtual GPU.", context_settings={"allow_interspersed_args": False}
+)
+@click.option("--gpu", "gpus", multiple=True, required=True, metavar="GPUS", help="NAME[@DRIVER], several with commas.")
+@click.option(
+    "--fail", "faults", multiple=True, metavar="CALL=CODE[xN]", help="Make a driver call fail, always or N times."
+)
+@click.option("--trace", type=click.Path(dir_okay=False), help="Append the name of each driver call to this file.")
+@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
+def command(gpus: tuple[str, ...], words: tuple[str, ...], **settings: Any) -> None:
+    """Run COMMAND against our own libcuda.so.1, which acts as the named GPUs and driver.
+
+    It serves programs that use the driver API, not those that use the CUDA runtime library.
+    The exit status is COMMAND's.
+
+    \b
+    Example:
+      fatbin vgpu --gpu k40@470 -- python app.py
+      fatbin vgpu --gpu a100,rtx3060 --fail cuLinkCreate=221 -- ./plugin
+    """
+    with Display() as progress:
+        added = environment(gpus, progress=progress, **settings)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(words[0], words, {**os.environ, **added})
+    except OSError as error:
+        raise InputError(f"cannot run {words[0]}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Finding, fetching and running clang and ptxas."""

@@ -1,0 +1,105 @@
+"""Running tools, so that an interrupted caller leaves none of them behind."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from fatbin.errors import ToolchainError
+from fatbin.progress import Progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Finished(NamedTuple):
+    ok: bool
+    output: bytes
+    log: str
+
+
+class Runner:
+    """Runs commands from any thread. `map` spreads work over threads, and kills their tools if it is interrupted."""
+
+    def __init__(self, progress: Progress | None = None, jobs: int | None = None) -> None:
+        self.progress = progress or Progress()
+        self.jobs = jobs or len(os.sched_getaffinity(0))
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._cancelled = False
+
+    def run(self, command: Sequence[str], *, cwd: str | None = None, shown: bool = True) -> Finished:
+        """A tool that refuses its input is a result; one that cannot start, or is killed, is an error."""
+        line = shlex.join(command)
+        if shown:
+            self.progress.command(f"(cd {shlex.quote(cwd)} && {line})" if cwd else line)
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        except OSError as error:
+            raise ToolchainError(f"cannot run {command[0]}: {error.strerror}") from None
+        with process:
+            self._running.add(process)
+            try:
+                if self._cancelled:
+                    process.kill()
+                output, log = process.communicate()
+            except BaseException:
+                process.kill()
+                raise
+            finally:
+                self._running.discard(process)
+        if process.returncode < 0:
+            name = os.path.basename(command[0])
+            hint = (
+                "; if memory ran out, lower -j" if process.returncode == -signal.SIGKILL else f". To repeat it: {line}"
+            )
+            raise ToolchainError(f"{name} was stopped by a signal ({signal.strsignal(-process.returncode)}){hint}")
+        return Finished(process.returncode == 0, output, log.decode("utf-8", "replace"))
+
+    def map(self, task: str, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`function` of each item, in order, `jobs` at a time. The first exception stops the rest."""
+        work = list(items)
+        waiting = iter(enumerate(work))
+        results: dict[int, R] = {}
+        errors: list[BaseException] = []
+
+        def serve() -> None:
+            try:
+                for index, item in waiting:
+                    if self._cancelled:
+                        return
+                    results[index] = function(item)
+                    self.progress.update(task, len(results), len(work))
+            except BaseException as error:
+                errors.append(error)
+                self._cancel()
+
+        self.progress.update(task, 0, len(work))
+        threads = [threading.Thread(target=serve) for _ in range(min(self.jobs, len(work)))]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        except BaseException:
+            self._cancel()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
+            raise
+        if errors:
+            raise errors[0]
+        return [results[index] for index in range(len(work))]
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+    def _cancel(self) -> None:
+        self._cancelled = True
+        for process in list(self._running):
+            process.kill()
