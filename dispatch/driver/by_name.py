@@ -1,0 +1,74 @@
+"""The driver through ctypes. cuda-python needs `cuGetProcAddress_v2`, which a K40's last driver does not have."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_int, c_void_p
+from typing import Any
+
+from dispatch.driver.calls import CALLS, Function, JitOptions
+
+_NOT_SUPPORTED = 801
+_TYPES: dict[str, Any] = {
+    "int": c_int,
+    "uint": ctypes.c_uint,
+    "size": ctypes.c_size_t,
+    "address": ctypes.c_uint64,
+    "float": ctypes.c_float,
+    "bytes": ctypes.c_char_p,
+    "pointer": c_void_p,
+    "list": c_void_p,
+}
+
+
+def _c_type(name: str) -> Any:
+    return _TYPES.get(name) or (c_void_p if name.endswith(("*", "[]")) else c_int)
+
+
+def _address_of(buffer: bytearray) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+
+class _LinkState(c_void_p):
+    arrays: object
+
+
+class ByName:
+    name = "ctypes"
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+
+    def bind(self, name: str) -> Function:
+        call = CALLS[name]
+        function = self._symbol(*call.symbols)
+        places = [(index, _c_type(kind[1:])) for index, kind in enumerate(call.types) if kind.startswith(">")]
+        if function is None:
+            return lambda *_: (_NOT_SUPPORTED, *(0 for _ in places))
+        function.argtypes = [c_void_p if kind.startswith(">") else _c_type(kind) for kind in call.types]
+        if not places:
+            return lambda *inputs: (function(*inputs),)
+
+        def with_outputs(*inputs: object) -> tuple[Any, ...]:
+            arguments, outputs = list(inputs), []
+            for index, kind in places:
+                outputs.append(kind())
+                arguments.insert(index, byref(outputs[-1]))
+            return function(*arguments), *(output.value or 0 for output in outputs)
+
+        return with_outputs
+
+    def device_name(self, device: int) -> tuple[int, bytes]:
+        name = ctypes.create_string_buffer(256)
+        return self._symbol("cuDeviceGetName")(name, len(name), device), name.value
+
+    def link_create(self, options: JitOptions) -> tuple[int, object]:
+        keys = (c_int * len(options))(*options)
+        numbers = (value if isinstance(value, int) else _address_of(value) for value in options.values())
+        values = (c_void_p * len(options))(*numbers)
+        state = _LinkState()
+        state.arrays = keys, values
+        return self._symbol("cuLinkCreate_v2", "cuLinkCreate")(len(options), keys, values, byref(state)), state
+
+    def _symbol(self, *names: str) -> Any:
+        return next((self._library[name] for name in names if hasattr(self._library, name)), None)

@@ -1,0 +1,68 @@
+"""The prototypes of the driver functions that we call. Both bindings are made from this one table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+
+class Call(NamedTuple):
+    """A type that starts with `>` is an output, and one that starts with `CU` an enum or a struct of that name."""
+
+    symbols: tuple[str, ...]
+    types: tuple[str, ...]
+
+    @property
+    def inputs(self) -> list[str]:
+        return [kind for kind in self.types if not kind.startswith(">")]
+
+
+# "Try name_v2, then name" is right for only one kind of function:
+#   "v2"      the bare name is the 32-bit interface, so it must never stand in;
+#   "either"  both have one prototype, and older drivers have only the bare name;
+#   "bare"    there is no other, or _v2 has another prototype (cuCtxSynchronize and cuCtxGetDevice in CUDA 13).
+_PROTOTYPES = """
+cuInit                         bare    uint
+cuDriverGetVersion             bare    >int
+cuDeviceGetCount               bare    >int
+cuDeviceGet                    bare    >int int
+cuDeviceGetAttribute           bare    >int CUdevice_attribute int
+cuDevicePrimaryCtxRetain       bare    >pointer int
+cuDevicePrimaryCtxRelease      either  int
+cuCtxGetCurrent                bare    >pointer
+cuCtxGetDevice                 bare    >int
+cuCtxPushCurrent               either  pointer
+cuCtxPopCurrent                either  >pointer
+cuCtxSynchronize               bare
+cuModuleLoadData               bare    >pointer bytes
+cuModuleUnload                 bare    pointer
+cuModuleGetFunction            bare    >pointer pointer bytes
+cuLinkAddData                  either  pointer CUjitInputType bytes size bytes uint list list
+cuLinkComplete                 bare    pointer >pointer >size
+cuLinkDestroy                  bare    pointer
+"""
+
+
+def _parse(line: str) -> tuple[str, Call]:
+    name, kind, *types = line.split()
+    symbols = {"bare": (name,), "v2": (f"{name}_v2",), "either": (f"{name}_v2", name)}[kind]
+    return name, Call(symbols, tuple(types))
+
+
+CALLS = dict(map(_parse, _PROTOTYPES.strip().splitlines()))
+
+#: A bound function returns its status, then its outputs. Each can be given to `int`.
+Function = Callable[..., tuple[Any, ...]]
+JitOptions = Mapping[int, int | bytearray]
+
+
+class Binding(Protocol):
+    name: str
+
+    def bind(self, name: str) -> Function:
+        """The function of `CALLS` with this name."""
+
+    def device_name(self, device: int) -> tuple[int, bytes]: ...
+
+    def link_create(self, options: JitOptions) -> tuple[int, object]:
+        """The state that is returned keeps the arrays of options alive, as the driver requires."""

@@ -1,0 +1,123 @@
+"""Opening the driver, once a process, and turning its status codes into errors that say what to do."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from typing import Any
+
+from dispatch.driver.by_name import ByName
+from dispatch.driver.calls import Binding, Function
+from dispatch.driver.cuda_python import CudaPython
+from dispatch.errors import DriverError, NoDeviceError
+from fatbin.targets.target import Version
+
+#: Never libcuda.so, which is often the toolkit's stub.
+LIBRARY = "libcuda.so.1"
+
+_FORKED = (
+    "this process was forked after its parent had started CUDA, and a child cannot use the parent's driver. "
+    "Start workers with multiprocessing's 'spawn' method, or fork before the first use of the GPU"
+)
+_INIT_FAULTS = {
+    3: f"the driver would not start. Most often {_FORKED}",
+    34: "it is the toolkit's stub, which is only for linking. Take its folder out of LD_LIBRARY_PATH",
+    100: "it sees no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi, and in a container, that it was given the GPUs",
+    803: "it does not match the kernel's NVIDIA module. Reboot after a driver upgrade, or remove the stale library",
+    804: "it is a forward-compatibility library, which only data-centre GPUs support. Remove the cuda-compat package",
+}
+
+
+class _DlInfo(ctypes.Structure):
+    _fields_ = (("file", ctypes.c_char_p), *((name, ctypes.c_void_p) for name in ("base", "symbol", "address")))
+
+
+class Session:
+    """The loaded driver. Nothing but `version` works before `start`."""
+
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL(LIBRARY)
+            info = _DlInfo()
+            ctypes.CDLL("libdl.so.2").dladdr(self._library.cuInit, ctypes.byref(info))
+        except (OSError, AttributeError) as error:
+            raise NoDeviceError(
+                f"no NVIDIA driver: {error}. Install one, or try a virtual GPU: fatbin vgpu --gpu a100 -- COMMAND"
+            ) from None
+        self.path = os.fsdecode(info.file)
+        self.binding: Binding = ByName(self._library)
+        self.started = False
+        self.forked = False
+        self._functions: dict[str, Function] = {}
+
+    def start(self) -> None:
+        """Initialise the driver, and move to cuda-python if it can talk to this one."""
+        (status,) = self.function("cuInit")(0)
+        if status:
+            cause = _INIT_FAULTS.get(status, "it would not start. Check nvidia-smi")
+            raise NoDeviceError(f"cannot use {self.path} ({self.error_name(status)}): {cause}", status)
+        if hasattr(self._library, "cuGetProcAddress_v2"):
+            try:
+                self.binding, self._functions = CudaPython(), {}
+            except ImportError:  # A broken install of it need not stop a load.
+                pass
+        self.started = True
+
+    @property
+    def version(self) -> Version:
+        number = self.get("cuDriverGetVersion")
+        return Version(number // 1000, number % 1000 // 10)
+
+    def function(self, name: str) -> Function:
+        """For callers that want the status: it returns that, then the outputs."""
+        if self.forked:
+            raise NoDeviceError(_FORKED, 3)
+        if name not in self._functions:
+            self._functions[name] = self.binding.bind(name)
+        return self._functions[name]
+
+    def call(self, name: str, *inputs: object) -> list[Any]:
+        status, *outputs = self.function(name)(*inputs)
+        if status:
+            raise self.error(name, status)
+        return outputs
+
+    def get(self, name: str, *inputs: object) -> int:
+        """Call a function that has one output."""
+        return int(self.call(name, *inputs)[0])
+
+    def error(self, doing: str, status: int) -> DriverError:
+        return DriverError(f"{doing} failed with {self.error_name(status)}", int(status))
+
+    def error_name(self, status: int) -> str:
+        name = ctypes.c_char_p()
+        if hasattr(self._library, "cuGetErrorName"):
+            self._library.cuGetErrorName(int(status), ctypes.byref(name))
+        return f"{name.value.decode()}, {int(status)}" if name.value else f"error {int(status)}"
+
+
+_lock = threading.Lock()
+_session: Session | None = None
+
+
+def session() -> Session:
+    """The started driver. A failure is not remembered: the next call tries again."""
+    global _session
+    if _session is None:
+        with _lock:
+            if _session is None:
+                fresh = Session()
+                fresh.start()
+                _session = fresh
+    return _session
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    if _session:
+        _session.forked = True
+
+
+os.register_at_fork(after_in_child=_after_fork)

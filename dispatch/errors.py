@@ -1,0 +1,25 @@
+"""The errors of loading and launching."""
+
+from __future__ import annotations
+
+from fatbin.errors import FatbinError
+
+
+class DriverError(FatbinError):
+    """A driver call failed. `code` is its `CUresult`, or None if there was no driver to call."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NoDeviceError(DriverError):
+    """There is no driver, or it has no GPU to offer: the case in which a library falls back to the CPU."""
+
+
+class NoImageError(FatbinError):
+    """The bundle has no image that this device and driver take. `code` is the driver's error for the best of them."""
+
+    def __init__(self, message: str, code: int = 209) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,149 @@
+/* Contexts: the primary one of each device, those that clients create, and each thread's stack of them. */
+#include "vgpu.h"
+
+static __thread Context *stack[64];
+static __thread int depth;
+
+static Context *top_context(void) { return depth ? stack[depth - 1] : NULL; }
+
+static CUresult current_context(Context **context) {
+  *context = top_context();
+  REQUIRE(*context, ERROR_INVALID_CONTEXT);
+  REQUIRE(IS(*context, CONTEXT), ERROR_CONTEXT_IS_DESTROYED);
+  return SUCCESS;
+}
+
+static Context *new_context(Device *device, unsigned flags) {
+  Context *context = allocate(sizeof *context);
+  *context = (Context){.device = device, .flags = flags};
+  return context;
+}
+
+static void destroy_context(Context *context) { context->kind = DEAD; }
+
+static CUresult push_context(Context *context) {
+  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  REQUIRE(depth < 64, ERROR_OUT_OF_MEMORY);
+  stack[depth++] = context;
+  return SUCCESS;
+}
+
+static Context *primary_context(Device *device) {
+  if (!device->primary) device->primary = new_context(device, 0);
+  return device->primary;
+}
+
+EXPORT(7000, cuDevicePrimaryCtxRetain, Context **context, int ordinal) {
+  ENTER_DEVICE(ordinal, context);
+  *context = primary_context(device);
+  (*context)->kind = CONTEXT;
+  device->retains++;
+  return SUCCESS;
+}
+
+EXPORT(11000, cuDevicePrimaryCtxRelease_v2, int ordinal) {
+  ENTER_DEVICE(ordinal, true);
+  REQUIRE(device->retains, ERROR_INVALID_CONTEXT);
+  if (!--device->retains) destroy_context(device->primary);
+  return SUCCESS;
+}
+ALIAS(7000, cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2)
+
+EXPORT(11000, cuDevicePrimaryCtxReset_v2, int ordinal) {
+  ENTER_DEVICE(ordinal, true);
+  destroy_context(primary_context(device));
+  if (device->retains) device->primary->kind = CONTEXT;
+  return SUCCESS;
+}
+ALIAS(7000, cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2)
+
+EXPORT(11000, cuDevicePrimaryCtxSetFlags_v2, int ordinal, unsigned flags) {
+  ENTER_DEVICE(ordinal, true);
+  primary_context(device)->flags = flags;
+  return SUCCESS;
+}
+ALIAS(7000, cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2)
+
+EXPORT(7000, cuDevicePrimaryCtxGetState, int ordinal, unsigned *flags, int *active) {
+  ENTER_DEVICE(ordinal, flags && active);
+  *flags = primary_context(device)->flags;
+  *active = device->retains > 0;
+  return SUCCESS;
+}
+
+EXPORT(3020, cuCtxCreate_v2, Context **context, unsigned flags, int ordinal) {
+  ENTER_DEVICE(ordinal, context);
+  *context = new_context(device, flags);
+  (*context)->kind = CONTEXT;
+  return push_context(*context);
+}
+
+EXPORT(11040, cuCtxCreate_v3, Context **context, void *affinities, int count, unsigned flags, int ordinal) {
+  return cuCtxCreate_v2(context, flags, ordinal);
+}
+
+EXPORT(12050, cuCtxCreate_v4, Context **context, void *parameters, unsigned flags, int ordinal) {
+  return cuCtxCreate_v2(context, flags, ordinal);
+}
+
+EXPORT(4000, cuCtxDestroy_v2, Context *context) {
+  ENTER();
+  REQUIRE(IS(context, CONTEXT) && context != context->device->primary, ERROR_INVALID_CONTEXT);
+  depth -= top_context() == context;
+  destroy_context(context);
+  return SUCCESS;
+}
+ALIAS(2000, cuCtxDestroy, cuCtxDestroy_v2)
+
+EXPORT(4000, cuCtxPushCurrent_v2, Context *context) {
+  ENTER();
+  return push_context(context);
+}
+ALIAS(2000, cuCtxPushCurrent, cuCtxPushCurrent_v2)
+
+EXPORT(4000, cuCtxPopCurrent_v2, Context **context) {
+  ENTER();
+  REQUIRE(depth, ERROR_INVALID_CONTEXT);
+  if (context) *context = top_context();
+  depth--;
+  return SUCCESS;
+}
+ALIAS(2000, cuCtxPopCurrent, cuCtxPopCurrent_v2)
+
+EXPORT(4000, cuCtxSetCurrent, Context *context) {
+  ENTER();
+  REQUIRE(!context || IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  depth -= depth > 0;
+  return context ? push_context(context) : SUCCESS;
+}
+
+EXPORT(4000, cuCtxGetCurrent, Context **context) {
+  ENTER();
+  REQUIRE(context, ERROR_INVALID_VALUE);
+  *context = top_context();
+  return SUCCESS;
+}
+
+EXPORT(13000, cuCtxGetDevice_v2, int *ordinal, Context *context) {
+  ENTER();
+  if (!context) context = top_context();
+  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  REQUIRE(ordinal, ERROR_INVALID_VALUE);
+  *ordinal = context->device - driver.devices;
+  return SUCCESS;
+}
+
+EXPORT(2000, cuCtxGetDevice, int *ordinal) { return cuCtxGetDevice_v2(ordinal, NULL); }
+
+EXPORT(7000, cuCtxGetFlags, unsigned *flags) {
+  ENTER_CONTEXT();
+  *flags = context->flags;
+  return SUCCESS;
+}
+
+EXPORT(3020, cuCtxGetApiVersion, Context *context, unsigned *version) {
+  ENTER();
+  REQUIRE(IS(context ? context : top_context(), CONTEXT), ERROR_INVALID_CONTEXT);
+  *version = 3020;
+  return SUCCESS;
+}

@@ -1,0 +1,125 @@
+/* What every call passes through, and the calls that need no device: versions, error names, symbol lookup. */
+#include "vgpu.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+
+static pthread_mutex_t driver_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static int lock_driver(void) { return pthread_mutex_lock(&driver_lock); }
+static void unlock_driver(int *held) { pthread_mutex_unlock(&driver_lock); }
+
+static void report(const char *format, ...) {
+  char *text;
+  va_list arguments;
+  va_start(arguments, format);
+  if (vasprintf(&text, format, arguments) >= 0) {
+    fprintf(stderr, "fatbin vgpu: %s\n", text);
+    free(text);
+  }
+  va_end(arguments);
+}
+
+/* For the driver's own small records. Memory that a client asks for is checked where it is allocated. */
+static void *allocate(size_t size) {
+  void *memory = calloc(1, size ? size : 1);
+  if (!memory) {
+    report("out of host memory");
+    abort();
+  }
+  return memory;
+}
+
+static struct {
+  char function[64];
+  int result, times; /* Fewer than 0 times is always. */
+} faults[32];
+static int fault_count, trace_file = -1;
+
+static void after_fork(void) {
+  driver_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  driver.forked |= driver.started;
+  driver.started = false;
+  forget_service();
+}
+
+__attribute__((constructor)) static void read_settings(void) {
+  const char *trace = getenv("FATBIN_VGPU_TRACE");
+  if (trace && *trace) trace_file = open(trace, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  for (const char *rest = getenv("FATBIN_VGPU_FAULTS"); rest && *rest && fault_count < 32; rest = strchr(rest, ',')) {
+    rest += *rest == ',';
+    __typeof__(*faults) *fault = &faults[fault_count];
+    fault->times = -1;
+    fault_count += sscanf(rest, "%63[^=]=%dx%d", fault->function, &fault->result, &fault->times) >= 2;
+  }
+  pthread_atfork(NULL, NULL, after_fork);
+}
+
+/* Whether `symbol` is `name`, or a version of it such as name_v2. */
+static bool is_version_of(const char *symbol, const char *name) {
+  size_t length = strlen(name);
+  return !strncmp(symbol, name, length) && (!symbol[length] || !strncmp(symbol + length, "_v", 2));
+}
+
+static CUresult begin_call(const char *function) {
+  if (trace_file >= 0) dprintf(trace_file, "%s\n", function);
+  for (int i = 0; i < fault_count; i++)
+    if (faults[i].times && is_version_of(function, faults[i].function)) {
+      faults[i].times -= faults[i].times > 0;
+      return faults[i].result;
+    }
+  return SUCCESS;
+}
+
+static int driver_version(void) {
+  static int version;
+  if (!version && getenv("FATBIN_VGPU_CUDA")) version = atoi(getenv("FATBIN_VGPU_CUDA"));
+  return version;
+}
+
+EXPORT(2020, cuDriverGetVersion, int *version) {
+  ENTER_ANY_TIME();
+  REQUIRE(version, ERROR_INVALID_VALUE);
+  *version = driver_version();
+  return SUCCESS;
+}
+
+EXPORT(6000, cuGetErrorName, CUresult result, const char **name) {
+#define AS_CASE(enumerator, value) \
+  case value: *name = "CUDA_" #enumerator; return SUCCESS;
+  switch ((int)result) { AS_CASE(SUCCESS, 0) RESULTS(AS_CASE) }
+  *name = NULL;
+  return ERROR_INVALID_VALUE;
+}
+ALIAS(6000, cuGetErrorString, cuGetErrorName)
+
+/* The newest form of the function that is not newer than the version asked for. */
+EXPORT(12000, cuGetProcAddress_v2, const char *name, void **address, int version, uint64_t flags, int *outcome) {
+  extern const Export __start_vgpu_exports[], __stop_vgpu_exports[];
+  REQUIRE(name && address, ERROR_INVALID_VALUE);
+  const Export *best = NULL;
+  if (version <= driver_version())
+    for (const Export *export = __start_vgpu_exports; export < __stop_vgpu_exports; export++)
+      if (export->since <= version && is_version_of(export->symbol, name) && (!best || export->since > best->since))
+        best = export;
+  *address = best ? best->address : NULL;
+  if (outcome) *outcome = !best;
+  return SUCCESS;
+}
+
+EXPORT(11030, cuGetProcAddress, const char *name, void **address, int version, uint64_t flags) {
+  TRY(cuGetProcAddress_v2(name, address, version, flags, NULL));
+  return *address ? SUCCESS : ERROR_NOT_FOUND;
+}
+
+/* The CUDA runtime library starts by asking for the driver's private tables. */
+EXPORT(3000, cuGetExportTable, const void **table, const void *id) {
+  static bool said;
+  if (!said) report("this program uses the CUDA runtime library, and only the driver API works on the virtual GPU");
+  said = true;
+  return ERROR_NOT_SUPPORTED;
+}
+
+/* These names are the 32-bit interface. A client that binds one by mistake fails on a real driver too. */
+FAILING(2000, cuDeviceTotalMem, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuCtxCreate, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuLaunchKernel, ERROR_NOT_SUPPORTED)

@@ -1,0 +1,82 @@
+/* cuLink*: inputs are judged as they are added, and linked by the service. */
+#include "vgpu.h"
+
+typedef struct {
+  Kind kind;
+  Device *device;
+  JitOptions options;
+  Blob *inputs, output; /* The first input is the options, as the service wants them. */
+  size_t count;
+} Link;
+
+EXPORT(6050, cuLinkCreate_v2, unsigned count, const int *keys, void **values, Link **handle) {
+  ENTER_CONTEXT();
+  REQUIRE(handle, ERROR_INVALID_VALUE);
+  Link *link = *handle = allocate(sizeof *link);
+  *link = (Link){LINK, context->device, read_options(count, keys, values), allocate(sizeof(Blob)), .count = 1};
+  link->inputs[0] = copy_blob(text_blob(link->options.flags));
+  return SUCCESS;
+}
+ALIAS(5050, cuLinkCreate, cuLinkCreate_v2)
+
+static CUresult add_input(Link *link, Blob input) {
+  REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
+  Reply reply;
+  CUresult result = ask("link", link->device, (Blob[]){link->inputs[0], input}, 2, &reply);
+  write_log(&link->options, reply.log);
+  free_reply(&reply);
+  TRY(result);
+  Blob *grown = allocate((link->count + 1) * sizeof *grown);
+  memcpy(grown, link->inputs, link->count * sizeof *grown);
+  free(link->inputs);
+  link->inputs = grown;
+  link->inputs[link->count++] = copy_blob(input);
+  return SUCCESS;
+}
+
+EXPORT(6050, cuLinkAddData_v2, Link *link, int type, void *data, size_t size, const char *name, unsigned count,
+       const int *keys, void **values) {
+  ENTER();
+  REQUIRE(data && size, ERROR_INVALID_VALUE);
+  return add_input(link, (Blob){size, data});
+}
+ALIAS(5050, cuLinkAddData, cuLinkAddData_v2)
+
+EXPORT(6050, cuLinkAddFile_v2, Link *link, int type, const char *path, unsigned count, const int *keys, void **values) {
+  ENTER();
+  Blob input;
+  TRY(read_image(path, &input));
+  CUresult result = add_input(link, input);
+  free(input.data);
+  return result;
+}
+ALIAS(5050, cuLinkAddFile, cuLinkAddFile_v2)
+
+EXPORT(5050, cuLinkComplete, Link *link, void **cubin, size_t *size) {
+  ENTER();
+  REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
+  REQUIRE(link->count > 1, ERROR_INVALID_VALUE);
+  Reply reply;
+  CUresult result = ask("link", link->device, link->inputs, link->count, &reply);
+  write_log(&link->options, reply.log);
+  if (!result) {
+    free(link->output.data);
+    link->output = copy_blob(reply.parts[0]);
+    if (cubin) *cubin = link->output.data;
+    if (size) *size = link->output.size;
+  }
+  free_reply(&reply);
+  return result;
+}
+
+/* The cubin is wiped, so that a client which forgot to copy it finds out. */
+EXPORT(5050, cuLinkDestroy, Link *link) {
+  ENTER();
+  REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
+  for (size_t i = 0; i < link->count; i++) free(link->inputs[i].data);
+  free(link->inputs);
+  if (link->output.data) explicit_bzero(link->output.data, link->output.size);
+  free(link->output.data);
+  link->kind = DEAD;
+  return SUCCESS;
+}

@@ -1,0 +1,40 @@
+"""Every run starts with an empty build cache. The toolchain and NVIDIA's tools are fetched once and kept."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.virtual"]
+pytest.register_assert_rewrite("tests.support")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # An xdist worker inherits all of this.
+        return
+    scratch = tempfile.mkdtemp(prefix="fatbin-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    for name in [name for name in os.environ if name.startswith("FATBIN_") and name != "FATBIN_TOOLCHAIN_DIR"]:
+        del os.environ[name]
+    os.environ["FATBIN_CACHE_DIR"] = f"{scratch}/cache"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
+    if config.getoption("markexpr") != "gpu":
+        from fatbin.progress import Progress
+        from fatbin.toolchain.fetch import default_parts, fetch
+
+        for part in default_parts():
+            fetch(part, Progress())
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

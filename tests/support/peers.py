@@ -1,0 +1,92 @@
+"""Tools and libraries that we did not write, installed by package name when a test first needs them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from fatbin.toolchain import conda
+
+HOME = platformdirs.user_cache_path("fatbin-tests")
+
+NVCC_13_0 = (
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-cccl==13.0.85",
+)
+
+
+def run(*command, check=True, text=True, **options):
+    finished = subprocess.run([str(word) for word in command], capture_output=True, text=text, timeout=300, **options)
+    assert not (check and finished.returncode), f"{command} failed:\n{finished.stdout}{finished.stderr}"
+    return finished
+
+
+def _once(name, make):
+    folder = HOME / name
+    with FileLock(HOME / f"{name}.lock"):
+        if not folder.exists():
+            partial = HOME / f"{name}.partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            make(partial)
+            partial.rename(folder)
+    return folder
+
+
+@cache
+def installed(*specs, deps=False):
+    flags = [] if deps else ["--no-deps"]
+    return _once(specs[0], lambda to: run(sys.executable, "-m", "pip", "install", *flags, "--target", to, *specs))
+
+
+@cache
+def wheel(spec, platform=None):
+    flags = ["--no-deps", "--only-binary=:all:", *(["--platform", platform] if platform else [])]
+    folder = _once(
+        f"wheel-{spec}-{platform}", lambda to: run(sys.executable, "-m", "pip", "download", *flags, "-d", to, spec)
+    )
+    return next(folder.glob("*.whl"))
+
+
+@cache
+def from_conda(file):
+    def make(folder):
+        run(sys.executable, conda.__file__, folder, f"linux-64/{file}.conda")
+        conda.extract(folder / f"{file}.conda", folder)
+
+    return _once(file, make)
+
+
+def cuda_13(tool):
+    """nvcc, ptxas, fatbinary or nvlink of CUDA 13.0."""
+    return installed(*NVCC_13_0) / "nvidia/cu13/bin" / tool
+
+
+def nvcc(*arguments, **options):
+    return run(cuda_13("nvcc"), f"-L{cuda_13('nvcc').parents[1] / 'lib'}", *arguments, **options)
+
+
+def cuobjdump(*arguments, old=False, **options):
+    """Version 13.5, which aborts on Kepler; or 12.9."""
+    if old:
+        return run(from_conda("cuda-cuobjdump-12.9.82-hffce074_1") / "bin/cuobjdump", *arguments, **options)
+    return run(installed("nvidia-cuda-cuobjdump==13.5.76") / "nvidia/cu13/bin/cuobjdump", *arguments, **options)
+
+
+def system_tool(name):
+    """A program from the packages in .ci/run. Outside CI, a test that lacks one is skipped."""
+    path = shutil.which(name)
+    if not path and not os.environ.get("CI"):
+        import pytest
+
+        pytest.skip(f"{name} is not installed")
+    assert path, f"{name} is not installed"
+    return Path(path)
