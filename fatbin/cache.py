@@ -6,6 +6,7 @@ It can only ever cost time: a damaged entry is a miss, and a cache that cannot b
 from __future__ import annotations
 
 import hashlib
+import mmap
 import os
 import re
 import zlib
@@ -13,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fatbin.errors import InputError
-from fatbin.files import replacing
+from fatbin.files import map_file, read_file, replacing
 
 _DEFAULT_LIMIT = "2G"
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.file|\.lock)?|\.[0-9a-f]{16}\.partial")
@@ -52,8 +53,13 @@ def _limit() -> int:
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
-def _checksum(key: str, data: bytes) -> bytes:
+def _checksum(key: str, data: bytes | mmap.mmap) -> bytes:
     return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
+
+
+def _touch(path: str) -> None:
+    with suppress(OSError):
+        os.utime(path)
 
 
 class Cache:
@@ -65,17 +71,26 @@ class Cache:
         self._ledger = os.path.join(self.folder, "sizes")
 
     def get(self, key: str) -> bytes | None:
-        stored = self._read(key)
-        return stored[4:] if stored and stored[:4] == _checksum(key, stored[4:]) else None
+        path = os.path.join(self.folder, key)
+        try:
+            stored = read_file(path)
+        except InputError:
+            return None
+        _touch(path)
+        return stored[4:] if stored[:4] == _checksum(key, stored[4:]) else None
 
     def put(self, key: str, data: bytes) -> bool:
         return self._write(key, _checksum(key, data) + data)
 
     def get_file(self, key: str) -> str | None:
         """The path of an entry that a tool has to open for itself."""
-        expected = self.get(key)
-        data = self._read(f"{key}.file") if expected else None
-        return os.path.join(self.folder, f"{key}.file") if data and _checksum(key, data) == expected else None
+        expected, path = self.get(key), os.path.join(self.folder, f"{key}.file")
+        try:
+            intact = expected is not None and _checksum(key, map_file(path)) == expected
+        except InputError:
+            return None
+        _touch(path)
+        return path if intact else None
 
     def put_file(self, key: str, data: bytes) -> str | None:
         stored = self._write(f"{key}.file", data) and self.put(key, _checksum(key, data))
@@ -121,17 +136,6 @@ class Cache:
                 if _ENTRY_NAME.fullmatch(entry.name):
                     with suppress(FileNotFoundError):
                         yield entry.stat().st_mtime, entry.stat().st_size, entry.path
-
-    def _read(self, name: str) -> bytes | None:
-        path = os.path.join(self.folder, name)
-        try:
-            with open(path, "rb") as file:
-                data = file.read()
-        except OSError:
-            return None
-        with suppress(OSError):
-            os.utime(path)
-        return data
 
     def _write(self, name: str, data: bytes) -> bool:
         try:

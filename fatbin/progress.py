@@ -6,6 +6,9 @@ from __future__ import annotations
 class Progress:
     """Ignores everything; override what you want to hear of. Methods may be called from several threads."""
 
+    #: Whether `command` is to be called.
+    verbose = False
+
     def update(self, task: str, done: int, total: int) -> None:
         """`task` is `done` of `total` along; it has ended once the two are equal."""
 

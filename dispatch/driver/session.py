@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from contextlib import suppress
 from typing import Any
 
 from dispatch.driver.by_name import ByName
@@ -58,10 +59,8 @@ class Session:
             cause = _INIT_FAULTS.get(status, "it would not start. Check nvidia-smi")
             raise NoDeviceError(f"cannot use {self.path} ({self.error_name(status)}): {cause}", status)
         if hasattr(self._library, "cuGetProcAddress_v2"):
-            try:
+            with suppress(ImportError):  # A broken install of it need not stop a load.
                 self.binding, self._functions = CudaPython(), {}
-            except ImportError:  # A broken install of it need not stop a load.
-                pass
         self.started = True
 
     @property

@@ -15,8 +15,8 @@ from fatbin.toolchain.tools import Clang, Toolkit
 
 OWN_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
-#: The newest PTX ISA that each clang can be told to use.
-_CLANG_ISA = {19: Version(8, 5), 20: Version(8, 7), 21: Version(8, 8), 22: Version(9, 0), 23: Version(9, 3)}
+#: The newest PTX ISA that each clang can be told to use. clang 23 takes 9.3, but then finds no builtin enabled.
+_CLANG_ISA = {19: Version(8, 5), 20: Version(8, 7), 21: Version(8, 8), 22: Version(9, 0), 23: Version(9, 2)}
 
 #: nvcc accepts all of this; clang makes errors of it, or warns where there is nothing to mend.
 _LIKE_NVCC = (
@@ -62,7 +62,7 @@ class Command:
         flags += [f"-I{folder}" for folder in options.include_folders]
         flags += [f"-isystem{folder}" for folder in self._system_folders(extras)]
         flags += [*host.flags, f"-idirafter{OWN_HEADERS}/fallback"]
-        flags += [f"-D{define}" for define in options.defines]
+        flags += [f"-D{define}" for define in options.macros(early=True)]
         flags += ["-fgpu-rdc"] if linked else ["-fuse-cuid=none"]
         if options.fast_math:
             flags += ["-fgpu-flush-denormals-to-zero", "-fgpu-approx-transcendentals"]

@@ -20,6 +20,10 @@ _ADVICE = {
     r"reference to __global__ function .* in __(global|device)__|kernel launch from __|cudaLaunchDevice": (
         "A kernel cannot launch another (dynamic parallelism needs nvcc's device runtime). Launch both from the host."
     ),
+    r"no matching function for call to 'atomic(CAS|Exch)": (
+        "Under clang, atomicCAS and atomicExch take no 16-byte type. Use inline PTX for that: atom.cas.b128."
+    ),
+    r"__nv_fp128_|__nv_atomic_": "clang lacks these functions of nvcc's. Use double, or cuda::atomic_ref.",
     r"no template named '(texture|surface)'": (
         "Texture references were removed in CUDA 12. Use cudaTextureObject_t, or build with --cuda 11."
     ),

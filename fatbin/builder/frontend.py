@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import re
@@ -13,11 +12,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fatbin.builder.annotations import add_directives, kernel_types, read_dump
 from fatbin.builder.command import Command, hide_folders
 from fatbin.builder.headers import HostHeaders, extra_folders, extras_for, extras_included_by, host_headers
 from fatbin.builder.inputs import InputTracker, Snapshot, read_depfile
+from fatbin.builder.mends import mend
 from fatbin.builder.options import Options
-from fatbin.builder.shared_objects import patch_shared_objects
 from fatbin.builder.sources import Source
 from fatbin.cache import Cache, make_key
 from fatbin.files import read_file, write_file
@@ -26,7 +26,7 @@ from fatbin.toolchain.parts import toolchain_folder
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.tools import Clang
 
-#: Raise this when the same command comes to give another result, such as after a change to shared_objects.py.
+#: Raise this when the same command comes to give another result, such as after a change to mends.py.
 _REVISION = 1
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
 _NOT_FOUND = re.compile(r"fatal error: '([^']+)' file not found")
@@ -103,7 +103,7 @@ class Frontend:
 
     def _compile_cuda(self, command: Command, source: Source, index: int | None) -> Output:
         """`index` is the source's place among those to be linked, or None if it stands alone."""
-        flags = command.cuda(self._host, (), index is not None)
+        flags = [*command.cuda(self._host, (), index is not None), *self._options.defines]
         key = make_key("cuda", self._identity(command), flags, self._host.folders, source.path, index, source.content)
         return self._cached(key, lambda: self._mend_and_compile(command, source, index))
 
@@ -111,7 +111,7 @@ class Frontend:
         """Compile, and again if the error is one that we can mend."""
         extras = extras_included_by(source.content)
         patches: dict[str, bytes] = {}
-        warnings = ""
+        unpatched, warnings = None, ""
         while True:
             output = self._run_cuda(command, source, index, extras, patches)
             if output.code:
@@ -120,11 +120,11 @@ class Frontend:
                 extras |= lacking
             elif _NEEDS_NEWER_PTX.search(output.log) and replace(command, newest_isa=True).isa > command.isa:
                 command = replace(command, newest_isa=True)
-            elif not patches and (mended := patch_shared_objects(output.log))[0]:
-                patches, warnings = mended
-                unpatched = output
-            else:
-                return unpatched if patches and "__room" in output.log else output
+            elif (mended := mend(output.log, patches))[0]:
+                unpatched = unpatched or output
+                patches, warnings = patches | mended[0], warnings + mended[1]
+            else:  # An error in the text of a patch would mean nothing to the user.
+                return unpatched if unpatched and "__room" in output.log else output
 
     def _run_cuda(
         self, command: Command, source: Source, index: int | None, extras: frozenset[str], patches: dict[str, bytes]
@@ -139,6 +139,7 @@ class Frontend:
             return header
         work = tempfile.mkdtemp(dir=self._scratch)
         flags += ["-Xclang", "-include-pch", "-Xclang", os.fsdecode(header.code), "-Xclang", "-fno-validate-pch"]
+        flags += [f"-D{define}" for define in self._options.macros(early=False)]
         flags += hide_folders([os.path.dirname(source.path)])
         for number, (path, content) in enumerate(patches.items()):
             write_file(f"{work}/patch{number}", content)
@@ -150,7 +151,11 @@ class Frontend:
 
     def _precompile(self, command: Command, flags: list[str], search: list[str], includes: tuple[str, ...]) -> Output:
         """Most of a compile goes on headers. The result differs a little without this step, so it is never skipped."""
-        text = "".join(f"#include <{name}>\n" for name in ("fatbin_prelude.h", *includes)).encode()
+        macros = [define.partition("=") for define in self._options.macros(early=False)] if includes else []
+        lines = [f"#define {name} {value if equals else 1}" for name, equals, value in macros]
+        text = "\n".join(
+            ["#include <fatbin_prelude.h>", *lines, *(f"#include <{name}>" for name in includes), ""]
+        ).encode()
         key = make_key("precompiled", self._identity(command), flags, search, text)
         if key in self._precompiled:
             return self._precompiled[key]
@@ -160,6 +165,7 @@ class Frontend:
             work = tempfile.mkdtemp(dir=self._scratch)
             write_file(f"{work}/{_PREFIX}", text)
             emit = ["-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates"]
+            emit += ["-Xclang", f"-fmodules-embed-file={work}/{_PREFIX}"]  # It outlives the scratch folder.
             output = self._run([*flags, *emit, *hide_folders([work]), f"{work}/{_PREFIX}"], work, search, None)
             if not output.code:
                 return output
@@ -197,7 +203,7 @@ class Frontend:
         finished = run([*command.link(paths), *command.dump_ir(work), "-o", f"{work}/output"])
         if not finished.ok:
             return Output(b"", finished.log, {}, _NOTHING, lasting=False)
-        return Output(read_file(f"{work}/output"), finished.log, _kernel_types(work), _NOTHING)
+        return _collect(work, finished.log, _NOTHING)
 
     def _run(self, command: list[str], work: str, search: Sequence[str], base: Snapshot | None) -> Output:
         started = time.time_ns()
@@ -207,20 +213,11 @@ class Frontend:
         paths = [os.path.join(here, path) for path in listed if not path.endswith(_PREFIX)]
         inputs, sound = self._tracker.take(paths, search, started, base)
         if finished.ok:
-            return Output(
-                read_file(f"{work}/output"), finished.log, _kernel_types(work), inputs, sound and bool(listed)
-            )
+            return _collect(work, finished.log, inputs)._replace(lasting=sound and bool(listed))
         about_the_source = bool(listed and _SOURCE_ERROR.search(finished.log) and "fatal error" not in finished.log)
         return Output(b"", finished.log, {}, inputs, sound and about_the_source)
 
 
-def _kernel_types(folder: str) -> dict[str, str]:
-    """The types that `Command.cuda` has clang attach to functions, from the module that `Command.dump_ir` leaves."""
-    types = {}
-    for path in glob.glob(f"{glob.escape(folder)}/*.ll"):
-        module = read_file(path).decode("utf-8", "replace")
-        names = dict(re.findall(r'\n!(\d+) = !\{i64 0, !"_ZTS(\w+)"\}', module))
-        for name, node in re.findall(r"\ndefine [^@\n]*@([\w$]+)\(.*? !type !(\d+)", module):
-            if node in names and not name.startswith("_Z"):  # A mangled name tells its own types.
-                types[name] = names[node]
-    return types
+def _collect(work: str, log: str, inputs: Snapshot) -> Output:
+    module = read_dump(work)
+    return Output(add_directives(read_file(f"{work}/output"), module), log, kernel_types(module), inputs)

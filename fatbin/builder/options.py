@@ -56,6 +56,10 @@ class Options:
     def include_folders(self) -> list[str]:
         return [os.path.abspath(folder) for folder in self.include_dirs]
 
+    def macros(self, *, early: bool) -> list[str]:
+        """The early ones configure the C and CUDA headers. The rest are defined after those, which use names like N."""
+        return [define for define in self.defines if define.startswith(("_", "CUDA", "NDEBUG", "NV")) == early]
+
     @property
     def assembler_flags(self) -> list[str]:
         flags = [f"--maxrregcount={self.max_registers}"] if self.max_registers else []

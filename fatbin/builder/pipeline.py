@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -59,13 +58,10 @@ def build(
 ) -> Result:
     sources = read_sources(paths)
     cache = Cache("build")
+    runner = Runner(progress, options.jobs)
     try:
-        scratch = tempfile.TemporaryDirectory(prefix="fatbin-")
-    except OSError as error:
-        raise ToolchainError(f"cannot make a temporary folder: {error.strerror}; check TMPDIR") from None
-    try:
-        with scratch:
-            return _Build(sources, options, Runner(progress, options.jobs), cache, scratch.name).run(targets)
+        with runner.scratch() as scratch:
+            return _Build(sources, options, runner, cache, scratch).run(targets)
     finally:
         cache.trim()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -58,6 +60,9 @@ def _stop(number: int, _: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    # A command makes few cycles and is soon over. Collecting them, on the way and at exit, took a tenth of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)

@@ -19,7 +19,7 @@ from fatbin.cli.progress import Display
 from fatbin.files import refuse_overwriting, write_file
 from fatbin.formats.bundle import Bundle
 from fatbin.targets.arch_list import parse_arch, parse_gencode
-from fatbin.targets.ranking import oldest_driver, reach
+from fatbin.targets.ranking import Loader, oldest_driver, reach
 
 #: nvcc's flags that take one dash, or that it spells otherwise.
 _NVCC_SPELLINGS = {
@@ -129,9 +129,10 @@ def command(
 
 def summarise(bundle: Bundle, path: str) -> None:
     output.say(f"{path}: {output.count(len(bundle.images), 'image')}, {output.size(len(bytes(bundle)))}")
+    loader: Loader = "dispatch" if any(image.grouped for image in bundle.images) else "driver"
     rows = []
     for image in sorted(bundle.images, key=lambda image: image.target or ()):
-        driver = oldest_driver(image, "dispatch" if image.grouped else "driver")
+        driver = oldest_driver(image, loader)
         if image.target and driver:
             made = f"PTX ISA {image.ptx_isa}" if image.ptx_isa else f"ptxas {image.toolkit}"
             rows.append([str(image.target), reach(image.target), made, output.size(image.stored_size), driver.version])

@@ -43,5 +43,5 @@ tool_options = _together(
     click.option(
         "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Tools to run at once.  [default: all cores]"
     ),
-    click.option("-v", "--verbose", is_flag=True, help="Print each command."),
+    click.option("-v", "--verbose", is_flag=True, help="Print each command, and keep its files."),
 )

@@ -19,7 +19,7 @@ _BETWEEN_LINES = 10.0
 
 class Display(Progress):
     def __init__(self, verbose: bool = False) -> None:
-        self._verbose = verbose
+        self.verbose = verbose
         self._lock = threading.Lock()
         self._last_line = time.monotonic()
         self._tasks: dict[str, tuple[int, int]] = {}
@@ -27,7 +27,7 @@ class Display(Progress):
         self._timer = threading.Timer(_PATIENCE, self._show_bars)
 
     def __enter__(self) -> Display:
-        if sys.stderr.isatty() and not self._verbose:
+        if sys.stderr.isatty() and not self.verbose:
             self._timer.start()
         return self
 
@@ -55,9 +55,8 @@ class Display(Progress):
             note(message)
 
     def command(self, line: str) -> None:
-        if self._verbose:
-            with self._lock:
-                note(line)
+        with self._lock:
+            note(line)
 
     def _show_bars(self) -> None:
         from rich.console import Console

@@ -39,7 +39,7 @@ def write_container(images: Sequence[Image], compress: str = "lz4", manifest: bo
     if compress == "solid" and len(ours) > 1 + manifest:
         # A group cannot carry the manifest, so the smallest image stays outside.
         outside = [min(ours, key=lambda image: image.size)] if manifest else []
-        inside = [image for image in ours if image not in outside]
+        inside = sorted((image for image in ours if image not in outside), key=lambda image: image.kind != "ptx")
         ours = outside + inside
         written = [*(write_entry(image, "zstd", hard=True) for image in outside), write_group(inside)]
     else:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from fatbin.errors import ToolchainError
@@ -32,10 +35,23 @@ class Runner:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._cancelled = False
 
-    def run(self, command: Sequence[str], *, cwd: str | None = None, shown: bool = True) -> Finished:
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A folder for tools to work in. It stays if commands are being shown, so that they can be run again."""
+        try:
+            folder = tempfile.mkdtemp(prefix="fatbin-")
+        except OSError as error:
+            raise ToolchainError(f"cannot make a temporary folder: {error.strerror}; check TMPDIR") from None
+        try:
+            yield folder
+        finally:
+            if not self.progress.verbose:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def run(self, command: Sequence[str], *, cwd: str | None = None) -> Finished:
         """A tool that refuses its input is a result; one that cannot start, or is killed, is an error."""
         line = shlex.join(command)
-        if shown:
+        if self.progress.verbose:
             self.progress.command(f"(cd {shlex.quote(cwd)} && {line})" if cwd else line)
         pipe = subprocess.PIPE
         try:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
-import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.cache import Cache, make_key
-from fatbin.errors import ToolchainError
+from fatbin.files import read_file, write_file
 from fatbin.targets.target import Target
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.tools import Toolkit
@@ -43,16 +41,9 @@ def assemble(
 
 def _run(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[str], runner: Runner) -> Assembly:
     """Fixed names in a folder of its own: a debug cubin records the name of its input."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="fatbin-") as folder:
-            with open(os.path.join(folder, INPUT_NAME), "wb") as file:
-                file.write(ptx)
-            command = [toolkit.ptxas, "-arch", str(target.as_cubin), *options, INPUT_NAME, "-o", "output.cubin"]
-            finished = runner.run(command, cwd=folder)
-            log = finished.output.decode("utf-8", "replace") + finished.log
-            if not finished.ok:
-                return Assembly(b"", log)
-            with open(os.path.join(folder, "output.cubin"), "rb") as output:
-                return Assembly(output.read(), log)
-    except OSError as error:
-        raise ToolchainError(f"ptxas has no room to work in {tempfile.gettempdir()}: {error.strerror}") from None
+    with runner.scratch() as folder:
+        write_file(f"{folder}/{INPUT_NAME}", ptx)
+        command = [toolkit.ptxas, "-arch", str(target.as_cubin), *options, INPUT_NAME, "-o", "output.cubin"]
+        finished = runner.run(command, cwd=folder)
+        log = finished.output.decode("utf-8", "replace") + finished.log
+        return Assembly(read_file(f"{folder}/output.cubin") if finished.ok else b"", log)

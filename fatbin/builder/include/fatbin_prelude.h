@@ -6,13 +6,30 @@
 #include <assert.h>
 #include <math.h>
 
+#include "fatbin_intrinsics.h"
+
 #define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
 #define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
 #define __CUDACC_VER_BUILD__ 0
 
-// A module's host reaches a variable through the driver, managed or not.
+// clang drops these attributes, some without a word. annotations.py turns the annotations into PTX directives.
 #undef __managed__
-#define __managed__ __attribute__((device))
+#undef __maxnreg__
+#undef __cluster_dims__
+#undef __inline_hint__
+#undef __nv_pure__
+#undef __block_size__
+#define __managed__ __attribute__((device, annotate("fatbin.managed")))
+#define __maxnreg__(count) __attribute__((annotate("fatbin.maxnreg", count)))
+#define __cluster_dims__(...) __attribute__((annotate("fatbin.cluster", ##__VA_ARGS__)))
+#define __inline_hint__
+#define __nv_pure__ __attribute__((pure))
+#define __block_size__(...) _Pragma("GCC error \"clang cannot compile __block_size__; use __launch_bounds__\"")
+
+#if CUDA_VERSION < 12000
+// CUDA 11's CUB names this device function in a host function's dead branch.
+__host__ cudaError_t __cudaDeviceSynchronizeDeprecationAvoidance();
+#endif
 
 // Host code is parsed but never compiled, so declarations are enough for nvcc's host-side functions.
 #define FATBIN_MIN_MAX(result, left, right) \
@@ -57,7 +74,7 @@ FATBIN_HOST_MATH(normcdf)
 FATBIN_HOST_MATH(normcdfinv)
 #undef FATBIN_HOST_MATH
 
-// Room for a __shared__ variable whose constructor must not run. See shared_objects.py.
+// Room for a __shared__ variable whose constructor must not run. See mends.py.
 template <class T> struct __fatbin_unconstructed {
   alignas(T) unsigned char bytes[sizeof(T)];
   __device__ __forceinline__ T &get() { return *(T *)bytes; }
