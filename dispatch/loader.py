@@ -37,6 +37,8 @@ def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
                 return outcome
             judgement = outcome
             log.warning("%s: %s %s", bundle.name, judgement.image.target, judgement.reason)
+        elif judgement.damaged:
+            log.warning("%s: %s %s", bundle.name, judgement.image.target, judgement.reason)
         refused.append(judgement)
     raise _no_image(bundle, found, refused)
 

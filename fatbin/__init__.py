@@ -8,29 +8,47 @@ from fatbin.errors import CompileError, FatbinError, FormatError, InputError, To
 __version__ = "0.1.0"
 
 __all__ = [
+    "Binary",
     "Bundle",
     "CompileError",
     "FatbinError",
     "FormatError",
     "Image",
     "InputError",
+    "Plan",
+    "Result",
     "ToolchainError",
     "build",
+    "check",
+    "extract",
+    "inspect",
+    "pack",
+    "plan",
     "verify",
 ]
 
 if TYPE_CHECKING:
-    from fatbin.api import build
+    from fatbin.api import build, check, inspect, plan
+    from fatbin.audit.plan import Plan
+    from fatbin.audit.verdict import Result
     from fatbin.formats.bundle import Bundle
     from fatbin.formats.image import Image
+    from fatbin.formats.locate import Binary
     from fatbin.formats.verify import verify
+    from fatbin.rewrite.extract import extract
+    from fatbin.rewrite.pack import pack
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
         {
-            "fatbin.api": "build",
+            "fatbin.api": "build check inspect plan",
+            "fatbin.audit.plan": "Plan",
+            "fatbin.audit.verdict": "Result",
             "fatbin.formats.bundle": "Bundle",
             "fatbin.formats.image": "Image",
+            "fatbin.formats.locate": "Binary",
             "fatbin.formats.verify": "verify",
+            "fatbin.rewrite.extract": "extract",
+            "fatbin.rewrite.pack": "pack",
         },
     )

@@ -6,11 +6,18 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from fatbin.errors import InputError
 from fatbin.files import StrPath
 
 if TYPE_CHECKING:
+    from fatbin.audit.plan import Plan
+    from fatbin.audit.verdict import Result
     from fatbin.formats.bundle import Bundle
+    from fatbin.formats.locate import Binary
     from fatbin.targets.gpu import Gpu
+    from fatbin.targets.ranking import Loader
+
+    Gpus = str | Iterable[str | Gpu]
 
 
 def local_gpus() -> list[Gpu]:
@@ -22,6 +29,20 @@ def local_gpus() -> list[Gpu]:
         return [device.gpu for device in devices()]
     except NoDeviceError:
         return []
+
+
+def named_gpus(gpus: Gpus, fleet: StrPath | None, driver: str | None, *, required: bool = False) -> list[Gpu]:
+    """The distinct GPUs of a list and of a fleet file."""
+    from fatbin.targets.gpu import parse_gpus
+
+    found = parse_gpus(gpus, driver) if gpus else []
+    if fleet:
+        from fatbin.audit.fleet import read_fleet
+
+        found += read_fleet(fleet, driver)
+    if required and not found:
+        raise InputError("no GPU is named; give --gpu v100,a100 or --fleet nodes.csv")
+    return list(dict.fromkeys(found))
 
 
 def _strings(items: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
@@ -88,3 +109,34 @@ def build(
     for message in (*result.diagnostics, *result.notes):
         log.warning("%s", message)
     return result.bundle
+
+
+def inspect(paths: StrPath | Iterable[StrPath]) -> list[Binary]:
+    """The binaries in these files, archives and folders, each with its containers and what could not be read."""
+    from fatbin.formats.scan import scan
+
+    return [binary for path in _strings(paths) for binary in scan(path)]
+
+
+def check(
+    paths: StrPath | Iterable[StrPath],
+    gpus: Gpus = (),
+    *,
+    fleet: StrPath | None = None,
+    driver: str | None = None,
+    loader: Loader = "driver",
+) -> list[Result]:
+    """A verdict for each binary and GPU, as `fatbin check` gives. With no GPU named, this machine's are checked."""
+    from fatbin.audit.verdict import check_paths
+
+    if loader not in ("driver", "dispatch"):
+        raise InputError(f"unknown loader {loader!r}; choose driver or dispatch")
+    chosen = named_gpus(gpus, fleet, driver) or named_gpus(local_gpus(), None, None, required=True)
+    return check_paths(_strings(paths), chosen, loader)
+
+
+def plan(gpus: Gpus = (), *, fleet: StrPath | None = None, driver: str | None = None) -> Plan:
+    """The smallest list of targets that serves these GPUs natively, as `fatbin plan` gives."""
+    from fatbin.audit.plan import plan_for
+
+    return plan_for(named_gpus(gpus, fleet, driver, required=True))

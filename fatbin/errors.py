@@ -18,6 +18,10 @@ class FormatError(InputError):
     """Bytes that are damaged, or are not what they were taken for."""
 
 
+class LabelError(FormatError):
+    """An entry whose image is not for the target that its header names."""
+
+
 class ToolchainError(FatbinError):
     """A compiler or toolkit is missing, unsuitable or could not be fetched."""
 

@@ -37,9 +37,9 @@ def map_file(path: StrPath) -> bytes | mmap.mmap:
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[str]:
+def replacing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
     """Yield a scratch path beside `path`, and rename it to `path` if the block succeeds."""
-    final = os.path.realpath(path)
+    final = os.path.realpath(path) if follow_link else os.path.abspath(path)
     scratch = os.path.join(os.path.dirname(final), f".{os.urandom(8).hex()}.partial")
     try:
         os.makedirs(os.path.dirname(final), exist_ok=True)

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.virtual"]
+pytest_plugins = ["tests.support.openmp", "tests.support.virtual"]
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(

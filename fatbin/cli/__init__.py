@@ -16,7 +16,7 @@ from fatbin import __version__
 from fatbin.cli.output import note
 from fatbin.errors import CompileError, FatbinError
 
-_COMMANDS = ("build", "inspect", "verify", "vgpu", "toolchain")
+_COMMANDS = ("build", "inspect", "check", "plan", "verify", "extract", "pack", "vgpu", "toolchain")
 
 
 class _Commands(click.Group):

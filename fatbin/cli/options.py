@@ -29,6 +29,15 @@ compress_option = click.option(
 manifest_option = click.option(
     "--no-manifest", "manifest", flag_value=False, default=True, help="Leave out the hashes and parameter types."
 )
+gpu_options = _together(
+    click.option(
+        "--gpu", "gpus", multiple=True, metavar="GPUS", help="NAME[@DRIVER], several with commas: v100@470,8.6."
+    ),
+    click.option(
+        "--fleet", type=click.Path(allow_dash=True), metavar="CSV", help="GPUs and drivers, as nvidia-smi lists them."
+    ),
+    click.option("--driver", metavar="VERSION", help="For GPUs that name none.  [default: the newest for each]"),
+)
 tool_options = _together(
     click.option("--cuda", metavar="VERSION", help="Take everything from this one toolkit: 11.8, 12.9, 13."),
     click.option(

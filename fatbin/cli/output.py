@@ -8,7 +8,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import click
@@ -51,6 +52,36 @@ def say_json(document: dict[str, object]) -> None:
     import json
 
     _echo(json.dumps({"schema": 1, **document}, indent=1 if sys.stdout.isatty() else None))
+
+
+def stream_json(key: str, items: Iterable[object], rest: Callable[[], dict[str, object]]) -> None:
+    """As `say_json`, for a list too long to hold. `rest` gives the keys that are known only once it has ended."""
+    import json
+
+    sys.stdout.write(f'{{"schema": 1, "{key}": [')
+    for index, item in enumerate(items):
+        sys.stdout.write(f"{',' * bool(index)}\n{json.dumps(item)}")
+    _echo(f"], {json.dumps(rest())[1:]}")
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Print what the library logs as a warning the way that our own are printed."""
+    import logging
+
+    from fatbin.log import log
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(record.getMessage(), "warning")
+
+    handler = Handler(logging.WARNING)
+    if not log.handlers:
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]], indent: int = 0) -> None:

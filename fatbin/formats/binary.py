@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
 from typing import Any
 
@@ -13,6 +14,21 @@ MAX_UNPACKED = 1 << 30
 MAX_ENTRIES = 65536
 
 Buffer = bytes | memoryview
+
+
+class Window:
+    """A file's content, or a part of it, that can be searched without a copy. A memoryview alone cannot."""
+
+    def __init__(self, whole: bytes | mmap.mmap, start: int = 0, size: int | None = None) -> None:
+        self._whole, self._start = whole, start
+        self.view = memoryview(whole)[start:][:size]
+
+    def part(self, start: int, size: int) -> Window:
+        return Window(self._whole, self._start + start, size)
+
+    def find(self, pattern: bytes, start: int = 0, end: int | None = None) -> int:
+        found = self._whole.find(pattern, self._start + start, self._start + (len(self.view) if end is None else end))
+        return found - self._start if found >= 0 else -1
 
 
 def unpack(layout: struct.Struct, data: Buffer, offset: int, what: str) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ import os
 
 from fatbin.errors import FormatError, reading
 from fatbin.files import StrPath, read_file, write_file
+from fatbin.formats import offload
 from fatbin.formats.container import Container, is_container, read_container
 from fatbin.formats.image import Image
 
@@ -13,7 +14,7 @@ from fatbin.formats.image import Image
 class Bundle:
     """The images of one module, for many GPUs. `bytes(bundle)` is the file's content.
 
-    It is made from the bytes of a fatbin, a bare cubin or PTX. `name` is what errors call it.
+    It is made from the bytes of a fatbin, an LLVM offload binary, a bare cubin or PTX. `name` is what errors call it.
     """
 
     def __init__(self, data: bytes | bytearray | memoryview, name: str = "the bundle") -> None:
@@ -53,6 +54,9 @@ def as_bundle(source: BundleLike) -> Bundle:
 def _read(data: bytes, name: str) -> Container:
     if is_container(data):
         return read_container(data, path=name)
+    if data.startswith(offload.MAGIC):
+        found = offload.read_offload(data, path=name)
+        return found[0].holding(image for container in found for image in container.images)
     if not data:
         raise FormatError("the file is empty")
     try:

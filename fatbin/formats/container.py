@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from fatbin.errors import FormatError
@@ -29,6 +29,9 @@ class Container:
     #: The section of the host file that holds it, if any.
     section: str = ""
     _manifest: tuple[manifest.Record, ...] | None = field(default=None, repr=False)
+
+    def holding(self, images: Iterable[Image]) -> Container:
+        return replace(self, images=tuple(images))
 
 
 def is_container(data: Buffer) -> bool:

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from fatbin.errors import FormatError
-from fatbin.formats.binary import Buffer, align, c_string, unpack
-from fatbin.formats.elf import EM_CUDA, ET_REL, Elf, Symbol
+from fatbin.formats.binary import Buffer, c_string
+from fatbin.formats.elf import EM_CUDA, ET_REL, SHT_NOTE, Elf, Symbol
 from fatbin.formats.kernel import OPENMP_MODES, Kernel, Param
 from fatbin.targets.target import Target, Version
 
-_RECORD = struct.Struct("<BBH")
-_SYMBOL_VALUE = struct.Struct("<II")
-_PARAM = struct.Struct("<IHHI")
-_NOTE = struct.Struct("<III")
-
+_TOOL_NOTE_TYPE = (2000).to_bytes(4, "little")
 _FORMAT_SIZED = 4
 _ATTR_MIN_STACK = 0x12
 _ATTR_PARAM = 0x17
@@ -28,15 +23,30 @@ _STT_FUNC = 2
 _STO_ENTRY = 0x10
 
 
-def _records(section: memoryview) -> Iterator[tuple[int, int, int]]:
-    """Each attribute record of `.nv.info*` or `.nv.compat`: its attribute, its value, and where its data starts."""
-    offset, end = 0, len(section) - _RECORD.size
-    while offset <= end:
-        form, attribute, value = _RECORD.unpack_from(section, offset)
-        offset += _RECORD.size
-        yield attribute, value, offset
-        if form == _FORMAT_SIZED:
-            offset += value
+def _records(section: memoryview, wanted: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The wanted records of `.nv.info*` or `.nv.compat`. Each is its attribute, then its words of data or its value."""
+    words = struct.unpack_from(f"<{len(section) // 4}I", section)
+    found, position, end = [], 0, len(words)
+    while position < end:
+        head = words[position]
+        start = position = position + 1
+        if head & 0xFF == _FORMAT_SIZED:
+            position += (head >> 16) + 3 >> 2
+        if head >> 8 & 0xFF in wanted:
+            found.append((head >> 8 & 0xFF, *(words[start:position] or (head >> 16,))))
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _read_params(records: tuple[tuple[int, ...], ...]) -> tuple[Param, ...]:
+    """Most kernels share their layout with others, and with themselves on every other target."""
+    if any(len(record) != 4 for record in records):
+        raise FormatError("a cubin's list of parameters is damaged")
+    ordered = sorted(records, key=lambda record: record[2] & 0xFFFF)
+    return tuple(
+        Param(place >> 16, size >> 18 if attribute == _ATTR_PARAM else size & 0xFFFF)
+        for attribute, _, place, size in ordered
+    )
 
 
 class Cubin(Elf):
@@ -58,13 +68,16 @@ class Cubin(Elf):
         return self.content(self.by_name.get(".nv.compat"))
 
     @property
+    def number(self) -> int:
+        return self.header.flags >> (0 if self.abi < 8 else 8) & 0xFF
+
+    @property
     def target(self) -> Target:
-        flags = self.header.flags
+        flags, number = self.header.flags, self.number
         if self.abi < 8:
-            return Target(False, flags & 0xFF, "a" if flags & 0x800 else "")
-        number = flags >> 8 & 0xFF
+            return Target(False, number, "a" if flags & 0x800 else "")
         # CUDA 12.8 and 12.9 mark `a` in the flags, and 13 in .nv.compat. Only ptxas's own options tell of `f`.
-        if flags & 0x8 or any(key == _COMPAT_ARCH_SPECIFIC and value == 1 for key, value, _ in _records(self.compat)):
+        if flags & 0x8 or (_COMPAT_ARCH_SPECIFIC, 1) in _records(self.compat, (_COMPAT_ARCH_SPECIFIC,)):
             return Target(False, number, "a")
         return Target(False, number, "f" if f"sm_{number}f".encode() in self._tool_note else "")
 
@@ -72,33 +85,29 @@ class Cubin(Elf):
     def toolkit(self) -> Version | None:
         if self.abi < 8:
             return Version.from_number(self.header.version) if 10 < self.header.version < 1000 else None
-        note = self.content(self.by_name.get(".note.nv.cuinfo"))
-        if note:
-            start = _NOTE.size + align(unpack(_NOTE, note, 0, "a cubin's note")[0], 4)
-            return Version.from_number(unpack(_SYMBOL_VALUE, note, start, "a cubin's note")[1])
         match = re.search(rb"release ([0-9]{1,3})\.([0-9]{1,2})", self._tool_note)
         return Version(int(match[1]), int(match[2])) if match else None
 
     @property
     def _tool_note(self) -> bytes:
-        return bytes(self.content(self.by_name.get(".note.nv.tkinfo")))
+        """`.note.nv.tkinfo`, found by its type among the first sections: reading every name would cost far more."""
+        for section in self.leading_sections():
+            if section.type == SHT_NOTE and (note := bytes(self.content(section)))[8:12] == _TOOL_NOTE_TYPE:
+                return note
+        return b""
 
     def kernel_symbols(self) -> dict[int, str]:
         """The name of each kernel, by its index in the symbol table."""
         symbols, names = self.symbols()
         return {
-            index: c_string(names, symbol.name_offset)
-            for index, symbol in enumerate(symbols)
-            if symbol.other & _STO_ENTRY and symbol.info & 0xF == _STT_FUNC and symbol.section
+            index: c_string(names, name)
+            for index, (name, info, other, section, _, _) in enumerate(symbols)
+            if other & _STO_ENTRY and info & 0xF == _STT_FUNC and section
         }
 
     def kernels(self) -> list[Kernel]:
-        figures: dict[tuple[int, int], int] = {}
-        info = self.content(self.by_name.get(".nv.info"))
-        for attribute, _, start in _records(info):
-            if attribute in (_ATTR_REGISTERS, _ATTR_MIN_STACK):
-                index, value = unpack(_SYMBOL_VALUE, info, start, "a cubin's attribute")
-                figures[attribute, index] = value
+        info = _records(self.content(self.by_name.get(".nv.info")), (_ATTR_REGISTERS, _ATTR_MIN_STACK))
+        figures = {record[:2]: record[-1] for record in info}
         return [
             Kernel(
                 name,
@@ -123,17 +132,12 @@ class Cubin(Elf):
 
     def _params(self, kernel: str) -> tuple[Param, ...]:
         info = self.content(self.by_name.get(f".nv.info.{kernel}"))
-        found: list[tuple[int, Param]] = []
-        for attribute, _, start in _records(info):
-            if attribute in (_ATTR_PARAM, _ATTR_LARGE_PARAM):
-                _, ordinal, offset, word = unpack(_PARAM, info, start, "a cubin's attribute")
-                found.append((ordinal, Param(offset, word >> 18 if attribute == _ATTR_PARAM else word & 0xFFFF)))
-        return tuple(param for _, param in sorted(found))
+        return _read_params(tuple(_records(info, (_ATTR_PARAM, _ATTR_LARGE_PARAM))))
 
     @cached_property
     def named_symbols(self) -> dict[str, Symbol]:
         symbols, names = self.symbols()
-        return {c_string(names, symbol.name_offset): symbol for symbol in symbols if symbol.section}
+        return {c_string(names, symbol.name_offset): symbol for symbol in map(Symbol._make, symbols) if symbol.section}
 
     def _openmp_mode(self, kernel: str) -> str | None:
         for suffix, position in (("_kernel_environment", 2), ("_exec_mode", 0)):

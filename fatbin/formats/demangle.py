@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
@@ -46,8 +47,7 @@ def split_signature(signature: str) -> tuple[str, list[str] | None]:
         return signature, None
     depth, end = 0, len(signature) - 1
     types: list[str] = []
-    for index in range(end, -1, -1):
-        character = signature[index]
+    for index, character in reversed([(mark.start(), mark[0]) for mark in re.finditer(r"[][(){}<>,]", signature)]):
         depth += (character in ")>]}") - (character in "(<[{")
         if depth == 0 or (depth == 1 and character == ","):
             types.append(signature[index + 1 : end].strip())
@@ -55,6 +55,11 @@ def split_signature(signature: str) -> tuple[str, list[str] | None]:
         if depth == 0:
             return signature[:index].removeprefix("void "), [name for name in reversed(types) if name]
     return signature, None
+
+
+@lru_cache(maxsize=16384)
+def declare_by_name(params: tuple[Param, ...], symbol: str) -> tuple[Param, ...]:
+    return declare(params, split_signature(demangle(symbol))[1])
 
 
 def declare(params: Sequence[Param], declared: Sequence[str] | None) -> tuple[Param, ...]:

@@ -7,8 +7,8 @@ to import than this takes to read them all.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from fatbin.errors import FormatError
@@ -24,6 +24,7 @@ ET_REL = 1
 EM_CUDA = 190
 EM_AMDGPU = 224
 SHT_SYMTAB = 2
+SHT_NOTE = 7
 SHT_NOBITS = 8
 #: NVIDIA's own types of section that take memory but no room in the file: global, local and shared.
 _EMPTY_TYPES = {SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
@@ -63,6 +64,10 @@ class Section(NamedTuple):
         return 0 if self.type in _EMPTY_TYPES else self.size
 
 
+#: `Section._make` without its check of the length, which doubles its time.
+_as_section: Callable[[tuple[int, ...]], Section] = partial(tuple.__new__, Section)
+
+
 class Symbol(NamedTuple):
     name_offset: int
     info: int
@@ -85,14 +90,19 @@ class Elf:
         self.header = Header._make(unpack(HEADER, data, 0, "the ELF header"))
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def _table(self) -> memoryview:
         start, count = self.header.shoff, self.header.shnum
-        if not start:
-            return []
-        if count == 0:  # More sections than the header can count.
+        if start and not count:  # More sections than the header can count.
             count = Section._make(unpack(SECTION, self.data, start, "the ELF section table")).size
-        table = cut(self.data, start, count * SECTION.size, "the ELF section table")
-        return list(map(Section._make, SECTION.iter_unpack(table)))
+        return cut(self.data, start, count * SECTION.size if start else 0, "the ELF section table")
+
+    def leading_sections(self) -> Iterator[Section]:
+        """As `sections`, for a caller that will stop early."""
+        return map(_as_section, SECTION.iter_unpack(self._table))
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return list(self.leading_sections())
 
     @cached_property
     def section_names(self) -> list[str]:
@@ -107,9 +117,7 @@ class Elf:
         return dict(zip(self.section_names, self.sections, strict=True))
 
     def section(self, index: int) -> Section:
-        if index >= len(self.sections):
-            raise FormatError(f"ELF section {index} is referred to, but does not exist")
-        return self.sections[index]
+        return Section._make(unpack(SECTION, self._table, index * SECTION.size, "the ELF section table"))
 
     def content(self, section: Section | None) -> memoryview:
         """The section's bytes; none for a section that is absent."""
@@ -117,22 +125,19 @@ class Elf:
             return memoryview(b"")
         return cut(self.data, section.offset, section.size, "an ELF section")
 
-    def symbols(self) -> tuple[Iterator[Symbol], bytes]:
-        """The entries of `.symtab`, and the strings that name them."""
-        table = next((section for section in self.sections if section.type == SHT_SYMTAB), None)
+    def symbols(self) -> tuple[Iterator[tuple[int, ...]], bytes]:
+        """The entries of `.symtab`, with the fields of `Symbol`, and the strings that name them."""
+        table = next((section for section in self.leading_sections() if section.type == SHT_SYMTAB), None)
         if table is None:
             return iter(()), b""
         entries = self.content(table)[: table.size - table.size % SYMBOL.size]
-        return map(Symbol._make, SYMBOL.iter_unpack(entries)), bytes(self.content(self.section(table.link)))
+        return SYMBOL.iter_unpack(entries), bytes(self.content(self.section(table.link)))
 
     @property
     def length(self) -> int:
         """Where the file ends: at the furthest of its tables and sections."""
         header = self.header
-        end = max(
-            HEADER.size,
-            header.shoff + len(self.sections) * SECTION.size,
-            header.phoff + header.phnum * SEGMENT.size,
-            *(section.offset + section.size for section in self.sections if section.file_size),
-        )
+        end = max(HEADER.size, header.shoff + len(self._table), header.phoff + header.phnum * SEGMENT.size)
+        if any(self.data[end : end + 8]) or len(self.data) >= end + 8:  # Usually the tables come last.
+            end = max([end, *(section.offset + section.size for section in self.sections if section.file_size)])
         return len(cut(self.data, 0, end, "the ELF file"))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from fatbin.errors import FormatError
+from fatbin.errors import FormatError, LabelError
 from fatbin.files import decode_text
 from fatbin.formats import codecs, ptx
 from fatbin.formats.binary import Buffer, cut
@@ -105,6 +106,8 @@ class Image:
         if self._record:
             return self._record.toolkit, self._record.relocatable
         cubin = Cubin(self._padded())
+        if self.target and cubin.number != self.target.number:
+            raise LabelError(f"it holds a cubin for sm_{cubin.number}")
         return cubin.toolkit, cubin.relocatable
 
     def read(self) -> bytes:
@@ -114,7 +117,7 @@ class Image:
     @property
     def kernels(self) -> list[Kernel]:
         """The kernels, with the best that is known of their parameter types. Each use reads the image again."""
-        from fatbin.formats.demangle import declare, demangle, split_signature
+        from fatbin.formats.demangle import declare_by_name
 
         if self.kind == "cubin":
             found = Cubin(self._padded()).kernels()
@@ -122,9 +125,7 @@ class Image:
             found = ptx.kernels(self.read()) if self.kind == "ptx" else []
         recorded = self._record.signatures if self._record else {}
         return [
-            kernel._replace(
-                params=recorded.get(kernel.name) or declare(kernel.params, split_signature(demangle(kernel.name))[1])
-            )
+            Kernel(kernel.name, recorded.get(kernel.name) or declare_by_name(kernel.params, kernel.name), *kernel[2:])
             for kernel in found
         ]
 
@@ -146,6 +147,15 @@ class Image:
         if self.kind == "ptx":
             return bytes(self._padded()).partition(b"\0")[0]
         return self._padded()
+
+
+def identify(data: Buffer, arch: str = "") -> Image:
+    """An image of whatever kind its bytes show. `arch` labels one that we cannot look into."""
+    kind = name_foreign(data)
+    if machine_of(data) == EM_CUDA or (kind == "unknown" and ptx.is_ptx(as_ptx_text(data[: 1 << 16]))):
+        return Image.from_bytes(data)
+    target = Target.parse(arch) if re.fullmatch(r"sm_[0-9]{2,3}[af]?", arch) else None
+    return Image("amdgpu" if arch.startswith("gfx") else kind, target, len(data), _stream=Stream(data))
 
 
 def as_ptx_text(data: Buffer) -> bytes:

@@ -14,6 +14,9 @@ _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|
 _GAP = rb"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
 _VERSION = re.compile(_GAP + rb"\.version\s+(([0-9]{1,2})\.([0-9]{1,2}))")
 _TARGET = re.compile(_GAP + rb"\.target\s+(?:\w+\s*,\s*)*?((?:sm|compute)_([0-9]{2,3})([af]?))\b")
+_ENTRY_WORD = re.compile(rb"\.entry\s")
+#: Up to the body, or to the semicolon of a mere declaration.
+_SIGNATURE = re.compile(rb"(\.entry(?:[^{;/.]|\.pragma[^;\n]*;|\.(?!pragma|entry)|//[^\n]*\n)*)([{;])")
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?")
 _PARAM = re.compile(
     rb"\.param\s*(?:\.align\s+([0-9]{1,4})\s*)?\.(\w+)\s*(\.ptr\b)?[^\[]*(?:\[\s*([0-9]{1,9})\s*\])?", re.DOTALL
@@ -57,7 +60,7 @@ def with_header(text: bytes, isa: Version, target: Target) -> bytes:
 
 
 def without_comments(text: bytes) -> bytes:
-    return _COMMENT_OR_STRING.sub(rb"\1", text)
+    return _COMMENT_OR_STRING.sub(rb"\1", text) if b"/" in text else text
 
 
 def minify(text: bytes) -> bytes:
@@ -68,10 +71,14 @@ def minify(text: bytes) -> bytes:
 
 
 def kernels(text: bytes) -> list[Kernel]:
-    code = without_comments(text)
+    """Bodies are nearly all of the text, so comments are taken out of the signatures alone where that is safe."""
+    code = without_comments(text) if b"/*" in text else text
     found = {}
-    for match in _ENTRY.finditer(code):
-        if code[match.end() : match.end() + 64].lstrip()[:1] != b";":  # Not a mere declaration.
+    for start in _ENTRY_WORD.finditer(code):
+        before = code[max(0, start.start() - 256) : start.start()].rpartition(b"\n")[2]
+        signature = _SIGNATURE.match(code, start.start())
+        match = _ENTRY.match(without_comments(signature[1])) if signature and signature[2] == b"{" else None
+        if match and b"//" not in before and b'"' not in before:
             name = match[1].decode()
             mode = _openmp_mode(code, match[1]) if name.startswith("__omp_offloading") else None
             found[name] = Kernel(name, _params(match[2] or b""), mode=mode)

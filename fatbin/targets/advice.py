@@ -23,7 +23,8 @@ def list_reasons(judgements: Sequence[Judgement[Candidate]]) -> list[str]:
 def suggest_fix(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> str:
     """The build flag that serves `gpu`, and the driver update that would, if the GPU can have that driver."""
     targets = {item.image.target for item in judgements if item.image.kind == "cubin" and item.image.target}
-    rebuild = f"Rebuild with --arch {','.join(map(str, sorted(targets | {gpu.target})))}"
+    listed = ",".join(map(str, sorted(targets | {gpu.target})))
+    rebuild = f"Rebuild with --arch {listed}" if len(targets) < 6 else f"Rebuild with {gpu.target} added to the targets"
     reasons = " ".join(item.reason for item in judgements)
     for variable in ("CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"):
         if variable in reasons:
@@ -33,7 +34,8 @@ def suggest_fix(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> str:
     if "zstd" in reasons:
         rebuild = "Pack it again with --compress lz4"
     elif "was assembled by" in reasons:
-        rebuild += f" --cuda {gpu.driver.cuda.major}" if gpu.driver.cuda.major >= 11 else " and PTX (the default)"
+        major = gpu.driver.cuda.major
+        rebuild = f"Rebuild {gpu.target} with CUDA {major} (--cuda {major})" if major >= 11 else f"{rebuild} and PTX"
     last = Driver.newest_for(gpu.capability)
     updates = [item.needs for item in judgements if item.needs and gpu.driver.cuda < item.needs.cuda <= last.cuda]
     return f"{rebuild}, or update the driver to {min(updates).version}." if updates else f"{rebuild}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from fatbin.errors import InputError
@@ -22,6 +23,7 @@ class Driver(NamedTuple):
     version: str
 
     @classmethod
+    @lru_cache
     def for_cuda(cls, cuda: Version) -> Driver:
         """The driver that reports this CUDA version."""
         known = [release for release in releases() if release.cuda <= cuda]

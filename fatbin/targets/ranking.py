@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Generic, Literal, Protocol, TypeVar
 
-from fatbin.errors import FormatError
+from fatbin.errors import FormatError, LabelError
 from fatbin.targets.driver import GROUPS_IGNORED_THROUGH, ZSTD_SINCE, Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.tables import architecture, architectures
@@ -17,6 +18,7 @@ INVALID_IMAGE = 200
 NO_BINARY_FOR_GPU = 209
 UNSUPPORTED_PTX_VERSION = 222
 JIT_DISABLED = 223
+INVALID_SOURCE = 300
 
 Loader = Literal["driver", "dispatch"]
 
@@ -60,6 +62,8 @@ class Judgement(Generic[ImageT_co]):
     error: int | None = None
     #: The oldest driver that would take the image, if a newer driver is all that it lacks.
     needs: Driver | None = None
+    #: Whether it is refused for a fault of its own, which would be so on any GPU.
+    damaged: bool = False
 
 
 def rank(
@@ -91,6 +95,7 @@ def best(judgements: Iterable[Judgement[ImageT]]) -> Judgement[ImageT] | None:
     return next((judgement for judgement in judgements if judgement.standing is not Standing.REFUSED), None)
 
 
+@lru_cache(maxsize=4096)
 def fit(target: Target, capability: Version) -> Standing:
     """Whether code for `target` runs on a GPU of this capability, whatever the driver."""
     device = capability.number
@@ -106,6 +111,7 @@ def fit(target: Target, capability: Version) -> Standing:
     return Standing.LOADS
 
 
+@lru_cache(maxsize=256)
 def reach(target: Target) -> str:
     """The capabilities that `target` serves, in words: "3.5 to 3.7"."""
     if target.virtual and not target.suffix:
@@ -149,8 +155,10 @@ def _judge_content(image: ImageT, driver: Driver, loader: Loader, jit: bool) -> 
     try:
         if image.kind == "cubin" and image.relocatable:
             return _refuse(image, "is relocatable, and has to be linked first", NO_BINARY_FOR_GPU)
+    except LabelError as error:
+        return Judgement(image, Standing.REFUSED, f"is mislabelled: {error}", INVALID_SOURCE, damaged=True)
     except FormatError as error:
-        return _refuse(image, f"cannot be read: {error}", INVALID_IMAGE)
+        return Judgement(image, Standing.REFUSED, f"cannot be read: {error}", INVALID_IMAGE, damaged=True)
     if image.kind == "ptx" and not jit:
         return _refuse(image, "is PTX, and CUDA_DISABLE_PTX_JIT is set", JIT_DISABLED)
     if loader == "driver" and image.compression == "zstd" and driver.cuda < ZSTD_SINCE:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -90,3 +91,25 @@ def system_tool(name):
         pytest.skip(f"{name} is not installed")
     assert path, f"{name} is not installed"
     return Path(path)
+
+
+LIBRARY_WHEELS = {
+    "curand-11": ("nvidia-curand-cu11==10.3.0.86",),
+    "curand-12": ("nvidia-curand-cu12==10.3.10.19",),
+    "curand-13": ("nvidia-curand==10.4.5.76",),
+    "nvjpeg": ("nvidia-nvjpeg-cu12==12.4.0.76",),
+    "nvjpeg-windows": ("nvidia-nvjpeg-cu12==12.4.0.76", "win_amd64"),
+    "nvjpeg-arm": ("nvidia-nvjpeg-cu12==12.4.0.76", "manylinux2014_aarch64"),
+}
+
+
+@cache
+def library(name):
+    """The shared library or DLL in one of `LIBRARY_WHEELS`."""
+
+    def unpack(folder):
+        with zipfile.ZipFile(wheel(*LIBRARY_WHEELS[name])) as archive:
+            largest = max(archive.infolist(), key=lambda member: member.file_size)
+            (folder / Path(largest.filename).name).write_bytes(archive.read(largest))
+
+    return next(_once(f"library-{name}", unpack).iterdir())

@@ -1,0 +1,148 @@
+"""From the coverage of a binary's kernels to one verdict, with its reason and its fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from fatbin.audit.coverage import Outcome, Service, outcomes
+from fatbin.errors import FormatError
+from fatbin.files import StrPath
+from fatbin.formats.locate import Binary
+from fatbin.formats.scan import scan
+from fatbin.targets.advice import label, suggest_fix
+from fatbin.targets.gpu import Gpu
+from fatbin.targets.ranking import INVALID_IMAGE, NO_BINARY_FOR_GPU, Loader
+from fatbin.targets.target import Target
+
+Verdict = Literal["native", "jit", "unverified", "partial", "fails"]
+#: From best to worst.
+VERDICTS: tuple[Verdict, ...] = ("native", "jit", "unverified", "partial", "fails")
+
+_NO_DEVICE = 100
+_INVALID_PTX = 218
+
+
+@dataclass(frozen=True)
+class Result:
+    """How one binary fares on one GPU. `error` is the driver's code for what does not load."""
+
+    path: str
+    gpu: Gpu
+    verdict: Verdict
+    error: int | None = None
+    #: The targets of the images that would be used.
+    targets: tuple[Target, ...] = ()
+    missing_kernels: tuple[str, ...] = ()
+    reason: str = ""
+    fix: str = ""
+    #: Whether the verdict is "fails" because the file is missing or damaged.
+    unreadable: bool = False
+    #: For "partial": the verdict on the kernels that are not missing.
+    rest: Verdict | None = None
+
+    def passes(self, *, jit: bool = True, allow: Sequence[str] = ()) -> bool:
+        """Whether `fatbin check` exits 0 for it. `allow` has globs for kernels that may be missing, mangled or not."""
+        verdict = self.verdict
+        if self.rest and all(_matches(name, allow) for name in self.missing_kernels):
+            verdict = self.rest
+        return verdict == "native" or (verdict == "jit" and jit)
+
+
+def _matches(kernel: str, globs: Sequence[str]) -> bool:
+    from fatbin.formats.demangle import demangle, split_signature
+
+    spellings = kernel, demangle(kernel), split_signature(demangle(kernel))[0]
+    return any(fnmatchcase(spelling, glob) for glob in globs for spelling in spellings)
+
+
+def check_paths(paths: Iterable[StrPath], gpus: Sequence[Gpu], loader: Loader = "driver") -> list[Result]:
+    """A result for each binary and GPU. A path with no kernel anywhere under it fails."""
+    results: list[Result] = []
+    for path in paths:
+        found: list[Result] = []
+        why = "It has no device code."
+        for binary in scan(path):
+            if binary.containers:
+                kinds = {image.kind for container in binary.containers for image in container.images} - {"cubin", "ptx"}
+                why = (
+                    f"Its only kernels are {' and '.join(sorted(kinds))} code."
+                    if kinds
+                    else "Its device code has no kernel."
+                )
+            found += filter(None, (judge(binary, gpu, loader) for gpu in gpus))
+        fix = "Check that this is the file that holds the CUDA kernels."
+        results += found or [Result(str(path), gpu, "fails", reason=why, fix=fix) for gpu in gpus]
+    return results
+
+
+def judge(binary: Binary, gpu: Gpu, loader: Loader = "driver") -> Result | None:
+    """None if `binary` has no kernel for any NVIDIA GPU."""
+    errors = binary.errors
+    try:
+        parts = [] if errors else outcomes(binary, gpu, loader)
+    except FormatError as error:
+        errors = [f"{binary.path}: {error}"]
+    if errors:
+        fix = "Check the path, and copy or build the file again."
+        return Result(binary.path, gpu, "fails", INVALID_IMAGE, reason="; ".join(errors), fix=fix, unreadable=True)
+    if not parts:
+        return None
+    if mismatch := gpu.driver_mismatch():
+        missing = tuple(sorted({name for part in parts for name in part.kernels}))
+        return Result(binary.path, gpu, "fails", _NO_DEVICE, (), missing, f"The {mismatch[0]}.", mismatch[1])
+
+    served = [part for part in parts if part.service is not Service.NONE]
+    targets = tuple(sorted({image.target for part in served for image in part.used if image.target}))
+    result = Result(
+        binary.path, gpu, VERDICTS[max(part.service for part in served)] if served else "fails", None, targets
+    )
+    if len(served) < len(parts):
+        return _with_missing(result, [part for part in parts if part.service is Service.NONE], binary)
+    return _explained(result, served)
+
+
+def _explained(result: Result, served: list[Outcome]) -> Result:
+    rebuild = f"Add {result.gpu.target} to the build"
+    if result.verdict == "jit":
+        used = sorted({i.target for part in served if part.service is Service.JIT for i in part.used if i.target})
+        slow = sum(len(part.kernels) for part in served if part.service is Service.JIT)
+        built_for = ", ".join(str(target.capability) for target in used)
+        reason = f"{_kernels(slow)} must be compiled on first use, from PTX built for {built_for}."
+        return replace(result, reason=reason, fix=f"{rebuild}, or run fatbin retarget --gpu {result.gpu.capability}.")
+    if result.verdict == "unverified":
+        doubts = [part.judgements[-1] for part in served if part.service is Service.UNVERIFIED]
+        reason = "; ".join(dict.fromkeys(f"{item.image.target or 'an image'} {item.reason}" for item in doubts))
+        target = doubts[0].image.target
+        ptx = f", or {target.plain.as_ptx}" if target and doubts[0].image.kind == "cubin" else ""
+        fix = suggest_fix(doubts, result.gpu) if doubts[0].image.grouped else f"{rebuild}{ptx}."
+        return replace(result, reason=f"{reason}.", fix=fix)
+    return result
+
+
+def _with_missing(result: Result, lacking: list[Outcome], binary: Binary) -> Result:
+    missing = tuple(sorted({name for part in lacking for name in part.kernels}))
+    judgements = [judgement for part in lacking for judgement in part.judgements]
+    telling = [item for item in judgements if item.error != NO_BINARY_FOR_GPU]
+    error = telling[0].error if telling else NO_BINARY_FOR_GPU
+    if not telling and binary.containers[0].format == "bare" and binary.containers[0].images[0].kind == "ptx":
+        error = _INVALID_PTX
+    unfit = sorted({j.image.target for j in judgements if j.image.target and j.reason.startswith("is for")})
+    others = [f"{label(j.image)} {j.reason}" for j in judgements if not j.reason.startswith("is for")]
+    if len(unfit) > 1 and (oldest := min(unfit, key=lambda target: target.number)).capability > result.gpu.capability:
+        others.append(f"every {'other ' * bool(others)}image is newer than the GPU, and the oldest is {oldest}")
+    elif len(unfit) > 3:
+        others.append(f"the other {len(unfit)} targets are for other GPUs" if others else "no target suits it")
+    else:
+        others += [f"{t} {next(j.reason for j in judgements if j.image.target == t)}" for t in unfit]
+    reason = f"No image for {_kernels(len(missing))}: {'; '.join(dict.fromkeys(others))}."
+    result = replace(
+        result, error=error, missing_kernels=missing, reason=reason, fix=suggest_fix(judgements, result.gpu)
+    )
+    return result if result.verdict == "fails" else replace(result, verdict="partial", rest=result.verdict)
+
+
+def _kernels(count: int) -> str:
+    return f"{count:,} kernel{'s' * (count != 1)}"

@@ -1,0 +1,129 @@
+"""Static libraries, and wheels and other zip files."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from fatbin.errors import FormatError, InputError
+from fatbin.formats.binary import Buffer, cut, text
+
+if TYPE_CHECKING:
+    import zipfile
+
+AR_MAGIC = b"!<arch>\n"
+THIN_AR_MAGIC = b"!<thin>\n"
+AR_HEADER_SIZE = 60
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+
+#: Limits, each far above what is shipped: PyTorch's wheel has 13,000 members, and unpacks to under 2 GB.
+MAX_NESTING = 4
+MAX_MEMBERS = 250_000
+MAX_ZIP_UNPACKED = 16 << 30
+#: A larger member is unpacked to a temporary file and mapped, so that memory does not grow with it.
+_IN_MEMORY = 8 << 20
+
+
+class Member(NamedTuple):
+    """A member of a static library. The index is named "/" and the table of long names "//"."""
+
+    name: str
+    offset: int
+    size: int
+
+
+def ar_members(data: Buffer) -> Iterator[Member]:
+    position, names = len(AR_MAGIC), b""
+    for _ in range(MAX_MEMBERS):
+        if position >= len(data):
+            return
+        header = bytes(cut(data, position, AR_HEADER_SIZE, "an archive member's header"))
+        if header[58:] != b"`\n" or not header[48:58].strip().isdigit():
+            raise FormatError(f"the archive's header at byte {position:,} is damaged")
+        name, start, size = header[:16].rstrip(), position + AR_HEADER_SIZE, int(header[48:58])
+        content = cut(data, start, size, "an archive member")
+        position = start + size + size % 2
+        if name == b"//":
+            names = bytes(content)
+        elif name[:1] == b"/" and name[1:].isdigit():
+            name = names[int(name[1:]) :][:4096].partition(b"\n")[0].partition(b"\0")[0].removesuffix(b"/")
+        elif name[:3] == b"#1/" and name[3:].isdigit() and (length := int(name[3:])) <= size:  # As BSD writes it.
+            name, start, size = bytes(content[:length]).rstrip(b"\0"), start + length, size - length
+        elif name[:1] != b"/":
+            name = name.removesuffix(b"/")
+        yield Member(text(name), start, size)
+    raise FormatError(f"the archive has more than {MAX_MEMBERS:,} members, which is the limit")
+
+
+@contextmanager
+def zip_errors() -> Iterator[None]:
+    """zipfile lets the errors of every layer below it through."""
+    import lzma
+    import struct
+    import zipfile
+    import zlib
+
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError, OverflowError) as error:
+        raise FormatError(f"the zip file is damaged or cut short ({error})") from None
+    except (NotImplementedError, RuntimeError) as error:
+        raise FormatError(f"the zip file is encrypted, or packed in a way that Python cannot read ({error})") from None
+    except OSError as error:
+        raise FormatError(f"cannot unpack it: {error.strerror or error}") from None
+
+
+class _Reader:
+    """A file over a buffer, without the copy that BytesIO makes."""
+
+    def __init__(self, data: Buffer) -> None:
+        self._data, self._position = data, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._position, len(self._data))[whence]
+        if position < 0:
+            raise OSError("an offset lies before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        block = bytes(self._data[self._position :][: size if size >= 0 else None])
+        self._position += len(block)
+        return block
+
+
+def open_zip(data: Buffer) -> zipfile.ZipFile:
+    import zipfile
+
+    with zip_errors():
+        archive = zipfile.ZipFile(_Reader(memoryview(data)))
+    members = archive.infolist()
+    if len(members) > MAX_MEMBERS:
+        raise FormatError(f"the zip file has {len(members):,} members; the limit is {MAX_MEMBERS:,}")
+    if (total := sum(member.file_size for member in members)) > MAX_ZIP_UNPACKED:
+        raise FormatError(f"the zip file unpacks to {total:,} bytes; the limit is {MAX_ZIP_UNPACKED:,}")
+    return archive
+
+
+def read_member(file: IO[bytes], head: bytes, size: int) -> bytes | mmap.mmap:
+    """All of a zip member whose first bytes, `head`, have been read from `file` already."""
+    if size <= _IN_MEMORY:
+        return head + file.read(size)
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile() as spool:
+        spool.write(head)
+        shutil.copyfileobj(file, spool, 1 << 20)
+        spool.flush()
+        return mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
