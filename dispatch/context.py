@@ -5,20 +5,38 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from functools import cache
 
 from dispatch.device import Device, find_device
 from dispatch.driver.session import Session, session
+from dispatch.errors import DriverError
 
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.
 _retained: dict[int, int] = {}
 
 
-class Context(NamedTuple):
-    handle: int
-    device: Device
+class Context:
+    """There is one of these for each context handle."""
+
+    def __init__(self, handle: int, device: Device) -> None:
+        self.handle, self.device = handle, device
+        #: Whether we have launched on a stream that a copy on the default stream might not wait for.
+        self.other_streams_busy = False
+
+    def wait_for_launches(self, driver: Session) -> None:
+        """Which arrays a kernel writes cannot be known, and its stream may be gone by now, so this waits for
+        them all.
+        """
+        if self.other_streams_busy:
+            self.other_streams_busy = False
+            driver.call("cuCtxSynchronize")
+
+    def release(self, function: str, handle: int) -> None:
+        """For a finaliser, which may run in a forked child or after the context's end, and has nobody to tell."""
+        with suppress(DriverError), self.entered() as driver:
+            driver.function(function)(handle)
 
     @contextmanager
     def entered(self) -> Iterator[Session]:
@@ -34,19 +52,28 @@ class Context(NamedTuple):
             driver.function("cuCtxPopCurrent")()
 
 
+_context = cache(Context)
+
+
 def context_for(device: int | Device | None) -> Context:
     """The current context if it is on that device, else the device's primary context."""
     driver, found = session(), find_device(device)
     current = driver.get("cuCtxGetCurrent")
     if current and driver.get("cuCtxGetDevice") == found.ordinal:
-        return Context(current, found)
+        return _context(current, found)
     with _lock:
         if found.ordinal not in _retained:
             _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
-        return Context(_retained[found.ordinal], found)
+        return _context(_retained[found.ordinal], found)
 
 
 @atexit.register
 def _release() -> None:
     while _retained and not session().forked:
         session().function("cuDevicePrimaryCtxRelease")(_retained.popitem()[0])
+
+
+def synchronize(device: int | Device | None = None) -> None:
+    """Wait for all work in the context that `dispatch` uses on `device`, and raise if a kernel has faulted."""
+    with context_for(device).entered() as driver:
+        driver.call("cuCtxSynchronize")

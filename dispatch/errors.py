@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from fatbin.errors import FatbinError
+from fatbin.errors import FatbinError, InputError
+
+
+class ArgumentError(InputError, TypeError):
+    """A kernel was asked for by a name that it does not have, or launched with arguments that it does not take."""
 
 
 class DriverError(FatbinError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from dispatch.context import Context, context_for
 from dispatch.device import Device, find_device
@@ -28,11 +28,31 @@ def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
     With no `device`, it goes into the caller's current context, or else onto device 0.
     Raises `NoImageError` if no image loads, and `NoDeviceError` if there is no GPU.
     """
-    bundle, found = as_bundle(bundle), find_device(device)
+    return _load(as_bundle(bundle), find_device(device), bytes)
+
+
+def load_with_source(bundle: BundleLike, device: int | Device | None = None) -> Module:
+    """As `load`, but a cubin goes to the driver in a container with the bundle's PTX.
+
+    The driver takes the cubin all the same. Tools that sit below the driver's interface, such as debuggers and the
+    virtual GPU, then see the source form too. `load` does not do this, because it would have to unpack that PTX.
+    """
+    from fatbin.formats.packing import write_container
+
+    found = as_bundle(bundle)
+
+    def beside_ptx(cubin: bytes) -> bytes:
+        texts = [image for image in found.images if image.kind == "ptx"]
+        return write_container([Image.from_bytes(cubin), *texts], "none", manifest=False)
+
+    return _load(found, find_device(device), beside_ptx)
+
+
+def _load(bundle: Bundle, found: Device, wrap: Callable[[bytes], bytes]) -> Module:
     refused: list[Judgement[Image]] = []
     for judgement in _rank(bundle, found):
         if judgement.standing is not Standing.REFUSED:
-            outcome = _try(bundle, judgement.image, context_for(found))
+            outcome = _try(bundle, judgement.image, context_for(found), wrap)
             if isinstance(outcome, Module):
                 return outcome
             judgement = outcome
@@ -54,7 +74,7 @@ def _rank(bundle: Bundle, device: Device) -> Iterator[Judgement[Image]]:
     )
 
 
-def _try(bundle: Bundle, image: Image, context: Context) -> Module | Judgement[Image]:
+def _try(bundle: Bundle, image: Image, context: Context, wrap: Callable[[bytes], bytes]) -> Module | Judgement[Image]:
     try:
         data = read_checked(image)
     except FormatError as error:
@@ -63,10 +83,12 @@ def _try(bundle: Bundle, image: Image, context: Context) -> Module | Judgement[I
         compiled = compile_with_driver(driver, data, image.options) if image.kind == "ptx" else Compiled(0, data)
         status = compiled.status
         if not status:
-            status, handle = driver.function("cuModuleLoadData")(compiled.cubin)
+            status, handle = driver.function("cuModuleLoadData")(
+                wrap(data) if image.kind == "cubin" else compiled.cubin
+            )
     if not status:
         log.info("%s: loaded %s on %s", bundle.name, image.target, context.device)
-        return Module(int(handle), context, bundle, image)
+        return Module(int(handle), context, bundle, image, compiled.cubin)
     if status not in _REFUSALS:
         raise driver.error(f"loading {image.target} of {bundle.name}", status)
     said = "".join(f"\n    {line}" for line in compiled.log.splitlines())

@@ -1,22 +1,126 @@
-"""A loaded module."""
+"""A loaded module: its kernels and its variables."""
 
 from __future__ import annotations
 
+import re
+import weakref
+from collections.abc import Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from dispatch.context import Context
 from dispatch.device import Device
+from dispatch.errors import ArgumentError
 from fatbin.formats.bundle import Bundle
+from fatbin.formats.cubin import Cubin
 from fatbin.formats.image import Image
+from fatbin.formats.kernel import Param
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from dispatch.arrays import DeviceArray
+    from dispatch.kernel import Kernel
+
+_LISTED = 8
 
 
 class Module:
-    """One image of a bundle, loaded into one context. `dispatch.load` makes these."""
+    """One `image` of a `bundle`, loaded into one context. It is unloaded when it and all its kernels are gone."""
 
-    def __init__(self, handle: int, context: Context, bundle: Bundle, image: Image) -> None:
-        self.handle = handle
-        self.bundle = bundle
-        self.image = image
-        self._context = context
+    def __init__(self, handle: int, context: Context, bundle: Bundle, image: Image, cubin: bytes) -> None:
+        self.handle, self.bundle, self.image = handle, bundle, image
+        self._context, self._cubin = context, cubin
+        self._kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._finalizer = weakref.finalize(self, context.release, "cuModuleUnload", handle)
+        self._finalizer.atexit = False
 
     @property
     def device(self) -> Device:
         return self._context.device
+
+    def kernel(self, name: str) -> Kernel:
+        """By its symbol, or by as much of its C++ name as is unique: `fill`, `ns::fill<float>`."""
+        from dispatch.kernel import Kernel
+
+        self._check_loaded()
+        if (kernel := self._kernels.get(name)) is None:
+            symbol = self._find("kernel", name, self._signatures)
+            with self._context.entered() as driver:
+                handle = driver.get("cuModuleGetFunction", self.handle, symbol.encode())
+            kernel = self._kernels[name] = Kernel(self, symbol, self._params(symbol), handle)
+        return kernel
+
+    def variable(self, name: str, dtype: DTypeLike = "uint8") -> DeviceArray:
+        """A `__device__` or `__constant__` variable, as an array of `dtype` that shares its memory."""
+        import numpy as np
+
+        from dispatch.arrays import DeviceArray
+
+        self._check_loaded()
+        symbol, element = self._find("variable", name, Cubin(self._cubin).variables()), np.dtype(dtype)
+        with self._context.entered() as driver:
+            address, size = driver.call("cuModuleGetGlobal", self.handle, symbol.encode())
+        if not element.itemsize or size % element.itemsize:
+            raise ArgumentError(f"{name} has {size} bytes, which is no whole number of {element}")
+        return DeviceArray(int(address), (size // element.itemsize,), element, self._context, owner=self)
+
+    def unload(self) -> None:
+        """Unload it now. Its kernels and variables can no longer be used."""
+        self._finalizer()
+
+    def __enter__(self) -> Module:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.unload()
+
+    def __repr__(self) -> str:
+        return f"<Module {self.bundle.name}: {self.image.target} on device {self.device.ordinal}>"
+
+    def _check_loaded(self) -> None:
+        if not self._finalizer.alive:
+            raise ArgumentError(f"{self.bundle.name} has been unloaded; load it again")
+
+    @cached_property
+    def _signatures(self) -> dict[str, tuple[Param, ...]]:
+        record = self.image._record
+        return dict(record.signatures) if record else {kernel.name: kernel.params for kernel in self.image.kernels}
+
+    def _params(self, symbol: str) -> tuple[Param, ...]:
+        """Another compiler's cubin knows only the sizes, but PTX beside it knows a float from an integer."""
+        params = self._signatures[symbol]
+        if self.image.kind == "cubin" and any(param.type == "unknown" for param in params):
+            for image in self.bundle.images:
+                for kernel in image.kernels if image.kind == "ptx" else ():
+                    if kernel.name == symbol and [p[:2] for p in kernel.params] == [p[:2] for p in params]:
+                        return kernel.params
+        return params
+
+    def _find(self, what: str, name: str, symbols: Collection[str]) -> str:
+        if name in symbols:
+            return name
+        from fatbin.formats.demangle import demangle
+
+        found = [symbol for symbol in symbols if name.replace(" ", "") in _spellings(symbol)]
+        if len(found) == 1:
+            return found[0]
+        listed = [demangle(symbol) for symbol in sorted(found or symbols)]
+        names = "; ".join(listed[:_LISTED]) + f"; and {len(listed) - _LISTED} more" * (len(listed) > _LISTED)
+        if found:
+            raise ArgumentError(f"{name!r} names several {what}s of {self.bundle.name}: {names}. Give more of the name")
+        raise ArgumentError(f"{self.bundle.name} has no {what} {name!r}; it has {names or 'none'}")
+
+
+def _spellings(symbol: str) -> set[str]:
+    """With and without its parameters, its template arguments and its namespaces; and with no blanks."""
+    from fatbin.formats.demangle import demangle, split_signature
+
+    signature = demangle(symbol).removeprefix("void ")
+    name = split_signature(signature)[0]
+    whole = {signature, name, name.partition("<")[0]}
+    return {
+        form.replace(" ", "")
+        for text in whole
+        for form in (text, re.sub(r"^(\w+::|\(anonymous namespace\)::)+", "", text))
+    }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Build one bundle and load it on six generations of virtual GPU. `make demo` runs this.
+# Build one bundle and run it on six generations of virtual GPU. `make demo` runs this.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$here/../build/demo"
@@ -14,7 +14,7 @@ show() {
 show fatbin build saxpy.cu --arch sm_35,sm_70,sm_80 --quiet
 show fatbin inspect saxpy.fatbin
 for gpu in k40@470 p100 v100 a100 h100 rtx5090; do
-  show fatbin vgpu --gpu $gpu -- python saxpy.py saxpy.fatbin
+  show fatbin vgpu --gpu $gpu --bundle saxpy.fatbin -- python saxpy.py saxpy.fatbin
 done
 
 printf '\nAnd the error that this cures: code for the K40 alone, moved to a V100.\n'

@@ -37,6 +37,16 @@ cuCtxSynchronize               bare
 cuModuleLoadData               bare    >pointer bytes
 cuModuleUnload                 bare    pointer
 cuModuleGetFunction            bare    >pointer pointer bytes
+cuModuleGetGlobal              v2      >address >size pointer bytes
+cuFuncGetAttribute             bare    >int CUfunction_attribute pointer
+cuFuncSetAttribute             bare    pointer CUfunction_attribute int
+cuLaunchKernel                 bare    pointer uint uint uint uint uint uint uint pointer pointer pointer
+cuMemAlloc                     v2      >address size
+cuMemFree                      v2      address
+cuMemcpyHtoD                   v2      address pointer size
+cuMemcpyDtoH                   v2      pointer address size
+cuMemsetD8                     v2      address uint size
+cuStreamSynchronize            bare    pointer
 cuLinkAddData                  either  pointer CUjitInputType bytes size bytes uint list list
 cuLinkComplete                 bare    pointer >pointer >size
 cuLinkDestroy                  bare    pointer

@@ -87,13 +87,19 @@ class Session:
         return int(self.call(name, *inputs)[0])
 
     def error(self, doing: str, status: int) -> DriverError:
-        return DriverError(f"{doing} failed with {self.error_name(status)}", int(status))
+        name, words = self.error_name(status), self._ask_about("cuGetErrorString", status)
+        details = f": {words}" if words and words not in name else ""
+        return DriverError(f"{doing} failed ({name}){details}", int(status))
 
     def error_name(self, status: int) -> str:
-        name = ctypes.c_char_p()
-        if hasattr(self._library, "cuGetErrorName"):
-            self._library.cuGetErrorName(int(status), ctypes.byref(name))
-        return f"{name.value.decode()}, {int(status)}" if name.value else f"error {int(status)}"
+        name = self._ask_about("cuGetErrorName", status)
+        return f"{name}, {int(status)}" if name else f"error {int(status)}"
+
+    def _ask_about(self, function: str, status: int) -> str:
+        text = ctypes.c_char_p()
+        if hasattr(self._library, function):
+            self._library[function](int(status), ctypes.byref(text))
+        return (text.value or b"").decode("utf-8", "replace")
 
 
 _lock = threading.Lock()

@@ -125,7 +125,7 @@ def _check(image: Image, machine: Machine) -> Admitted:
 PTX_SECTION = 0x80F47B10
 
 
-def carried_ptx(cubin: Cubin) -> list[bytes] | None:
-    """The PTX modules that the virtual JIT made this cubin from; None if it did not make it."""
+def carried_ptx(cubin: Cubin) -> bytes | None:
+    """The PTX that the virtual JIT made this cubin from; None if it did not make it."""
     section = next((section for section in cubin.sections if section.type == PTX_SECTION), None)
-    return None if section is None else [text for text in bytes(cubin.content(section)).split(b"\0") if text]
+    return None if section is None else bytes(cubin.content(section)).rstrip(b"\0")

@@ -49,13 +49,13 @@ def compile_ptx(text: bytes, machine: Machine, options: Sequence[str] = ()) -> b
     store.trim()
     if not result.cubin:
         raise RefusedError(INVALID_PTX, result.log)
-    return with_ptx(result.cubin, [text])
+    return with_ptx(result.cubin, text)
 
 
-def with_ptx(data: bytes, modules: Sequence[bytes]) -> bytes:
+def with_ptx(data: bytes, text: bytes) -> bytes:
     """Add a nameless section, and a new section table after it."""
     cubin = Cubin(data)
-    body, payload = pad(data), pad(b"\0".join(modules))
+    body, payload = pad(data), pad(text)
     sections = [*cubin.sections, elf.Section(0, PTX_SECTION, 0, 0, len(body), len(payload), 0, 0, 1, 0)]
     header = cubin.header._replace(shoff=len(body) + len(payload), shnum=len(sections))
     table = b"".join(elf.SECTION.pack(*section) for section in sections)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from dispatch.vgpu.driver_build import library_folder
 from fatbin.errors import InputError
 from fatbin.files import StrPath
+from fatbin.formats.scan import scan
 from fatbin.progress import Progress
 from fatbin.targets.driver import Driver
 from fatbin.targets.gpu import Gpu, parse_gpus
@@ -22,6 +24,8 @@ from fatbin.toolchain.resolver import Toolchain
 def environment(
     gpus: str | Iterable[str],
     *,
+    bundles: Sequence[StrPath] = (),
+    threads: int | None = None,
     faults: Sequence[str] = (),
     trace: StrPath | None = None,
     progress: Progress | None = None,
@@ -33,6 +37,8 @@ def environment(
             raise InputError(
                 f"cannot read --fail {fault}; write it like cuInit=803, or cuModuleLoadData=200x1 for once"
             )
+    for path in bundles:
+        _check_bundle(path)
     toolchain = Toolchain(Runner(progress))
     at_hand = toolchain.at_hand()
     lacking = [gpu.target for gpu in found if not any(toolkit.builds(gpu.target) for toolkit in at_hand)]
@@ -40,16 +46,30 @@ def environment(
         [target for target in lacking if target in architectures() and target.number >= 35], compile=False
     )
     cuda = found[0].driver.cuda.major * 1000 + found[0].driver.cuda.minor * 10
-    folder = library_folder(cuda, toolchain.clang(), toolchain.runner)
+    clang = toolchain.clang()
+    folder = library_folder(cuda, clang, toolchain.runner)
     return {
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("LD_LIBRARY_PATH")))),
         "FATBIN_VGPU_CUDA": str(cuda),
         "FATBIN_VGPU_DEVICES": ";".join(map(_describe, found)),
+        "FATBIN_VGPU_BUNDLES": json.dumps([os.path.abspath(path) for path in bundles]),
+        "FATBIN_VGPU_THREADS": str(threads or os.environ.get("FATBIN_VGPU_THREADS", "")),
+        "FATBIN_VGPU_CLANG": json.dumps(clang),
         "FATBIN_VGPU_FAULTS": ",".join(faults),
         "FATBIN_VGPU_TRACE": os.path.abspath(trace) if trace else "",
         "FATBIN_VGPU_PYTHON": sys.executable,
         "FATBIN_VGPU_PACKAGES": str(Path(__file__).parents[2]),
     }
+
+
+def _check_bundle(path: StrPath) -> None:
+    binaries = list(scan(path))
+    if errors := [error for binary in binaries for error in binary.errors]:
+        raise InputError(errors[0])
+    if not any(image.kind == "ptx" for binary in binaries for found in binary.containers for image in found.images):
+        raise InputError(
+            f"--bundle {os.fspath(path)} has no PTX, which is what the virtual GPU runs; build it with PTX"
+        )
 
 
 def _on_one_driver(text: str) -> list[Gpu]:

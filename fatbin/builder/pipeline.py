@@ -212,7 +212,7 @@ class _Build:
 
     def _may_help(self, target: Target, failed: list[Target]) -> bool:
         log = self.made[failed[-1]].log
-        beyond_hopper = "ptxas" in log or "target feature" in log
+        beyond_hopper = "ptxas error" in log or "target feature" in log
         about_the_code = beyond_hopper or re.search(r":\d+:\d+: |backend", log)
         return bool(about_the_code) and (target.number == 90 or beyond_hopper) and self._works(target)
 

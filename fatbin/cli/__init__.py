@@ -16,7 +16,7 @@ from fatbin import __version__
 from fatbin.cli.output import note
 from fatbin.errors import CompileError, FatbinError
 
-_COMMANDS = ("build", "inspect", "check", "plan", "verify", "extract", "pack", "vgpu", "toolchain")
+_COMMANDS = ("build", "inspect", "check", "plan", "verify", "extract", "pack", "run", "vgpu", "toolchain")
 
 
 class _Commands(click.Group):
@@ -70,9 +70,9 @@ def main() -> NoReturn:
         cli(prog_name="fatbin")
     except FatbinError as error:
         note(str(error), "error")
-        from dispatch.errors import NoImageError
+        from dispatch.errors import DriverError, NoImageError
 
-        sys.exit(1 if isinstance(error, CompileError | NoImageError) else 2)
+        sys.exit(1 if isinstance(error, CompileError | DriverError | NoImageError) else 2)
     except MemoryError:
         note("out of memory", "error")
     except OSError as error:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -19,6 +21,14 @@ def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def _read_shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"[1-9][0-9]{0,9}([,x][1-9][0-9]{0,9}){0,2}", text):
+        raise click.BadParameter("write it like 256 or 16,16")
+    return tuple(map(int, re.split("[,x]", text))) if text else None
+
+
+shape_option = partial(click.option, metavar="X[,Y,Z]", callback=_read_shape)
+device_option = click.option("--device", type=click.IntRange(0), metavar="N", help="The GPU to use.  [default: 0]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 compress_option = click.option(
     "--compress",

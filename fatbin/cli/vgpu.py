@@ -18,6 +18,12 @@ from fatbin.errors import InputError
 )
 @click.option("--gpu", "gpus", multiple=True, required=True, metavar="GPUS", help="NAME[@DRIVER], several with commas.")
 @click.option(
+    "--bundle", "bundles", multiple=True, type=click.Path(), help="Where to find the PTX that a cubin runs through."
+)
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", help="Blocks to run at once.  [default: all cores]"
+)
+@click.option(
     "--fail", "faults", multiple=True, metavar="CALL=CODE[xN]", help="Make a driver call fail, always or N times."
 )
 @click.option("--trace", type=click.Path(dir_okay=False), help="Append the name of each driver call to this file.")
@@ -26,11 +32,12 @@ def command(gpus: tuple[str, ...], words: tuple[str, ...], **settings: Any) -> N
     """Run COMMAND against our own libcuda.so.1, which acts as the named GPUs and driver.
 
     It serves programs that use the driver API, not those that use the CUDA runtime library.
+    Machine code is not executed: a cubin runs through the PTX of the bundle that holds it.
     The exit status is COMMAND's.
 
     \b
     Example:
-      fatbin vgpu --gpu k40@470 -- python app.py
+      fatbin vgpu --gpu k40@470 --bundle saxpy.fatbin -- python app.py
       fatbin vgpu --gpu a100,rtx3060 --fail cuLinkCreate=221 -- ./plugin
     """
     with Display() as progress:

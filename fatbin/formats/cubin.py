@@ -13,6 +13,7 @@ from fatbin.formats.kernel import OPENMP_MODES, Kernel, Param
 from fatbin.targets.target import Target, Version
 
 _TOOL_NOTE_TYPE = (2000).to_bytes(4, "little")
+_VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
 _FORMAT_SIZED = 4
 _ATTR_MIN_STACK = 0x12
 _ATTR_PARAM = 0x17
@@ -138,6 +139,11 @@ class Cubin(Elf):
     def named_symbols(self) -> dict[str, Symbol]:
         symbols, names = self.symbols()
         return {c_string(names, symbol.name_offset): symbol for symbol in map(Symbol._make, symbols) if symbol.section}
+
+    def variables(self) -> dict[str, Symbol]:
+        """The `__device__` and `__constant__` ones."""
+        homes = {index for index, name in enumerate(self.section_names) if name in _VARIABLE_SECTIONS}
+        return {name: symbol for name, symbol in self.named_symbols.items() if symbol.section in homes and symbol.size}
 
     def _openmp_mode(self, kernel: str) -> str | None:
         for suffix, position in (("_kernel_environment", 2), ("_exec_mode", 0)):

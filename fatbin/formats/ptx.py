@@ -100,7 +100,7 @@ def _params(declarations: bytes) -> tuple[Param, ...]:
         elif match[3]:
             kind = "ptr"
         else:  # Compilers write every integer as unsigned, so PTX says nothing of its sign.
-            kind = f"b{width[1]}" if name[0] in "us" else name
+            kind = f"b{width[1]}" if name[0] in "us" else name if "f" in name else "unknown"
         params.append(Param(align(end, int(match[1] or 0) or element), element * int(match[4] or 1), kind))
         end = params[-1].offset + params[-1].size
     return tuple(params)

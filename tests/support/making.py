@@ -74,3 +74,9 @@ def container(*images, compress="lz4", manifest=False):
 
 def relabelled(original, target):
     return replace(original, target=Target.parse(target))
+
+
+@cache
+def assorted(arch="compute_35", **options):
+    """By default PTX alone, which every virtual GPU runs with no --bundle."""
+    return fatbin.build(FIXTURES / "kernels/assorted.cu", arch=arch, **options)

@@ -22,3 +22,10 @@ def taken(cuda, data, names):
     (found,) = {name for name in names if cuda.cuModuleGetFunction(byref(function), module, name.encode()) == 0}
     assert cuda.cuModuleUnload(module) == 0
     return found
+
+
+def new_stream(cuda):
+    """A non-blocking one."""
+    stream = c_void_p()
+    assert cuda.cuStreamCreate(byref(stream), 1) == 0
+    return stream

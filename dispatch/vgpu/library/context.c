@@ -10,16 +10,24 @@ static CUresult current_context(Context **context) {
   *context = top_context();
   REQUIRE(*context, ERROR_INVALID_CONTEXT);
   REQUIRE(IS(*context, CONTEXT), ERROR_CONTEXT_IS_DESTROYED);
-  return SUCCESS;
+  return (*context)->fault;
 }
 
 static Context *new_context(Device *device, unsigned flags) {
   Context *context = allocate(sizeof *context);
-  *context = (Context){.device = device, .flags = flags};
+  *context = (Context){.device = device, .flags = flags, .limits = {1024, 1 << 20, 8 << 20}};
   return context;
 }
 
-static void destroy_context(Context *context) { context->kind = DEAD; }
+static void destroy_context(Context *context) {
+  finish_context(context);
+  while (context->modules) unload_module(context->modules);
+  release_regions_of(context);
+  for (Stream *stream = context->streams; stream; stream = stream->next) stream->kind = DEAD;
+  context->streams = NULL;
+  context->fault = SUCCESS;
+  context->kind = DEAD;
+}
 
 static CUresult push_context(Context *context) {
   REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
@@ -145,5 +153,35 @@ EXPORT(3020, cuCtxGetApiVersion, Context *context, unsigned *version) {
   ENTER();
   REQUIRE(IS(context ? context : top_context(), CONTEXT), ERROR_INVALID_CONTEXT);
   *version = 3020;
+  return SUCCESS;
+}
+
+EXPORT(13000, cuCtxSynchronize_v2, Context *context) {
+  ENTER();
+  if (!context) context = top_context();
+  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  return finish_context(context);
+}
+
+EXPORT(2000, cuCtxSynchronize, void) { return cuCtxSynchronize_v2(NULL); }
+
+EXPORT(3010, cuCtxGetLimit, size_t *value, unsigned limit) {
+  ENTER_CONTEXT();
+  REQUIRE(limit <= HEAP_LIMIT, ERROR_UNSUPPORTED_LIMIT);
+  *value = context->limits[limit];
+  return SUCCESS;
+}
+
+EXPORT(3010, cuCtxSetLimit, unsigned limit, size_t value) {
+  ENTER_CONTEXT();
+  REQUIRE(limit <= HEAP_LIMIT, ERROR_UNSUPPORTED_LIMIT);
+  context->limits[limit] = value;
+  return SUCCESS;
+}
+
+EXPORT(5050, cuCtxGetStreamPriorityRange, int *least, int *greatest) {
+  ENTER_CONTEXT();
+  if (least) *least = 0;
+  if (greatest) *greatest = -5;
   return SUCCESS;
 }

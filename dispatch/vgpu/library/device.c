@@ -1,8 +1,6 @@
 /* Starting the driver, and what it says of its devices. */
 #include "vgpu.h"
 
-#define DEVICE_MEMORY (16ull << 30)
-
 static bool is_set(const char *variable) { return getenv(variable) && atoi(getenv(variable)); }
 
 /* As on a real machine, CUDA_VISIBLE_DEVICES ends at its first entry that names no device. */

@@ -90,19 +90,38 @@ EXPORT(6000, cuGetErrorName, CUresult result, const char **name) {
   *name = NULL;
   return ERROR_INVALID_VALUE;
 }
-ALIAS(6000, cuGetErrorString, cuGetErrorName)
 
-/* The newest form of the function that is not newer than the version asked for. */
+static CUresult explained;
+static const char *explanation;
+
+static CUresult explain(CUresult result, const char *text) {
+  report("%s", text);
+  if (!explanation || strcmp(explanation, text)) explanation = strdup(text); /* A client may still hold the old one. */
+  return explained = result;
+}
+
+EXPORT(6000, cuGetErrorString, CUresult result, const char **text) {
+  TRY(cuGetErrorName(result, text));
+  if (result && result == explained) *text = explanation;
+  return SUCCESS;
+}
+
+static CUresult not_supported(void) { return ERROR_NOT_SUPPORTED; }
+
+/* The newest form of the function that is not newer than the version asked for. A client asks for the version that
+   brought a function, so a real driver of ours or later has it: one that we lack is found, and fails when called. */
 EXPORT(12000, cuGetProcAddress_v2, const char *name, void **address, int version, uint64_t flags, int *outcome) {
   extern const Export __start_vgpu_exports[], __stop_vgpu_exports[];
   REQUIRE(name && address, ERROR_INVALID_VALUE);
   const Export *best = NULL;
-  if (version <= driver_version())
-    for (const Export *export = __start_vgpu_exports; export < __stop_vgpu_exports; export++)
-      if (export->since <= version && is_version_of(export->symbol, name) && (!best || export->since > best->since))
-        best = export;
-  *address = best ? best->address : NULL;
-  if (outcome) *outcome = !best;
+  bool known = false;
+  for (const Export *export = __start_vgpu_exports; export < __stop_vgpu_exports; export++)
+    if (is_version_of(export->symbol, name)) {
+      known = true;
+      if (export->since <= version && (!best || export->since > best->since)) best = export;
+    }
+  *address = version > driver_version() ? NULL : best ? best->address : known ? NULL : (void *)not_supported;
+  if (outcome) *outcome = !*address;
   return SUCCESS;
 }
 
@@ -122,4 +141,10 @@ EXPORT(3000, cuGetExportTable, const void **table, const void *id) {
 /* These names are the 32-bit interface. A client that binds one by mistake fails on a real driver too. */
 FAILING(2000, cuDeviceTotalMem, ERROR_INVALID_CONTEXT)
 FAILING(2000, cuCtxCreate, ERROR_INVALID_CONTEXT)
-FAILING(2000, cuLaunchKernel, ERROR_NOT_SUPPORTED)
+FAILING(2000, cuMemAlloc, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuMemFree, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuMemcpyHtoD, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuMemcpyDtoH, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuMemcpyDtoD, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuMemGetAddressRange, ERROR_INVALID_CONTEXT)
+FAILING(2000, cuModuleGetGlobal, ERROR_INVALID_CONTEXT)

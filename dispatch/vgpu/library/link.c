@@ -22,7 +22,7 @@ ALIAS(5050, cuLinkCreate, cuLinkCreate_v2)
 static CUresult add_input(Link *link, Blob input) {
   REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
   Reply reply;
-  CUresult result = ask("link", link->device, (Blob[]){link->inputs[0], input}, 2, &reply);
+  CUresult result = ask("admit", link->device, &input, 1, &reply);
   write_log(&link->options, reply.log);
   free_reply(&reply);
   TRY(result);

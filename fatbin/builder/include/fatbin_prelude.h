@@ -5,6 +5,7 @@
 #include <__clang_cuda_runtime_wrapper.h>
 #include <assert.h>
 #include <math.h>
+#include <new>
 
 #include "fatbin_intrinsics.h"
 

@@ -1,0 +1,150 @@
+/* Allocating device, managed and pinned memory, and asking about a pointer. */
+#include "vgpu.h"
+
+static CUresult allocate_in(Context *context, size_t size, Placement placement, void *address) {
+  REQUIRE(address, ERROR_INVALID_VALUE);
+  Region region;
+  TRY(new_region(context, size, placement, &region));
+  memcpy(address, &region.start, sizeof region.start);
+  return SUCCESS;
+}
+
+/* Freeing waits for the work that may still use the memory, as it does on hardware. */
+static CUresult free_as(uint64_t address, Placement one, Placement other) {
+  Region region;
+  REQUIRE(find_region(address, &region) && region.start == address, ERROR_INVALID_VALUE);
+  REQUIRE(region.placement == one || region.placement == other, ERROR_INVALID_VALUE);
+  CUresult fault = finish_context(region.context);
+  remove_region(address, &region);
+  release_region(region);
+  return fault;
+}
+
+EXPORT(3020, cuMemAlloc_v2, CUdeviceptr *address, size_t size) {
+  ENTER_CONTEXT();
+  return allocate_in(context, size, ON_DEVICE, address);
+}
+
+EXPORT(3020, cuMemAllocPitch_v2, CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+  REQUIRE(pitch, ERROR_INVALID_VALUE);
+  *pitch = (width + 511) & ~(size_t)511;
+  return cuMemAlloc_v2(address, *pitch * height);
+}
+
+EXPORT(6000, cuMemAllocManaged, CUdeviceptr *address, size_t size, unsigned flags) {
+  ENTER_CONTEXT();
+  return allocate_in(context, size, MANAGED, address);
+}
+
+EXPORT(3020, cuMemFree_v2, CUdeviceptr address) {
+  ENTER();
+  return address ? free_as(address, ON_DEVICE, MANAGED) : SUCCESS;
+}
+
+EXPORT(11020, cuMemAllocAsync, CUdeviceptr *address, size_t size, Stream *handle) {
+  ENTER_STREAM(handle);
+  return allocate_in(context, size, ON_DEVICE, address);
+}
+
+typedef struct {
+  Work work;
+  CUdeviceptr address;
+} LateFree;
+
+static void perform_free(Context *context, Work *work) {
+  Region region;
+  if (remove_region(((LateFree *)work)->address, &region)) release_region(region);
+}
+
+EXPORT(11020, cuMemFreeAsync, CUdeviceptr address, Stream *handle) {
+  ENTER_STREAM(handle);
+  Region region;
+  REQUIRE(find_region(address, &region) && region.start == address && region.placement == ON_DEVICE, ERROR_INVALID_VALUE);
+  LateFree *late = allocate(sizeof *late);
+  *late = (LateFree){{perform_free}, address};
+  submit(context, stream, &late->work);
+  return SUCCESS;
+}
+
+EXPORT(2020, cuMemHostAlloc, void **pointer, size_t size, unsigned flags) {
+  ENTER_CONTEXT();
+  return allocate_in(context, size, PINNED, pointer);
+}
+
+EXPORT(3020, cuMemAllocHost_v2, void **pointer, size_t size) { return cuMemHostAlloc(pointer, size, 0); }
+
+EXPORT(2000, cuMemFreeHost, void *pointer) {
+  ENTER();
+  return pointer ? free_as((uint64_t)pointer, PINNED, PINNED) : SUCCESS;
+}
+
+EXPORT(6050, cuMemHostRegister_v2, void *pointer, size_t size, unsigned flags) {
+  ENTER_CONTEXT();
+  Region last;
+  REQUIRE(pointer && size, ERROR_INVALID_VALUE);
+  find_region((uint64_t)pointer + size - 1, &last);
+  REQUIRE(last.start + last.size <= (uint64_t)pointer, ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+  add_region((Region){(uint64_t)pointer, size, pointer, REGISTERED, context->device, context});
+  return SUCCESS;
+}
+
+EXPORT(4000, cuMemHostUnregister, void *pointer) {
+  ENTER();
+  CUresult result = free_as((uint64_t)pointer, REGISTERED, REGISTERED);
+  return result == ERROR_INVALID_VALUE ? ERROR_HOST_MEMORY_NOT_REGISTERED : result;
+}
+
+EXPORT(3020, cuMemHostGetDevicePointer_v2, CUdeviceptr *address, void *pointer, unsigned flags) {
+  ENTER_CONTEXT();
+  Region region;
+  REQUIRE(address && find_region((uint64_t)pointer, &region) && region.placement >= PINNED, ERROR_INVALID_VALUE);
+  *address = (uint64_t)pointer;
+  return SUCCESS;
+}
+
+EXPORT(3020, cuMemGetInfo_v2, size_t *available, size_t *total) {
+  ENTER_CONTEXT();
+  if (available) *available = DEVICE_MEMORY - context->device->used;
+  if (total) *total = DEVICE_MEMORY;
+  return SUCCESS;
+}
+
+EXPORT(3020, cuMemGetAddressRange_v2, CUdeviceptr *start, size_t *size, CUdeviceptr address) {
+  ENTER_CONTEXT();
+  Region region;
+  REQUIRE(find_region(address, &region), ERROR_NOT_FOUND);
+  if (start) *start = region.start;
+  if (size) *size = region.size;
+  return SUCCESS;
+}
+
+/* By the numbers of CUpointer_attribute. An unknown address has a region of all zeros. */
+static CUresult pointer_attribute(void *value, int attribute, CUdeviceptr address, Region region) {
+#define ANSWER(type, answer) return *(type *)value = (type)(answer), SUCCESS
+  switch (attribute) {
+    case 1: ANSWER(Context *, region.context);
+    case 2: ANSWER(unsigned, !region.size ? 0 : region.placement >= PINNED ? 1 : 2); /* host or device */
+    case 3: ANSWER(CUdeviceptr, region.size ? address : 0);
+    case 4: ANSWER(uint64_t, region.placement >= MANAGED ? address : 0);
+    case 7: case 11: ANSWER(uint64_t, region.start); /* an identity, and the start */
+    case 8: ANSWER(unsigned, region.placement == MANAGED);
+    case 9: ANSWER(int, region.size ? region.device - driver.devices : -2);
+    case 12: ANSWER(size_t, region.size);
+    default: return ERROR_NOT_SUPPORTED;
+  }
+}
+
+EXPORT(4000, cuPointerGetAttribute, void *value, int attribute, CUdeviceptr address) {
+  ENTER();
+  Region region;
+  REQUIRE(value && find_region(address, &region), ERROR_INVALID_VALUE);
+  return pointer_attribute(value, attribute, address, region);
+}
+
+EXPORT(7000, cuPointerGetAttributes, unsigned count, const int *attributes, void **values, CUdeviceptr address) {
+  ENTER();
+  Region region;
+  if (!find_region(address, &region)) region = (Region){0};
+  for (unsigned i = 0; i < count; i++) TRY(pointer_attribute(values[i], attributes[i], address, region));
+  return SUCCESS;
+}

@@ -1,0 +1,104 @@
+/* The functions that the driver provides to kernels: vprintf, __assertfail, malloc and free. */
+#include "run.h"
+
+static void read_bytes(Worker *w, Thread *t, void *to, uint64_t address, size_t size, int line) {
+  uint64_t offset = (uint32_t)address;
+  if (IN_WINDOW(address, LOCAL_WINDOW) && offset + size <= w->local_size) memcpy(to, t->local + offset, size);
+  else if (IN_WINDOW(address, SHARED_WINDOW) && offset + size <= w->shared_size) memcpy(to, w->shared + offset, size);
+  else if (IN_WINDOW(address, PARAM_WINDOW) && offset + size <= w->param_size) memcpy(to, w->params + offset, size);
+  else memcpy(to, locate(w, t, &(Site){0}, address, size, line), size);
+}
+
+#define STRING_LIMIT 4096
+
+static char *read_string(Worker *w, Thread *t, char *to, uint64_t address, int line) {
+  for (size_t i = 0; i < STRING_LIMIT - 1; i++) {
+    read_bytes(w, t, to + i, address + i, 1, line);
+    if (!to[i]) return to;
+  }
+  to[STRING_LIMIT - 1] = 0;
+  return to;
+}
+
+/* The arguments lie in one buffer, each aligned to its own size. */
+static uint64_t next_argument(Worker *w, Thread *t, uint64_t *address, size_t size, int line) {
+  uint64_t value = 0;
+  *address = (*address + size - 1) & -size;
+  read_bytes(w, t, &value, *address, size, line);
+  *address += size;
+  return value;
+}
+
+/* Returns the number of arguments, as CUDA's printf does. */
+static int print(Worker *w, Thread *t, uint64_t format_address, uint64_t arguments, int line) {
+  char format[STRING_LIMIT], string[STRING_LIMIT], text[4 * STRING_LIMIT];
+  size_t used = 0;
+  int count = 0;
+#define APPEND(...) used += snprintf(text + used, sizeof text - used, __VA_ARGS__)
+#define NEXT(size) (count++, next_argument(w, t, &arguments, size, line))
+  if (!format_address) return -1;
+  for (const char *rest = read_string(w, t, format, format_address, line); *rest && used < sizeof text; rest++) {
+    if (*rest != '%' || *++rest == '%') {
+      text[used++] = *rest;
+      continue;
+    }
+    char spec[64] = "%", *end = spec + 1;
+    for (; *rest && strchr("-+ #0123456789.*", *rest) && end < spec + 40; rest++)
+      end += *rest == '*' ? sprintf(end, "%d", (int)NEXT(4)) : (*end = *rest, 1);
+    const char *length = rest;
+    rest += strspn(rest, "hlzjtL");
+    bool wide = rest > length && *length != 'h';
+    if (!*rest) break;
+    if (strchr("diouxX", *rest)) {
+      sprintf(end, "%.*s%c", wide ? 2 : rest - length > 2 ? 2 : (int)(rest - length), wide ? "ll" : length, *rest);
+      if (wide) APPEND(spec, (long long)NEXT(8));
+      else APPEND(spec, (int)NEXT(4));
+      continue;
+    }
+    sprintf(end, "%c", *rest);
+    if (strchr("fFeEgGaA", *rest)) APPEND(spec, ((union { uint64_t bits; double value; }){NEXT(8)}).value);
+    else if (*rest == 'c') APPEND(spec, (int)NEXT(4));
+    else if (*rest == 'p') APPEND(spec, (void *)NEXT(8));
+    else if (*rest != 's') APPEND("%s", spec);
+    else {
+      uint64_t address = NEXT(8);
+      APPEND(spec, address ? read_string(w, t, string, address, line) : "(null)");
+    }
+  }
+  fwrite(text, 1, used < sizeof text ? used : sizeof text - 1, stdout);
+  return ((Core *)w)->run->printed = true, count;
+}
+
+static uint64_t heap_allocate(Context *context, uint64_t size) {
+  Region region;
+  if (!size || size > context->limits[HEAP_LIMIT]) return 0;
+  if (__atomic_add_fetch(&context->heap_used, size, __ATOMIC_RELAXED) <= context->limits[HEAP_LIMIT] &&
+      !new_region(context, size, HEAP, &region))
+    return region.start;
+  __atomic_sub_fetch(&context->heap_used, size, __ATOMIC_RELAXED);
+  return 0;
+}
+
+static void heap_free(Worker *w, Thread *t, uint64_t address, int line) {
+  Run *run = ((Core *)w)->run;
+  Region region;
+  if (!find_region(address, &region) || region.placement != HEAP || !remove_region(address, &region))
+    stop(w, t, ERROR_ILLEGAL_ADDRESS, line, "a free() of %p, which malloc() did not give,", (void *)address);
+  Freed *freed = allocate(sizeof *freed);
+  *freed = (Freed){region, __atomic_load_n(&run->freed, __ATOMIC_RELAXED)};
+  while (!__atomic_compare_exchange_n(&run->freed, &freed->next, freed, true, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {}
+  __atomic_sub_fetch(&run->context->heap_used, region.size, __ATOMIC_RELAXED);
+}
+
+static void provide(Worker *w, Thread *t, Provided which, const uint32_t *args, int line) {
+#define ARGUMENT(type, index) (*(type *)(t->local + args[index]))
+  char condition[STRING_LIMIT], file[STRING_LIMIT];
+  switch (which) {
+    case PRINTF: ARGUMENT(int32_t, 0) = print(w, t, ARGUMENT(uint64_t, 1), ARGUMENT(uint64_t, 2), line); break;
+    case MALLOC: ARGUMENT(uint64_t, 0) = heap_allocate(((Core *)w)->run->context, ARGUMENT(uint64_t, 1)); break;
+    case FREE: if (ARGUMENT(uint64_t, 0)) heap_free(w, t, ARGUMENT(uint64_t, 0), line); break;
+    case ASSERT:
+      stop(w, t, ERROR_ASSERT, line, "%s:%u: assertion `%s` failed", read_string(w, t, file, ARGUMENT(uint64_t, 1), line),
+           ARGUMENT(uint32_t, 2), read_string(w, t, condition, ARGUMENT(uint64_t, 0), line));
+  }
+}

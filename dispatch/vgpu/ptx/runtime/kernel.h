@@ -1,0 +1,109 @@
+/* Included by every translated kernel: its types, its checked memory accesses, and how it is run. */
+#pragma once
+#include "abi.h"
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef unsigned __int128 u128;
+typedef int8_t s8;
+typedef int16_t s16;
+typedef int32_t s32;
+typedef int64_t s64;
+typedef __int128 s128;
+typedef float f32;
+typedef double f64;
+
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline, unused))
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+
+#include "floats.h"
+#include "integers.h"
+
+#define LANE (t->index & 31)
+#define fail(...) w->fail(w, t, __VA_ARGS__)
+
+/* ---- Memory. A size is always a power of two, and an access has to be aligned to it. ---- */
+
+INLINE void *checked_global(Worker *w, Thread *t, Site *site, u64 address, u32 size, int line) {
+  /* The rotation moves the low bits of a misaligned offset to the top, so one comparison finds both faults. */
+  if (RARELY(__builtin_rotateright64(address - site->start, __builtin_ctz(size)) >= site->count))
+    return w->locate(w, t, site, address, size, line);
+  return (void *)(address + site->shift);
+}
+
+INLINE void *checked(Worker *w, Thread *t, u8 *memory, u32 limit, Fault fault, u32 offset, u32 size, int line) {
+  if (RARELY(__builtin_rotateright32(offset, __builtin_ctz(size)) >= limit / size)) fail(fault, offset, size, line);
+  return memory + offset;
+}
+
+OUTLINE void *checked_generic(Worker *w, Thread *t, u32 top, Site *site, u64 address, u32 size, int line) {
+  if (IN_WINDOW(address, LOCAL_WINDOW)) return checked(w, t, t->local, top, BAD_LOCAL, address, size, line);
+  if (IN_WINDOW(address, SHARED_WINDOW)) return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address, size, line);
+  if (IN_WINDOW(address, PARAM_WINDOW)) return checked(w, t, w->params, w->param_size, BAD_PARAM, address, size, line);
+  return checked_global(w, t, site, address, size, line);
+}
+
+#define global_bytes(...) checked_global(w, t, __VA_ARGS__)
+#define generic_bytes(...) checked_generic(w, t, fp + VISIBLE, __VA_ARGS__)
+#define shared_bytes(...) checked(w, t, w->shared, w->shared_size, BAD_SHARED, __VA_ARGS__)
+#define local_bytes(...) checked(w, t, t->local, fp + VISIBLE, BAD_LOCAL, __VA_ARGS__)
+/* For a parameter that is named, at an offset that the translator has checked. */
+#define param_bytes(address) (void *)((IN_WINDOW(address, PARAM_WINDOW) ? w->params : t->local) + (u32)(address))
+
+/* Atomically replace `old`, the value at `pointer`, with `value`. */
+#define UPDATE(pointer, value)                                                                         \
+  do {                                                                                                 \
+    __typeof__(old) next;                                                                              \
+    __atomic_load(pointer, &old, __ATOMIC_RELAXED);                                                    \
+    do next = (value);                                                                                 \
+    while (!__atomic_compare_exchange(pointer, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)); \
+  } while (0)
+
+/* ---- Warps. ---- */
+
+enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX };
+
+/* The lane to read from, or -1 if it is outside this lane's segment. */
+INLINE int shuffle_source(int mode, int lane, u32 b, u32 c) {
+  int step = b & 31, segment = c >> 8 & 31, bound = (lane & segment) | (c & 31 & ~segment);
+  if (mode == SHUFFLE_UP) return lane - step >= bound ? lane - step : -1;
+  int from = mode == SHUFFLE_DOWN ? lane + step : mode == SHUFFLE_BFLY ? lane ^ step : (lane & segment) | (step & ~segment);
+  return from <= bound ? from : -1;
+}
+
+OUTLINE u32 lanes_with(const Thread *t, u64 value) {
+  u32 found = 0;
+  FOR_LANES(lane, t->group) found |= (u32)(t->peers[lane] == value) << lane;
+  return found;
+}
+
+/* ---- Running. ---- */
+
+typedef Outcome Routine(Worker *, Thread *, u32 fp, const u32 *args);
+#define ROUTINE(name) static Outcome name(Worker *restrict w, Thread *restrict t, u32 fp, const u32 *args)
+
+INLINE void run_threads(Worker *w, Thread *t, u32 count, Routine *kernel, bool suspends) {
+  if (suspends) {
+    for (; count--; t++)
+      if (t->wait <= YIELDING) {
+        t->resuming = kernel(w, t, 0, 0) == SUSPENDED;
+        if (!t->resuming) t->wait = DONE;
+      }
+    return;
+  }
+  u32 index = 0, width = w->ntid[0];
+  for (t->tid[2] = 0; t->tid[2] < w->ntid[2]; t->tid[2]++)
+    for (t->tid[1] = 0; t->tid[1] < w->ntid[1]; t->tid[1]++)
+      for (u32 x = 0; x < width; x++) {
+        t->tid[0] = x;
+        t->index = index++;
+        kernel(w, t, 0, 0);
+      }
+}
+
+#define KERNEL(routine, suspends, local_size, static_shared, site_count)                              \
+  static void run(Worker *restrict w, Thread *restrict t, u32 count) { run_threads(w, t, count, routine, suspends); } \
+  const CompiledKernel vgpu_kernel = {run, suspends, local_size, static_shared, DYNAMIC_SHARED, site_count};
