@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint tables
 
 demo: $(BIN)/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -14,6 +14,9 @@ lint: $(BIN)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+tables: $(BIN)/.installed
+	$(BIN)/python -m dispatch.c_loader
 
 $(BIN)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

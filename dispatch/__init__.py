@@ -10,13 +10,18 @@ __all__ = [
     "Device",
     "DeviceArray",
     "DriverError",
+    "Finding",
     "Kernel",
     "Module",
     "NoDeviceError",
     "NoImageError",
+    "Selection",
     "devices",
+    "diagnose",
     "empty",
+    "get_include",
     "load",
+    "select",
     "synchronize",
     "to_device",
     "zeros",
@@ -24,20 +29,26 @@ __all__ = [
 
 if TYPE_CHECKING:
     from dispatch.arrays import DeviceArray, empty, to_device, zeros
+    from dispatch.c_loader import get_include
     from dispatch.context import synchronize
     from dispatch.device import Device, devices
+    from dispatch.doctor import Finding, diagnose
     from dispatch.kernel import Kernel
     from dispatch.loader import load
     from dispatch.module import Module
+    from dispatch.selection import Selection, select
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
         {
             "dispatch.arrays": "DeviceArray empty to_device zeros",
+            "dispatch.c_loader": "get_include",
             "dispatch.context": "synchronize",
             "dispatch.device": "Device devices",
+            "dispatch.doctor": "Finding diagnose",
             "dispatch.kernel": "Kernel",
             "dispatch.loader": "load",
             "dispatch.module": "Module",
+            "dispatch.selection": "Selection select",
         },
     )

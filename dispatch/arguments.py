@@ -13,6 +13,7 @@ from typing import Any
 from dispatch.errors import ArgumentError
 from fatbin.formats.kernel import Param
 
+_INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
 #: C++ element types, as the kind and size that NumPy gives them. Signedness may differ.
 _ELEMENTS = {"float": "f4", "double": "f8", "__half": "f2", "short": "i2", "int": "i4", "long": "i8", "long long": "i8"}
@@ -83,6 +84,21 @@ def _pack_struct(param: Param, value: Any) -> bytes:
     return data
 
 
+def struct_code(param: Param, value: Any) -> str | None:
+    """The code with which `struct` packs any value of this one's type as `pack_scalar` would, or else raises."""
+    kind, given = param.type.rstrip("0123456789"), type(value)
+    if not isinstance(value, numbers.Real):
+        return None
+    if kind == "f" or (kind == "unknown" and given is float):
+        return _FLOAT_CODES[param.size][1]
+    if kind == "bool":
+        return "?" if given is bool else None
+    if kind in ("s", "u", "b", "ptr") or (kind == "unknown" and given is int):
+        code = _INTEGER_CODES.get(param.size)
+        return code and (code.upper() if kind in ("u", "ptr") else code)
+    return None
+
+
 def takes_pointer(param: Param) -> bool:
     return param.type in ("ptr", "b64", "u64", "unknown") and param.size == 8
 
@@ -92,10 +108,12 @@ def check_elements(param: Param, typestr: str) -> None:
     pointee = re.fullmatch(r"(?:unsigned )?([\w ]+?)(?: const| volatile)*\*(?: restrict)?", param.declared)
     wanted, given = _ELEMENTS.get(pointee[1]) if pointee else None, typestr[1:].replace("u", "i")
     if wanted and given != wanted and given[0] in "fi" and given != "i1":
-        kind, bits = {"f": "float", "i": "int"}, {"wanted": int(wanted[1:]) * 8, "given": int(given[1:]) * 8}
-        raise ArgumentError(
-            f"points at {kind[wanted[0]]}{bits['wanted']}, and the array holds {kind[given[0]]}{bits['given']}"
-        )
+        held = typestr if typestr == "bfloat16" else _in_words(given)
+        raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds {held}")
+
+
+def _in_words(element: str) -> str:
+    return f"{'float' if element[0] == 'f' else 'int'}{int(element[1:]) * 8}"
 
 
 def describe(value: Any) -> str:

@@ -25,6 +25,8 @@ class DeviceArray:
     ) -> None:
         self.pointer, self.shape, self.dtype = pointer, shape, dtype
         self._context, self._owner = context, owner
+        #: All that a kernel's check of this argument depends on.
+        self._kind = f"{context.device.ordinal}{dtype.str}"
 
     @property
     def size(self) -> int:
@@ -61,9 +63,8 @@ class DeviceArray:
             self._context.wait_for_launches(driver)
             if host.nbytes:
                 driver.call("cuMemcpyHtoD", self.pointer, host.ctypes.data, host.nbytes)
-                driver.call(
-                    "cuStreamSynchronize", 0
-                )  # The copy may still be on its way, and other streams do not wait.
+                # The copy may still be on its way, and other streams do not wait for it.
+                driver.call("cuStreamSynchronize", 0)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from dispatch.device import Device, find_device
-from dispatch.driver.session import Session, session
+from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
 
 _lock = threading.Lock()
@@ -21,35 +21,47 @@ class Context:
     """There is one of these for each context handle."""
 
     def __init__(self, handle: int, device: Device) -> None:
-        self.handle, self.device = handle, device
+        self.handle, self.device, self.driver = handle, device, session()
+        self._own_handle = self.driver.binding.handle("CUcontext", handle)
+        self._current, self._push, self.pop = (
+            self.driver.function(f"cuCtx{verb}Current") for verb in ("Get", "Push", "Pop")
+        )
         #: Whether we have launched on a stream that a copy on the default stream might not wait for.
         self.other_streams_busy = False
+        self._waiting = threading.Lock()
 
     def wait_for_launches(self, driver: Session) -> None:
-        """Which arrays a kernel writes cannot be known, and its stream may be gone by now, so this waits for
-        them all.
-        """
-        if self.other_streams_busy:
-            self.other_streams_busy = False
-            driver.call("cuCtxSynchronize")
+        """Wait for them all: which arrays a kernel writes cannot be known, and its stream may be gone by now."""
+        with self._waiting:  # A second thread must not go ahead while the first still waits.
+            if self.other_streams_busy:
+                self.other_streams_busy = False
+                driver.call("cuCtxSynchronize")
 
     def release(self, function: str, handle: int) -> None:
         """For a finaliser, which may run in a forked child or after the context's end, and has nobody to tell."""
         with suppress(DriverError), self.entered() as driver:
             driver.function(function)(handle)
 
+    def push(self) -> bool:
+        """Make this the thread's current context. Returns whether it was not, and so whether to `pop` it."""
+        if self.driver.forked:
+            raise forked_error()
+        if int(self._current()[1] or 0) == self.handle:
+            return False
+        (status,) = self._push(self._own_handle)
+        if status:
+            raise self.driver.error(f"entering the context on device {self.device.ordinal}", status)
+        return True
+
     @contextmanager
     def entered(self) -> Iterator[Session]:
         """Make this the thread's current context for the length of the block."""
-        driver = session()
-        if driver.get("cuCtxGetCurrent") == self.handle:
-            yield driver
-            return
-        driver.call("cuCtxPushCurrent", self.handle)
+        pushed = self.push()
         try:
-            yield driver
+            yield self.driver
         finally:
-            driver.function("cuCtxPopCurrent")()
+            if pushed:
+                self.pop()
 
 
 _context = cache(Context)
@@ -59,9 +71,10 @@ def context_for(device: int | Device | None) -> Context:
     """The current context if it is on that device, else the device's primary context."""
     driver, found = session(), find_device(device)
     current = driver.get("cuCtxGetCurrent")
-    if current and driver.get("cuCtxGetDevice") == found.ordinal:
-        return _context(current, found)
+    callers = current and driver.get("cuCtxGetDevice") == found.ordinal
     with _lock:
+        if callers:
+            return _context(current, found)
         if found.ordinal not in _retained:
             _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
         return _context(_retained[found.ordinal], found)

@@ -1,32 +1,91 @@
-"""PTX to a cubin, by the driver's compiler."""
+"""PTX to a cubin, by the driver's compiler or by a ptxas that the machine has, with the results kept on disk."""
 
 from __future__ import annotations
 
 import ctypes
+import os
 import re
-from typing import NamedTuple
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from dispatch.driver.calls import JitOptions
 from dispatch.driver.session import Session
+from fatbin.cache import Cache, file_identity, make_key
+from fatbin.errors import FatbinError
+from fatbin.formats.image import Image
+from fatbin.log import log
+from fatbin.targets.gpu import Gpu
 
+if TYPE_CHECKING:
+    from fatbin.toolchain.tools import Toolkit
+
+_INVALID_PTX = 218
+_NO_COMPILER = 221
 _INPUT_PTX = 1
 _OPTION_MAX_REGISTERS = 0
 _OPTION_ERROR_LOG = 5
 _OPTION_ERROR_LOG_SIZE = 6
 _OPTION_DEBUG = 11
 _OPTION_LINE_INFO = 13
+#: Where NVIDIA's and Triton's wheels keep a bin/ptxas.
+_WHEEL_TOOLKITS = ("nvidia/cuda_nvcc", "nvidia/cu13", "triton/backends/nvidia")
 
 
 class Compiled(NamedTuple):
     status: int
     cubin: bytes = b""
     log: str = ""
+    cached: bool = False
 
 
-def compile_with_driver(driver: Session, ptx: bytes, ptxas_options: str) -> Compiled:
-    """For the current context. The linker calls are used because they give back a cubin that can be kept."""
-    log = bytearray(16384)
-    options: JitOptions = {_OPTION_ERROR_LOG: log, _OPTION_ERROR_LOG_SIZE: len(log), **_translate(ptxas_options)}
+class Compiler(NamedTuple):
+    name: str
+    #: Tells its results from any other compiler's: the virtual driver's from a real one's, for one.
+    identity: str
+    #: Takes the PTX and the ptxas options that came with it.
+    run: Callable[[bytes, str], Compiled]
+
+
+def compile_cached(compiler: Compiler, ptx: bytes, image: Image, gpu: Gpu, name: str) -> Iterator[Compiled]:
+    """The cubin from the cache, if it has one; and then, for a caller whose driver refuses that, a new one."""
+    cache, key = Cache("jit"), make_key(compiler.identity, str(gpu.target), image.options, ptx)
+    if os.environ.get("CUDA_CACHE_DISABLE") == "1":
+        cache.folder = os.devnull
+    if stale := cache.get(key):
+        yield Compiled(0, stale, cached=True)
+    with cache.lock(key):
+        if (cubin := cache.get(key)) and cubin != stale:  # Another process made it while we waited.
+            compiled = Compiled(0, cubin, cached=True)
+        else:
+            start = time.perf_counter()
+            compiled = compiler.run(ptx, image.options)
+            if not compiled.status:
+                how = f"{image.target} for {gpu.target} with {compiler.name}"
+                log.info("%s: JIT-compiled %s in %.3f s", name, how, time.perf_counter() - start)
+                cache.put(key, compiled.cubin)
+                cache.trim()
+    yield compiled
+    if compiled.cached:
+        yield compiler.run(ptx, image.options)
+
+
+def driver_compiler(driver: Session) -> Compiler:
+    """For the current context."""
+    try:
+        identity = file_identity(driver.path)
+    except OSError:  # An upgrade has removed the library that we are running.
+        identity = driver.path
+    return Compiler("the driver", f"{identity}:{driver.version}", partial(_link, driver))
+
+
+def _link(driver: Session, ptx: bytes, ptxas_options: str) -> Compiled:
+    """The linker calls are used because they give back a cubin that can be kept."""
+    said = bytearray(16384)
+    options: JitOptions = {_OPTION_ERROR_LOG: said, _OPTION_ERROR_LOG_SIZE: len(said), **_translate(ptxas_options)}
     status, state = driver.binding.link_create(options)
     if status:
         return Compiled(int(status))
@@ -37,7 +96,7 @@ def compile_with_driver(driver: Session, ptx: bytes, ptxas_options: str) -> Comp
         if not status:
             status, address, size = driver.function("cuLinkComplete")(state)
         if status:
-            return Compiled(int(status), log=log.partition(b"\0")[0].decode("utf-8", "replace").strip())
+            return Compiled(int(status), log=said.partition(b"\0")[0].decode("utf-8", "replace").strip())
         return Compiled(0, ctypes.string_at(int(address), size))
     finally:
         driver.function("cuLinkDestroy")(state)
@@ -54,3 +113,38 @@ def _translate(ptxas_options: str) -> dict[int, int]:
     if {"-lineinfo", "--generate-line-info"} & {*words}:
         options[_OPTION_LINE_INFO] = 1
     return options
+
+
+def local_compiler(image: Image, gpu: Gpu) -> Compiler | None:
+    """A ptxas on this machine that knows `image`, and whose cubins the driver takes. Nothing is downloaded."""
+    from fatbin.toolchain.process import Runner
+    from fatbin.toolchain.ptxas import run_ptxas, stored_options
+
+    assert image.target
+    assert image.ptx_isa
+    target = gpu.target._replace(suffix=image.target.suffix)
+
+    def run(toolkit: Toolkit, ptx: bytes, options: str) -> Compiled:
+        try:
+            result = run_ptxas(toolkit, ptx, target, stored_options(options), Runner())
+        except FatbinError as error:
+            return Compiled(_NO_COMPILER, log=str(error))
+        return Compiled(0, result.cubin) if result.cubin else Compiled(_INVALID_PTX, log=result.log)
+
+    for toolkit in _toolkits():
+        if toolkit.builds(target) and toolkit.ptx_isa >= image.ptx_isa and gpu.driver.loads_cubins_of(toolkit.version):
+            return Compiler(f"ptxas {toolkit.release}", toolkit.identity, partial(run, toolkit))
+    return None
+
+
+def _toolkits() -> Iterator[Toolkit]:
+    from fatbin.toolchain.process import Runner
+    from fatbin.toolchain.resolver import Toolchain
+    from fatbin.toolchain.tools import toolkit_at
+
+    with suppress(FatbinError):
+        yield from Toolchain(Runner(), offline=True).at_hand()
+    for folder in filter(os.path.isabs, sys.path):
+        for name in _WHEEL_TOOLKITS:
+            with suppress(FatbinError):
+                yield toolkit_at(os.path.join(folder, name), "installed")

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import operator
-import threading
 from collections.abc import Sequence
+from logging import INFO
 from typing import TYPE_CHECKING, Any
 
-from dispatch.arguments import check_elements, pack_scalar, takes_pointer
-from dispatch.arrays import DeviceArray
+from dispatch import foreign
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError, DriverError
-from fatbin.formats.kernel import Param
+from dispatch.parameters import Parameters
+from fatbin.log import log
 
 if TYPE_CHECKING:
     from dispatch.module import Module
@@ -24,70 +23,82 @@ _MAX_THREADS = 0
 _STATIC_SHARED = 1
 _DYNAMIC_SHARED_LIMIT = 8
 _DEVICE_SHARED_OPT_IN = 97
+_TOO_MANY = 1 << 31
 
 
 class Kernel:
-    """A kernel of a loaded module. `name` is its symbol, and `params` says what it takes."""
+    """A kernel of a loaded module. `name` is its symbol, `params` says what it takes, and `handle` is its
+    CUfunction.
+    """
 
-    def __init__(self, module: Module, name: str, params: tuple[Param, ...], handle: int) -> None:
-        self.module, self.name, self.params, self.handle = module, name, params, handle
-        self._context = module._context
-        self._lock = threading.Lock()
-        # The driver copies the arguments during the call, so one buffer serves every launch.
-        self._buffer = bytearray(max((param.offset + param.size for param in params), default=1))
-        self._pinned = ctypes.c_char.from_buffer(self._buffer)
-        self._pointers = (ctypes.c_void_p * len(params))(*(ctypes.addressof(self._pinned) + p.offset for p in params))
+    def __init__(self, module: Module, name: str, handle: int, parameters: Parameters) -> None:
+        self.module, self.name, self.handle, self.params = module, name, handle, parameters.params
+        self._parameters = parameters
+        self._function = module._context.driver.binding.handle("CUfunction", handle)
         self._shared_limit = 0
 
     def launch(self, *args: Any, grid: Shape, block: Shape, shared: int = 0, stream: Any = None) -> None:
         """Start the kernel, and return without waiting for it.
 
-        `grid` and `block` have one to three dimensions, and `shared` is the bytes of dynamic shared memory.
-        Raises `ArgumentError` if `args` do not suit the kernel's parameters.
+        `grid` and `block` have one to three dimensions, and `shared` is the bytes of dynamic shared memory. `stream`
+        is any library's stream, or its handle. Raises `ArgumentError` if `args` do not suit the kernel's parameters.
         """
-        if len(args) != len(self.params):
-            raise ArgumentError(f"{self} takes {len(self.params)} arguments, not {len(args)}")
-        shape, handle = (*_three("grid", grid), *_three("block", block)), int(stream or 0)
-        with self._lock, self._context.entered() as driver:
-            for number, (param, value) in enumerate(zip(self.params, args, strict=True), 1):
-                try:
-                    self._buffer[param.offset : param.offset + param.size] = self._pack(param, value)
-                except ArgumentError as error:
-                    raise ArgumentError(f"argument {number} of {self} {error}") from None
-            if shared > self._shared_limit:
-                self._allow_shared(driver, shared)
-            (status,) = driver.function("cuLaunchKernel")(
-                self.handle, *shape, shared, handle, ctypes.addressof(self._pointers), 0
-            )
-            if status:
-                raise self._explain(driver, status, shape)
+        # A launch costs the driver a microsecond or two, so the common case here makes as few calls as it can.
+        module, parameters = self.module, self._parameters
+        context = module._context
+        if not module._loaded:
+            raise module._unloaded()
+        if type(grid) is int and type(block) is int and 0 < grid < _TOO_MANY and 0 < block < _TOO_MANY:
+            gx, bx = grid, block
+            gy = gz = by = bz = 1
+        else:
+            (gx, gy, gz), (bx, by, bz) = _three("grid", grid), _three("block", block)
+        handle = 0 if stream is None else foreign.stream_handle(stream)
+        driver, pushed = context.driver, context.push()
+        try:
+            with parameters.lock:
+                if type(shared) is not int or not 0 <= shared <= self._shared_limit:
+                    shared = self._allow_shared(driver, shared)
+                if parameters.fill_as_before(args):
+                    on = handle or driver.default_stream
+                    (status,) = driver.launch(self._function, gx, gy, gz, bx, by, bz, shared, on, parameters.address, 0)
+                else:
+                    status = self._launch_in_full(args, (gx, gy, gz, bx, by, bz), shared, handle)
+                if status:
+                    raise self._explain(driver, int(status), (gx, gy, gz, bx, by, bz))
+        finally:
+            if pushed:
+                context.pop()
         if handle:
-            self._context.other_streams_busy = True
+            context.other_streams_busy = True
+        if log.isEnabledFor(INFO):
+            where = f"device {context.device.ordinal}, stream {handle:#x}"
+            log.info("launched %s on %s: grid %s, block %s, shared %d", self, where, (gx, gy, gz), (bx, by, bz), shared)
 
-    def _pack(self, param: Param, value: Any) -> bytes:
-        if not isinstance(value, DeviceArray):
-            return pack_scalar(param, value)
-        if not takes_pointer(param):
-            raise ArgumentError("takes a value, not an array")
-        if value.device != self._context.device:
-            raise ArgumentError(
-                f"is on device {value.device.ordinal}, and the module is on {self._context.device.ordinal}"
-            )
-        check_elements(param, value.dtype.str)
-        return value.pointer.to_bytes(8, "little")
+    def _launch_in_full(self, args: Sequence[Any], shape: tuple[int, ...], shared: int, stream: int) -> int:
+        """Check every argument, and order the kernel both ways with the streams of other libraries' arrays."""
+        driver, views = self.module._context.driver, self._parameters.fill(args, self, stream)
+        theirs = {view.stream for view in views if view and view.stream}
+        for other in theirs:
+            foreign.order(driver, other, stream)
+        (status,) = driver.launch(self._function, *shape, shared, stream, self._parameters.address, 0)
+        for other in theirs if not status else ():
+            foreign.order(driver, stream, other)
+        return int(status)
 
-    def _allow_shared(self, driver: Session, shared: int) -> None:
+    def _allow_shared(self, driver: Session, wanted: Any) -> int:
         """Beyond 48 KB, a kernel has to opt in."""
-        limit = driver.get("cuFuncGetAttribute", _DYNAMIC_SHARED_LIMIT, self.handle)
+        if not hasattr(wanted, "__index__") or (shared := operator.index(wanted)) < 0:
+            raise ArgumentError(f"shared={wanted!r}: give a number of bytes")
+        limit, device = driver.get("cuFuncGetAttribute", _DYNAMIC_SHARED_LIMIT, self.handle), self.module.device
         if shared > limit:
-            most = driver.get("cuDeviceGetAttribute", _DEVICE_SHARED_OPT_IN, self._context.device.ordinal)
+            most = driver.get("cuDeviceGetAttribute", _DEVICE_SHARED_OPT_IN, device.ordinal)
             most = max(most - driver.get("cuFuncGetAttribute", _STATIC_SHARED, self.handle), limit)
             if shared > most:
-                raise ArgumentError(
-                    f"shared={shared} is more than the {most} bytes that {self} can have on {self._context.device}"
-                )
+                raise ArgumentError(f"shared={shared} is more than the {most} bytes that {self} can have on {device}")
             driver.call("cuFuncSetAttribute", self.handle, _DYNAMIC_SHARED_LIMIT, shared)
         self._shared_limit = max(limit, shared)
+        return shared
 
     def _explain(self, driver: Session, status: int, shape: tuple[int, ...]) -> DriverError:
         error = driver.error(f"launching {self} with grid {shape[:3]} and block {shape[3:]}", status)
@@ -108,9 +119,9 @@ class Kernel:
 
 def _three(name: str, shape: Any) -> tuple[int, ...]:
     try:
-        sizes = (operator.index(shape),) if not hasattr(shape, "__len__") else tuple(map(operator.index, shape))
+        sizes = (*map(operator.index, shape),) if hasattr(shape, "__len__") else (operator.index(shape),)
     except TypeError:
         sizes = ()
-    if not 1 <= len(sizes) <= 3 or not all(0 < size < 1 << 31 for size in sizes):
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1 or max(sizes) >= _TOO_MANY:
         raise ArgumentError(f"{name}={shape!r}: give one to three positive integers")
     return (*sizes, 1, 1)[:3]

@@ -1,23 +1,23 @@
-"""Choosing an image for a device and loading it, with the next best standing in for one that the driver refuses."""
+"""Loading the best image on a device, with the next best standing in for one that the driver refuses."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from dispatch.context import Context, context_for
 from dispatch.device import Device, find_device
-from dispatch.errors import NoImageError
-from dispatch.jit import Compiled, compile_with_driver
 from dispatch.module import Module
-from fatbin.errors import FormatError
+from dispatch.selection import candidates, is_set, no_image, refuse
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
 from fatbin.formats.image import Image
-from fatbin.formats.verify import read_checked
 from fatbin.log import log
-from fatbin.targets.advice import list_reasons, suggest_fix
-from fatbin.targets.ranking import INVALID_IMAGE, NO_BINARY_FOR_GPU, Judgement, Standing, rank
+from fatbin.targets.ranking import JIT_DISABLED, Judgement, Standing
 
+if TYPE_CHECKING:
+    from dispatch.jit import Compiler
+
+_NO_JIT_LIBRARY = 221
 #: Errors that are about one image. Any other, such as a lack of memory, would meet the next image too.
 _REFUSALS = {200, 209, 218, 221, 222, 223, 300}
 
@@ -28,76 +28,96 @@ def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
     With no `device`, it goes into the caller's current context, or else onto device 0.
     Raises `NoImageError` if no image loads, and `NoDeviceError` if there is no GPU.
     """
-    return _load(as_bundle(bundle), find_device(device), bytes)
+    return _Loading(as_bundle(bundle), find_device(device), ()).run()
 
 
-def load_with_source(bundle: BundleLike, device: int | Device | None = None) -> Module:
-    """As `load`, but a cubin goes to the driver in a container with the bundle's PTX.
+def load_with_source(bundle: BundleLike, device: int | Device | None = None, source: Iterable[Image] = ()) -> Module:
+    """As `load`, but a cubin goes to the driver in a container with the PTX of the bundle, or of `source`.
 
     The driver takes the cubin all the same. Tools that sit below the driver's interface, such as debuggers and the
     virtual GPU, then see the source form too. `load` does not do this, because it would have to unpack that PTX.
     """
-    from fatbin.formats.packing import write_container
-
     found = as_bundle(bundle)
-
-    def beside_ptx(cubin: bytes) -> bytes:
-        texts = [image for image in found.images if image.kind == "ptx"]
-        return write_container([Image.from_bytes(cubin), *texts], "none", manifest=False)
-
-    return _load(found, find_device(device), beside_ptx)
+    return _Loading(found, find_device(device), [i for i in source or found.images if i.kind == "ptx"]).run()
 
 
-def _load(bundle: Bundle, found: Device, wrap: Callable[[bytes], bytes]) -> Module:
-    refused: list[Judgement[Image]] = []
-    for judgement in _rank(bundle, found):
-        if judgement.standing is not Standing.REFUSED:
-            outcome = _try(bundle, judgement.image, context_for(found), wrap)
-            if isinstance(outcome, Module):
-                return outcome
-            judgement = outcome
-            log.warning("%s: %s %s", bundle.name, judgement.image.target, judgement.reason)
-        elif judgement.damaged:
-            log.warning("%s: %s %s", bundle.name, judgement.image.target, judgement.reason)
-        refused.append(judgement)
-    raise _no_image(bundle, found, refused)
+class _Loading:
+    def __init__(self, bundle: Bundle, device: Device, source: Iterable[Image]) -> None:
+        self._bundle, self._device, self._source = bundle, device, source
+        self._refused: list[Judgement[Image]] = []
+        #: The error with which the driver has said that it compiles nothing.
+        self._no_jit = 0
 
+    def run(self) -> Module:
+        for image, data, by_driver in candidates(self._bundle, self._device, self._refused):
+            if image.kind == "cubin":
+                module = self._load_cubin(image, data)
+            else:
+                module = self._jit_by_driver(image, data) if by_driver else self._jit_by_ptxas(image, data)
+            if module:
+                return module
+        raise no_image(self._bundle, self._device, self._refused)
 
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "0").strip() not in ("", "0")
+    @property
+    def _context(self) -> Context:
+        """Asked for only once there is an image to try: a device that has none gets no context."""
+        return context_for(self._device)
 
+    def _load_cubin(self, image: Image, cubin: bytes) -> Module | None:
+        outcome = self._hand_over(image, cubin, self._source)
+        return outcome if isinstance(outcome, Module) else self._refuse(image, outcome, "the driver")
 
-def _rank(bundle: Bundle, device: Device) -> Iterator[Judgement[Image]]:
-    """The driver applies CUDA_FORCE_PTX_JIT only to whole containers, and it never gets one from us."""
-    return rank(
-        bundle.images, device.gpu, cubins=not _is_set("CUDA_FORCE_PTX_JIT"), jit=not _is_set("CUDA_DISABLE_PTX_JIT")
-    )
+    def _jit_by_driver(self, image: Image, ptx: bytes) -> Module | None:
+        from dispatch.jit import driver_compiler
 
+        if self._no_jit:
+            self._refuse(image, self._no_jit, "the driver")
+        elif module := self._jit(image, ptx, driver_compiler(self._context.driver), ()):
+            return module
+        elif (status := self._refused[-1].error) in (_NO_JIT_LIBRARY, JIT_DISABLED):
+            self._no_jit = status or 0
+        return self._jit_by_ptxas(image, ptx) if self._no_jit == _NO_JIT_LIBRARY else None
 
-def _try(bundle: Bundle, image: Image, context: Context, wrap: Callable[[bytes], bytes]) -> Module | Judgement[Image]:
-    try:
-        data = read_checked(image)
-    except FormatError as error:
-        return Judgement(image, Standing.REFUSED, str(error), INVALID_IMAGE)
-    with context.entered() as driver:
-        compiled = compile_with_driver(driver, data, image.options) if image.kind == "ptx" else Compiled(0, data)
-        status = compiled.status
-        if not status:
-            status, handle = driver.function("cuModuleLoadData")(
-                wrap(data) if image.kind == "cubin" else compiled.cubin
-            )
-    if not status:
-        log.info("%s: loaded %s on %s", bundle.name, image.target, context.device)
-        return Module(int(handle), context, bundle, image, compiled.cubin)
-    if status not in _REFUSALS:
-        raise driver.error(f"loading {image.target} of {bundle.name}", status)
-    said = "".join(f"\n    {line}" for line in compiled.log.splitlines())
-    return Judgement(
-        image, Standing.REFUSED, f"was refused by the driver ({driver.error_name(status)}){said}", int(status)
-    )
+    def _jit_by_ptxas(self, image: Image, ptx: bytes) -> Module | None:
+        from dispatch.jit import local_compiler
 
+        compiler = local_compiler(image, self._device.gpu) if self._no_jit != JIT_DISABLED else None
+        # As the driver's own results do, this one carries its source.
+        return self._jit(image, ptx, compiler, [image]) if compiler else None
 
-def _no_image(bundle: Bundle, device: Device, refused: Sequence[Judgement[Image]]) -> NoImageError:
-    reasons = "".join(f"\n  {line}" for line in list_reasons(refused))
-    code = next((item.error for item in refused if item.error and item.error != NO_BINARY_FOR_GPU), NO_BINARY_FOR_GPU)
-    return NoImageError(f"{bundle.name} has no image for {device}{reasons}\n{suggest_fix(refused, device.gpu)}", code)
+    def _jit(self, image: Image, ptx: bytes, compiler: Compiler, source: Iterable[Image]) -> Module | None:
+        from dispatch.jit import compile_cached
+
+        with self._context.entered():
+            for compiled in compile_cached(compiler, ptx, image, self._device.gpu, self._bundle.name):
+                outcome = compiled.status or self._hand_over(image, compiled.cubin, source, compiled.cached)
+                if isinstance(outcome, Module):
+                    return outcome
+                if not compiled.cached:
+                    return self._refuse(
+                        image, outcome, compiler.name if compiled.status else "the driver", compiled.log
+                    )
+        return None
+
+    def _hand_over(self, image: Image, cubin: bytes, source: Iterable[Image], cached: bool = False) -> Module | int:
+        """The module, or the driver's error."""
+        data, context = cubin, self._context
+        if source and not is_set("CUDA_FORCE_PTX_JIT"):
+            from fatbin.formats.packing import write_container
+
+            data = write_container([Image.from_bytes(cubin), *source], "none", manifest=False)
+        with context.entered() as driver:
+            status, handle = driver.function("cuModuleLoadData")(data)
+        if status:
+            return int(status)
+        log.info("%s: loaded %s%s on %s", self._bundle.name, image.target, " from the JIT cache" * cached, self._device)
+        return Module(int(handle), context, self._bundle, image, cubin)
+
+    def _refuse(self, image: Image, status: int, by: str, said: str = "") -> Module | None:
+        driver = self._context.driver
+        if status not in _REFUSALS:
+            raise driver.error(f"loading {image.target} of {self._bundle.name}", status)
+        lines = "".join(f"\n    {line}" for line in said.splitlines())
+        reason = f"was refused by {by} ({driver.error_name(status)}){lines}"
+        refuse(self._bundle, Judgement(image, Standing.REFUSED, reason, status), self._refused)
+        return None

@@ -6,11 +6,15 @@ import re
 import weakref
 from collections.abc import Collection
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from dispatch.arrays import DeviceArray
 from dispatch.context import Context
 from dispatch.device import Device
 from dispatch.errors import ArgumentError
+from dispatch.kernel import Kernel
+from dispatch.parameters import Parameters
+from fatbin.errors import FatbinError
 from fatbin.formats.bundle import Bundle
 from fatbin.formats.cubin import Cubin
 from fatbin.formats.image import Image
@@ -18,9 +22,6 @@ from fatbin.formats.kernel import Param
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
-
-    from dispatch.arrays import DeviceArray
-    from dispatch.kernel import Kernel
 
 _LISTED = 8
 
@@ -31,7 +32,9 @@ class Module:
     def __init__(self, handle: int, context: Context, bundle: Bundle, image: Image, cubin: bytes) -> None:
         self.handle, self.bundle, self.image = handle, bundle, image
         self._context, self._cubin = context, cubin
-        self._kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._loaded = True
+        #: What each kernel is made of. A kernel itself refers to its module, which would then outlive its last use.
+        self._kernels: dict[str, tuple[str, int, Parameters]] = {}
         self._finalizer = weakref.finalize(self, context.release, "cuModuleUnload", handle)
         self._finalizer.atexit = False
 
@@ -41,23 +44,21 @@ class Module:
 
     def kernel(self, name: str) -> Kernel:
         """By its symbol, or by as much of its C++ name as is unique: `fill`, `ns::fill<float>`."""
-        from dispatch.kernel import Kernel
-
-        self._check_loaded()
-        if (kernel := self._kernels.get(name)) is None:
+        if not self._loaded:
+            raise self._unloaded()
+        if name not in self._kernels:
             symbol = self._find("kernel", name, self._signatures)
             with self._context.entered() as driver:
                 handle = driver.get("cuModuleGetFunction", self.handle, symbol.encode())
-            kernel = self._kernels[name] = Kernel(self, symbol, self._params(symbol), handle)
-        return kernel
+            self._kernels[name] = symbol, handle, Parameters(self._params(symbol), self._context)
+        return Kernel(self, *self._kernels[name])
 
     def variable(self, name: str, dtype: DTypeLike = "uint8") -> DeviceArray:
         """A `__device__` or `__constant__` variable, as an array of `dtype` that shares its memory."""
         import numpy as np
 
-        from dispatch.arrays import DeviceArray
-
-        self._check_loaded()
+        if not self._loaded:
+            raise self._unloaded()
         symbol, element = self._find("variable", name, Cubin(self._cubin).variables()), np.dtype(dtype)
         with self._context.entered() as driver:
             address, size = driver.call("cuModuleGetGlobal", self.handle, symbol.encode())
@@ -65,8 +66,17 @@ class Module:
             raise ArgumentError(f"{name} has {size} bytes, which is no whole number of {element}")
         return DeviceArray(int(address), (size // element.itemsize,), element, self._context, owner=self)
 
+    def to_cuda_core(self) -> Any:
+        """The same code as a `cuda.core.ObjectCode`. cuda.core loads its own copy, with its own variables."""
+        try:
+            from cuda.core import ObjectCode
+        except ImportError as error:
+            raise FatbinError(f"cannot import cuda.core ({error}); install the cuda-core package") from None
+        return ObjectCode.from_cubin(self._cubin)
+
     def unload(self) -> None:
         """Unload it now. Its kernels and variables can no longer be used."""
+        self._loaded = False
         self._finalizer()
 
     def __enter__(self) -> Module:
@@ -78,9 +88,8 @@ class Module:
     def __repr__(self) -> str:
         return f"<Module {self.bundle.name}: {self.image.target} on device {self.device.ordinal}>"
 
-    def _check_loaded(self) -> None:
-        if not self._finalizer.alive:
-            raise ArgumentError(f"{self.bundle.name} has been unloaded; load it again")
+    def _unloaded(self) -> ArgumentError:
+        return ArgumentError(f"{self.bundle.name} has been unloaded; load it again")
 
     @cached_property
     def _signatures(self) -> dict[str, tuple[Param, ...]]:

@@ -20,6 +20,7 @@ __all__ = [
     "ToolchainError",
     "build",
     "check",
+    "embed",
     "extract",
     "inspect",
     "pack",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from fatbin.formats.image import Image
     from fatbin.formats.locate import Binary
     from fatbin.formats.verify import verify
+    from fatbin.rewrite.embed import embed
     from fatbin.rewrite.extract import extract
     from fatbin.rewrite.pack import pack
 else:
@@ -48,6 +50,7 @@ else:
             "fatbin.formats.image": "Image",
             "fatbin.formats.locate": "Binary",
             "fatbin.formats.verify": "verify",
+            "fatbin.rewrite.embed": "embed",
             "fatbin.rewrite.extract": "extract",
             "fatbin.rewrite.pack": "pack",
         },

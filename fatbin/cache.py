@@ -16,6 +16,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from fatbin.errors import InputError
 from fatbin.files import map_file, read_file, replacing
 
+AREAS = ("build", "jit", "vgpu")
+
 _DEFAULT_LIMIT = "2G"
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.file|\.lock)?|\.[0-9a-f]{16}\.partial")
 

@@ -58,6 +58,9 @@ class ByName:
 
         return with_outputs
 
+    def handle(self, kind: str, value: int) -> object:
+        return value
+
     def device_name(self, device: int) -> tuple[int, bytes]:
         name = ctypes.create_string_buffer(256)
         return self._symbol("cuDeviceGetName")(name, len(name), device), name.value

@@ -47,6 +47,11 @@ cuMemcpyHtoD                   v2      address pointer size
 cuMemcpyDtoH                   v2      pointer address size
 cuMemsetD8                     v2      address uint size
 cuStreamSynchronize            bare    pointer
+cuStreamWaitEvent              bare    pointer pointer uint
+cuEventCreate                  bare    >pointer uint
+cuEventRecord                  bare    pointer pointer
+cuEventDestroy                 either  pointer
+cuPointerGetAttribute          bare    >int CUpointer_attribute address
 cuLinkAddData                  either  pointer CUjitInputType bytes size bytes uint list list
 cuLinkComplete                 bare    pointer >pointer >size
 cuLinkDestroy                  bare    pointer
@@ -71,6 +76,9 @@ class Binding(Protocol):
 
     def bind(self, name: str) -> Function:
         """The function of `CALLS` with this name."""
+
+    def handle(self, kind: str, value: int) -> object:
+        """A handle such as a "CUstream", in the form that this binding takes fastest."""
 
     def device_name(self, device: int) -> tuple[int, bytes]: ...
 

@@ -25,6 +25,9 @@ class CudaPython:
             *(convert(value) if convert else value for convert, value in zip(converters, inputs, strict=True))
         )
 
+    def handle(self, kind: str, value: int) -> object:
+        return getattr(self._api, kind)(value)
+
     def device_name(self, device: int) -> tuple[int, bytes]:
         status, name = self._api.cuDeviceGetName(256, device)
         return status, (name or b"").partition(b"\0")[0]

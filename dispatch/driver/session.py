@@ -30,6 +30,10 @@ _INIT_FAULTS = {
 }
 
 
+def forked_error() -> NoDeviceError:
+    return NoDeviceError(_FORKED, 3)
+
+
 class _DlInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), *((name, ctypes.c_void_p) for name in ("base", "symbol", "address")))
 
@@ -48,7 +52,6 @@ class Session:
             ) from None
         self.path = os.fsdecode(info.file)
         self.binding: Binding = ByName(self._library)
-        self.started = False
         self.forked = False
         self._functions: dict[str, Function] = {}
 
@@ -61,7 +64,8 @@ class Session:
         if hasattr(self._library, "cuGetProcAddress_v2"):
             with suppress(ImportError):  # A broken install of it need not stop a load.
                 self.binding, self._functions = CudaPython(), {}
-        self.started = True
+        self.launch = self.function("cuLaunchKernel")
+        self.default_stream = self.binding.handle("CUstream", 0)
 
     @property
     def version(self) -> Version:
@@ -71,7 +75,7 @@ class Session:
     def function(self, name: str) -> Function:
         """For callers that want the status: it returns that, then the outputs."""
         if self.forked:
-            raise NoDeviceError(_FORKED, 3)
+            raise forked_error()
         if name not in self._functions:
             self._functions[name] = self.binding.bind(name)
         return self._functions[name]

@@ -13,6 +13,7 @@ from fatbin.toolchain.process import Runner
 from fatbin.toolchain.tools import Clang
 
 SOURCES = Path(__file__).with_name("library")
+_LIBRARIES = ("-lpthread", "-ldl", "-lm")
 _EXPORT = re.compile(r"^(?:EXPORT|ALIAS|FAILING)\((\d+), (\w+)", re.MULTILINE)
 
 
@@ -31,7 +32,7 @@ def library_folder(cuda: int, clang: Clang, runner: Runner) -> Path:
     """A folder with the library that a driver reporting version `cuda` (such as 11040) has."""
     sources = {path: path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.[ch]"))}
     exports = [name for text in sources.values() for since, name in _EXPORT.findall(text) if int(since) <= cuda]
-    cache, key = Cache("vgpu"), make_key("libcuda", list(sources.values()), exports)
+    cache, key = Cache("vgpu"), make_key("libcuda", list(sources.values()), exports, _LIBRARIES)
     with cache.lock(key):
         library = cache.get(key)
         if library is None:
@@ -42,9 +43,8 @@ def library_folder(cuda: int, clang: Clang, runner: Runner) -> Path:
                 whole = Path(work, "whole.c")
                 whole.write_text("".join(f'#include "{path.name}"\n' for path in sources if path.suffix == ".c"))
                 link = [
-                    f"-Wl,--version-script={script},-soname,libcuda.so.1,-Bsymbolic,-z,nodelete",
-                    "-lpthread",
-                    "-ldl",
+                    f"-Wl,--version-script={script},-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-z,defs",
+                    *_LIBRARIES,
                 ]
                 library = link_shared(clang, ["-O2", f"-I{SOURCES}", str(whole), *link], Path(work), runner)
             cache.put(key, library)

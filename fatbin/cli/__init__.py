@@ -16,7 +16,20 @@ from fatbin import __version__
 from fatbin.cli.output import note
 from fatbin.errors import CompileError, FatbinError
 
-_COMMANDS = ("build", "inspect", "check", "plan", "verify", "extract", "pack", "run", "vgpu", "toolchain")
+_COMMANDS = (
+    "build",
+    "inspect",
+    "check",
+    "plan",
+    "verify",
+    "extract",
+    "pack",
+    "embed",
+    "run",
+    "vgpu",
+    "doctor",
+    "toolchain",
+)
 
 
 class _Commands(click.Group):
@@ -40,8 +53,24 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
 
+def _print_include_dir(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        import dispatch
+
+        click.echo(dispatch.get_include())
+        ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="fatbin")
+@click.option(
+    "--include-dir",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_include_dir,
+    help="Print the folder of fatbin_loader.h, and exit.",
+)
 def cli() -> None:
     """Build GPU code for every NVIDIA card, and say where any binary will run.
 

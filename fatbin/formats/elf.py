@@ -23,9 +23,13 @@ SYMBOL = struct.Struct("<IBBHQQ")
 ET_REL = 1
 EM_CUDA = 190
 EM_AMDGPU = 224
+SHT_PROGBITS = 1
 SHT_SYMTAB = 2
+SHT_STRTAB = 3
+SHT_RELA = 4
 SHT_NOTE = 7
 SHT_NOBITS = 8
+SHF_ALLOC = 2
 #: NVIDIA's own types of section that take memory but no room in the file: global, local and shared.
 _EMPTY_TYPES = {SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
 

@@ -17,8 +17,6 @@ WRAPPERS = ".nvFatBinSegment"
 WRAPPER = struct.Struct("<IIQQ")
 WRAPPER_MAGIC = 0x466243B1
 RELA = struct.Struct("<QIIq")  # address, type, symbol, addend
-SHT_RELA = 4
-SHF_ALLOC = 2
 
 _POINTER = struct.Struct("<Q")
 _PE_HEADER = struct.Struct("<4s2xH12xH2xH22xQ")  # signature, sections, size of what follows, its magic, image base
@@ -106,7 +104,7 @@ class HostFile:
         for table in file.sections if file else ():
             assert file
             relocatable = file.header.type == elf.ET_REL
-            if table.type != SHT_RELA or (relocatable and file.section_names[table.info :][:1] != [WRAPPERS]):
+            if table.type != elf.SHT_RELA or (relocatable and file.section_names[table.info :][:1] != [WRAPPERS]):
                 continue
             symbols = file.content(file.section(table.link))
             entries = file.content(table)[: table.size - table.size % RELA.size]
@@ -134,7 +132,9 @@ def _elf_regions(file: elf.Elf) -> list[Region]:
             Region("", offset, size, address) for _, _, offset, address, _, size, _, _ in elf.SEGMENT.iter_unpack(table)
         ]
     return [
-        Region(name, section.offset, section.size, section.address if placed and section.flags & SHF_ALLOC else None)
+        Region(
+            name, section.offset, section.size, section.address if placed and section.flags & elf.SHF_ALLOC else None
+        )
         for name, section in zip(file.section_names, file.sections, strict=True)
         if section.type and section.file_size
     ]

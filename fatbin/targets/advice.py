@@ -9,6 +9,12 @@ from fatbin.targets.gpu import Gpu
 from fatbin.targets.ranking import Candidate, Judgement
 from fatbin.targets.target import Target
 
+#: For the errors with which a driver says that it compiles no PTX at all.
+JIT_FIXES = {
+    221: "Install the driver's libnvidia-ptxjitcompiler (a container needs the `compute` capability)",
+    223: "Unset CUDA_DISABLE_PTX_JIT",
+}
+
 
 def label(image: Candidate) -> str:
     return str(image.target or image.kind)
@@ -29,6 +35,8 @@ def suggest_fix(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> str:
     for variable in ("CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"):
         if variable in reasons:
             return f"Unset {variable}, or {rebuild[0].lower()}{rebuild[1:]} and PTX (the default)."
+    if error := next((item.error for item in judgements if item.error in JIT_FIXES), None):
+        return f"{JIT_FIXES[error]}, or {rebuild[0].lower()}{rebuild[1:]}."
     if "solid group" in reasons:
         return "Load it with dispatch or fatbin_loader.h, or pack it again with --compress lz4."
     if "zstd" in reasons:

@@ -14,6 +14,25 @@ from fatbin.toolchain.tools import Toolkit
 
 #: What ptxas calls its input in messages.
 INPUT_NAME = "input.ptx"
+#: Options that shape the code and take a value, and those that take none. No other is taken from a stranger's file:
+#: ptxas can be told to read and write files.
+_WITH_VALUE = (
+    "maxrregcount O opt-level fmad dlcm def-load-cache dscm def-store-cache flcm force-load-cache fscm "
+    "force-store-cache maxntid minnctapersm allow-expensive-optimizations register-usage-level regUsageLevel "
+    "position-independent-code pic Ofast-compile Ofc sanitize device-function-maxrregcount func-maxrregcount "
+    "device-stack-protector enable-func-clone-sc"
+)
+_WITHOUT_VALUE = (
+    "g device-debug lineinfo generate-line-info dont-merge-basicblocks no-bb-merge return-at-end ret-end "
+    "disable-optimizer-constants disable-optimizer-consts preserve-relocs sp-bounds-check sp-bounds-chk "
+    "suppress-debug-info override-directive-values w disable-warnings legacy-bar-warp-wide-behavior "
+    "optimize-float-atomics opt-fp-atomics extensible-whole-program ewp make-errors-visible-at-exit"
+)
+_SAFE_OPTION = re.compile(
+    rf"(?<!\S)(?:--?(?:{_WITH_VALUE.replace(' ', '|')})[= ] *\w[\w,]*|-O[0-4]"
+    rf"|--?(?:{_WITHOUT_VALUE.replace(' ', '|')}))(?!\S)",
+    re.ASCII,
+)
 
 
 class Assembly(NamedTuple):
@@ -33,13 +52,13 @@ def assemble(
     if (stored := cache.get(key)) is not None:
         log, _, cubin = stored.partition(b"\0")
         return Assembly(cubin, log.decode())
-    result = _run(toolkit, ptx, target, options, runner)
+    result = run_ptxas(toolkit, ptx, target, options, runner)
     if result.cubin or re.search(r"line \d+;|\.version", result.log):
         cache.put(key, result.log.replace("\0", "").encode() + b"\0" + result.cubin)
     return result
 
 
-def _run(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[str], runner: Runner) -> Assembly:
+def run_ptxas(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[str], runner: Runner) -> Assembly:
     """Fixed names in a folder of its own: a debug cubin records the name of its input."""
     with runner.scratch() as folder:
         write_file(f"{folder}/{INPUT_NAME}", ptx)
@@ -47,3 +66,8 @@ def _run(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[str], r
         finished = runner.run(command, cwd=folder)
         log = finished.output.decode("utf-8", "replace") + finished.log
         return Assembly(read_file(f"{folder}/output.cubin") if finished.ok else b"", log)
+
+
+def stored_options(text: str) -> list[str]:
+    """The arguments for ptxas among the options that an entry has stored with its PTX."""
+    return [word for option in _SAFE_OPTION.findall(text) for word in option.split()]

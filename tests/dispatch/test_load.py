@@ -6,7 +6,7 @@ import dispatch
 import fatbin
 from dispatch.driver.session import session
 from fatbin.formats import codecs
-from tests.support.making import container, image, relabelled, saxpy
+from tests.support.making import NO_PTXAS, container, image, relabelled, saxpy
 
 on_each_driver = pytest.mark.parametrize("gpu", ["v100@470", "v100@535", "v100@580"])
 
@@ -75,10 +75,15 @@ def test_goes_on_when_an_image_is_refused(gpu, caplog):
     assert caught.value.code == 218
 
 
-@pytest.mark.vgpu("v100@470")
-def test_the_error_names_each_reason_and_the_fix():
+@pytest.fixture
+def kepler_and_new_ptx():
+    return container("sm_35", image("compute_70", isa="7.8"))
+
+
+@pytest.mark.vgpu("v100@470", env=NO_PTXAS)
+def test_the_error_names_each_reason_and_the_fix(kepler_and_new_ptx):
     with pytest.raises(dispatch.NoImageError) as caught:
-        dispatch.load(fatbin.Bundle(container("sm_35", image("compute_70", isa="7.8")), "saxpy.fatbin"))
+        dispatch.load(fatbin.Bundle(kepler_and_new_ptx, "saxpy.fatbin"))
     assert str(caught.value) == (
         "saxpy.fatbin has no image for device 0, Tesla V100 (7.0), on driver 470 (CUDA 11.4)\n"
         "  sm_35        is for 3.5 to 3.7\n"

@@ -20,6 +20,7 @@ from tests.support.peers import run
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "fixtures"
 SAXPY = FIXTURES / "kernels/saxpy.cu"
+NO_PTXAS = {"FATBIN_TOOLCHAIN_DIR": "/nonexistent", "CUDA_HOME": "/nonexistent"}
 
 
 def cli(*arguments, status=0, env=None, **options):

@@ -1,0 +1,145 @@
+"""Other libraries' arrays and streams: PyTorch's, CuPy's, JAX's, Numba's and cuda.core's."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+from dispatch.driver.session import Session
+from dispatch.errors import ArgumentError
+
+#: CU_STREAM_LEGACY. Both protocols use it for the default stream, because 0 would be ambiguous.
+_LEGACY_STREAM = 1
+_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DLPACK_BFLOAT = 4
+_POINTER_MEMORY_TYPE, _POINTER_MANAGED, _POINTER_DEVICE = 2, 8, 9
+_HOST_MEMORY = 1
+_EVENT_NO_TIMING = 2
+
+
+class View(NamedTuple):
+    """Contiguous device memory that someone else owns."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    #: As NumPy spells it, "<f4"; or "bfloat16".
+    typestr: str
+    nbytes: int
+    #: The stream on which its owner may have work pending, if the owner has not ordered that for us.
+    stream: int | None = None
+    #: What keeps the memory alive.
+    owner: object = None
+
+
+class _Tensor(ctypes.Structure):
+    """DLTensor."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def stream_handle(stream: Any) -> int:
+    """The CUstream of any library's stream object, or of a number."""
+    handle = stream
+    if protocol := getattr(stream, "__cuda_stream__", None):
+        handle = (protocol() if callable(protocol) else protocol)[1]
+    elif name := next((name for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name)), None):
+        handle = getattr(stream, name)
+    handle = (handle.value or 0) if isinstance(handle, c_void_p) else handle
+    if not hasattr(handle, "__int__") or isinstance(handle, float | bool) or not 0 <= int(handle) < 1 << 64:
+        raise ArgumentError(f"stream={stream!r:.60}: give a CUstream's value, or a PyTorch, CuPy or cuda.core stream")
+    return int(handle)
+
+
+def view_of(value: Any, stream: int) -> View | None:
+    """None if `value` is no array. Raises `ArgumentError` with a message that follows the parameter's name."""
+    try:
+        interface = getattr(value, "__cuda_array_interface__", None)
+        # Before version 3 that interface names no stream. PyTorch's is such, and its DLPack does order the work.
+        if hasattr(value, "__dlpack_device__") and (not interface or interface["version"] < 3):
+            return _from_dlpack(value, stream)
+        return _from_interface(interface, value) if interface else None
+    except ArgumentError:
+        raise
+    except (BufferError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"is a {type(value).__name__} that would not lend its memory: {error}") from None
+
+
+def _from_interface(interface: dict[str, Any], owner: object) -> View:
+    shape, typestr = tuple(interface["shape"]), interface["typestr"]
+    itemsize = int(typestr[2:].partition("[")[0])
+    if interface.get("mask") is not None:
+        raise ArgumentError("is a masked array, and a kernel would not see its mask")
+    _check_contiguous(shape, interface.get("strides"), itemsize)
+    return View(interface["data"][0] or 0, shape, typestr, math.prod(shape) * itemsize, interface.get("stream"), owner)
+
+
+def _from_dlpack(value: Any, stream: int) -> View:
+    if value.__dlpack_device__()[0] not in (_DLPACK_CUDA, _DLPACK_MANAGED):
+        raise ArgumentError("takes a device array, not a host array. Copy it to the GPU with dispatch.to_device")
+    # The capsule is only borrowed from: it keeps its name, and so frees the tensor itself.
+    capsule = value.__dlpack__(stream=stream or _LEGACY_STREAM)
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    shape, itemsize = tuple(tensor.shape[: tensor.ndim]), (tensor.bits * tensor.lanes + 7) // 8
+    _check_contiguous(shape, tensor.strides[: tensor.ndim] if tensor.strides else None, 1)
+    kind = _DLPACK_KINDS.get(tensor.code, "V") if tensor.lanes == 1 else "V"
+    typestr = "bfloat16" if (tensor.code, itemsize) == (_DLPACK_BFLOAT, 2) else f"<{kind}{itemsize}"
+    return View((tensor.data or 0) + tensor.byte_offset, shape, typestr, math.prod(shape) * itemsize, None, capsule)
+
+
+def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step: int) -> None:
+    if not strides or 0 in shape:
+        return
+    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if length > 1 and stride != step:
+            raise ArgumentError(
+                f"is not contiguous (shape {tuple(shape)}, strides {tuple(strides)}), and a kernel gets only its "
+                "address. Pass a copy from .contiguous() or ascontiguousarray"
+            )
+        step *= length
+
+
+def check_reachable(view: View, driver: Session, ordinal: int) -> None:
+    """Pinned and managed memory serve every device."""
+    if not view.nbytes:
+        return
+    status, device = driver.function("cuPointerGetAttribute")(_POINTER_DEVICE, view.pointer)
+    if status:
+        raise ArgumentError(f"points at {view.pointer:#x}, which is not memory that the driver knows")
+    if (
+        device != ordinal
+        and driver.get("cuPointerGetAttribute", _POINTER_MEMORY_TYPE, view.pointer) != _HOST_MEMORY
+        and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer)
+    ):
+        raise ArgumentError(f"is on device {device}, and the module is on {ordinal}")
+
+
+def order(driver: Session, first: int, then: int) -> None:
+    """Make what is put on stream `then` from now on wait for what is on `first`. The host does not wait."""
+    if (first or _LEGACY_STREAM) == (then or _LEGACY_STREAM):
+        return
+    event = driver.get("cuEventCreate", _EVENT_NO_TIMING)
+    try:
+        driver.call("cuEventRecord", event, first)
+        driver.call("cuStreamWaitEvent", then, event, 0)
+    finally:
+        driver.function("cuEventDestroy")(event)
