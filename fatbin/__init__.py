@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "Plan",
     "Result",
+    "Rewritten",
     "ToolchainError",
     "build",
     "check",
@@ -25,11 +26,13 @@ __all__ = [
     "inspect",
     "pack",
     "plan",
+    "prune",
+    "retarget",
     "verify",
 ]
 
 if TYPE_CHECKING:
-    from fatbin.api import build, check, inspect, plan
+    from fatbin.api import build, check, inspect, plan, prune, retarget
     from fatbin.audit.plan import Plan
     from fatbin.audit.verdict import Result
     from fatbin.formats.bundle import Bundle
@@ -38,12 +41,13 @@ if TYPE_CHECKING:
     from fatbin.formats.verify import verify
     from fatbin.rewrite.embed import embed
     from fatbin.rewrite.extract import extract
+    from fatbin.rewrite.mend import Rewritten
     from fatbin.rewrite.pack import pack
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
         {
-            "fatbin.api": "build check inspect plan",
+            "fatbin.api": "build check inspect plan prune retarget",
             "fatbin.audit.plan": "Plan",
             "fatbin.audit.verdict": "Result",
             "fatbin.formats.bundle": "Bundle",
@@ -52,6 +56,7 @@ else:
             "fatbin.formats.verify": "verify",
             "fatbin.rewrite.embed": "embed",
             "fatbin.rewrite.extract": "extract",
+            "fatbin.rewrite.mend": "Rewritten",
             "fatbin.rewrite.pack": "pack",
         },
     )

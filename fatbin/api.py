@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fatbin.audit.verdict import Result
     from fatbin.formats.bundle import Bundle
     from fatbin.formats.locate import Binary
+    from fatbin.rewrite.mend import Rewritten
     from fatbin.targets.gpu import Gpu
     from fatbin.targets.ranking import Loader
 
@@ -140,3 +141,39 @@ def plan(gpus: Gpus = (), *, fleet: StrPath | None = None, driver: str | None = 
     from fatbin.audit.plan import plan_for
 
     return plan_for(named_gpus(gpus, fleet, driver, required=True))
+
+
+def prune(
+    path: StrPath,
+    output: StrPath | None,
+    gpus: Gpus = (),
+    *,
+    fleet: StrPath | None = None,
+    driver: str | None = None,
+    keep_ptx: bool = False,
+) -> Rewritten:
+    """Copy `path` with only the images that these GPUs would use, as `fatbin prune` does. No `output` is a dry run."""
+    from fatbin.rewrite.mend import mend
+    from fatbin.rewrite.prune import Pruning
+
+    chosen = named_gpus(gpus, fleet, driver, required=True)
+    return mend(path, output, chosen, Pruning(chosen, keep_ptx))
+
+
+def retarget(
+    path: StrPath,
+    output: StrPath | None,
+    gpus: Gpus = (),
+    *,
+    fleet: StrPath | None = None,
+    driver: str | None = None,
+    cuda: str | None = None,
+    cuda_paths: StrPath | Iterable[StrPath] = (),
+    offline: bool = False,
+    jobs: int | None = None,
+) -> Rewritten:
+    """Copy `path` with its PTX assembled for these GPUs, as `fatbin retarget` does. No `output` is a dry run."""
+    from fatbin.rewrite.retarget import retarget_for
+
+    chosen, version = named_gpus(gpus, fleet, driver, required=True), str(cuda) if cuda else None
+    return retarget_for(path, output, chosen, jobs=jobs, cuda=version, cuda_paths=_strings(cuda_paths), offline=offline)

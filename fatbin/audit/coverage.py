@@ -54,7 +54,7 @@ def outcomes(binary: Binary, gpu: Gpu, loader: Loader) -> list[Outcome]:
 def stands_alone(container: Container) -> bool:
     """Whether the CUDA runtime loads it by itself. Among the others, the host's code chooses."""
     in_own_file = container.format in ("fatbin", "bare") and not container.section
-    return in_own_file or container.section in (host.FATBINS, host.PRELINK_FATBINS)
+    return in_own_file or container.section in host.CONTAINER_SECTIONS
 
 
 def pooled_units(container: Container) -> list[Sequence[Image]]:
@@ -76,7 +76,7 @@ def _serve(images: Sequence[Image], gpu: Gpu, loader: Loader) -> Outcome:
             service = (Service.NATIVE if image.kind == "cubin" else Service.JIT) if loads else Service.UNVERIFIED
             return Outcome(service, image.kernel_names or _kernels(images, gpu), judgements, [image])
     for image in images:
-        if _undecoded(image) and (not image.target or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS):
+        if might_run(image, gpu):
             reason = f"is {image.kind}, which fatbin cannot look into"
             return Outcome(Service.UNVERIFIED, _kernels(images, gpu), [Judgement(image, Standing.UNVERIFIED, reason)])
     return Outcome(Service.NONE, _kernels(images, gpu), judgements)
@@ -90,6 +90,11 @@ def _damage(image: Image) -> str | None:
     except FormatError as error:
         return str(error) if image._record else f"cannot be read: {error}"
     return None
+
+
+def might_run(image: Image, gpu: Gpu) -> bool:
+    """Whether it is code that we cannot look into, and whose label does not rule out this GPU."""
+    return _undecoded(image) and (not image.target or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS)
 
 
 def _undecoded(image: Image) -> bool:

@@ -24,6 +24,8 @@ _COMMANDS = (
     "verify",
     "extract",
     "pack",
+    "prune",
+    "retarget",
     "embed",
     "run",
     "vgpu",

@@ -17,7 +17,6 @@ from fatbin.targets.driver import Driver
 from fatbin.targets.gpu import Gpu, representatives
 from fatbin.targets.ranking import Loader
 
-_COLOURS = {"native": "green", "jit": "cyan", "unverified": "yellow", "partial": "magenta", "fails": "red"}
 _MARKS = {"native": "✅", "jit": "🕒", "unverified": "❔", "partial": "⚠️", "fails": "❌"}
 _LISTED_KERNELS = 3
 
@@ -81,10 +80,7 @@ def command(
 
 def _as_json(result: Result) -> dict[str, object]:
     return {
-        "path": result.path,
-        "gpu": result.gpu.short_name,
-        "capability": str(result.gpu.capability),
-        "driver": result.gpu.driver.version,
+        **output.whose(result),
         "verdict": result.verdict,
         "error": result.error,
         "targets": list(map(str, result.targets)),
@@ -134,7 +130,7 @@ def _verdict(result: Result) -> str:
 
 def _show(results: Sequence[Result], gpus: Sequence[Gpu]) -> None:
     rows = _by_binary(results, gpus)
-    cells = [[output.Cell(result.verdict, _COLOURS[result.verdict]) for result in row] for row in rows]
+    cells = [[output.verdict(result.verdict) for result in row] for row in rows]
     names = [row[0].path for row in rows]
     if len(rows) == 1:  # There is room to say which images are used.
         output.say(output.one_line(names[0]), bold=True)

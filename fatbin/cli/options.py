@@ -12,7 +12,7 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -39,7 +39,7 @@ compress_option = click.option(
 manifest_option = click.option(
     "--no-manifest", "manifest", flag_value=False, default=True, help="Leave out the hashes and parameter types."
 )
-gpu_options = _together(
+gpu_options = together(
     click.option(
         "--gpu", "gpus", multiple=True, metavar="GPUS", help="NAME[@DRIVER], several with commas: v100@470,8.6."
     ),
@@ -48,7 +48,7 @@ gpu_options = _together(
     ),
     click.option("--driver", metavar="VERSION", help="For GPUs that name none.  [default: the newest for each]"),
 )
-tool_options = _together(
+tool_options = together(
     click.option("--cuda", metavar="VERSION", help="Take everything from this one toolkit: 11.8, 12.9, 13."),
     click.option(
         "--cuda-path",

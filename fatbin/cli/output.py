@@ -10,12 +10,16 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+if TYPE_CHECKING:
+    from fatbin.audit.verdict import Result
+
 #: Control characters but for tab and newline, those that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_VERDICT_COLOURS = {"native": "green", "jit": "cyan", "unverified": "yellow", "partial": "magenta", "fails": "red"}
 _NOTE_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -99,6 +103,16 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]], indent:
             parts.append(gap + text if heading.startswith(">") else text + gap)
         lines.append(" " * indent + "  ".join(parts).rstrip())
     _echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+
+
+def verdict(word: str) -> Cell:
+    return Cell(word, _VERDICT_COLOURS[word])
+
+
+def whose(result: Result) -> dict[str, object]:
+    """The JSON keys that say which binary and GPU a verdict is about."""
+    gpu = result.gpu
+    return {"path": result.path, "gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
 
 
 def size(count: int) -> str:

@@ -77,7 +77,7 @@ def zip_errors() -> Iterator[None]:
         raise FormatError(f"cannot unpack it: {error.strerror or error}") from None
 
 
-class _Reader:
+class BufferFile:
     """A file over a buffer, without the copy that BytesIO makes."""
 
     def __init__(self, data: Buffer) -> None:
@@ -106,7 +106,7 @@ def open_zip(data: Buffer) -> zipfile.ZipFile:
     import zipfile
 
     with zip_errors():
-        archive = zipfile.ZipFile(_Reader(memoryview(data)))
+        archive = zipfile.ZipFile(BufferFile(memoryview(data)))
     members = archive.infolist()
     if len(members) > MAX_MEMBERS:
         raise FormatError(f"the zip file has {len(members):,} members; the limit is {MAX_MEMBERS:,}")

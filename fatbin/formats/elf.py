@@ -21,6 +21,9 @@ SEGMENT = struct.Struct("<IIQQQQQQ")
 SYMBOL = struct.Struct("<IBBHQQ")
 
 ET_REL = 1
+ET_EXEC = 2
+EM_X86_64 = 62
+EM_AARCH64 = 183
 EM_CUDA = 190
 EM_AMDGPU = 224
 SHT_PROGBITS = 1
@@ -30,6 +33,9 @@ SHT_RELA = 4
 SHT_NOTE = 7
 SHT_NOBITS = 8
 SHF_ALLOC = 2
+SHF_EXECINSTR = 4
+STT_SECTION = 3
+PT_LOAD = 1
 #: NVIDIA's own types of section that take memory but no room in the file: global, local and shared.
 _EMPTY_TYPES = {SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
 
@@ -70,6 +76,17 @@ class Section(NamedTuple):
 
 #: `Section._make` without its check of the length, which doubles its time.
 _as_section: Callable[[tuple[int, ...]], Section] = partial(tuple.__new__, Section)
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical: int
+    file_size: int
+    memory_size: int
+    alignment: int
 
 
 class Symbol(NamedTuple):
@@ -119,6 +136,11 @@ class Elf:
     @cached_property
     def by_name(self) -> dict[str, Section]:
         return dict(zip(self.section_names, self.sections, strict=True))
+
+    @property
+    def segments(self) -> list[Segment]:
+        table = cut(self.data, self.header.phoff, self.header.phnum * SEGMENT.size, "the ELF segment table")
+        return [Segment._make(fields) for fields in SEGMENT.iter_unpack(table)]
 
     def section(self, index: int) -> Section:
         return Section._make(unpack(SECTION, self._table, index * SECTION.size, "the ELF section table"))

@@ -12,6 +12,9 @@ from fatbin.formats.binary import Buffer, cut, text, unpack
 
 FATBINS = ".nv_fatbin"
 PRELINK_FATBINS = "__nv_relfatbin"
+#: Where `retarget` leaves the containers that cannot move with the rest of FATBINS.
+FIXED_FATBINS = ".nv_fatbin.fixed"
+CONTAINER_SECTIONS = (FATBINS, PRELINK_FATBINS, FIXED_FATBINS)
 WRAPPERS = ".nvFatBinSegment"
 
 WRAPPER = struct.Struct("<IIQQ")
@@ -127,10 +130,7 @@ class HostFile:
 def _elf_regions(file: elf.Elf) -> list[Region]:
     placed = file.header.type != elf.ET_REL
     if not file.sections:  # Even the section table is stripped, so only the segments can show that it is whole.
-        table = cut(file.data, file.header.phoff, file.header.phnum * elf.SEGMENT.size, "the ELF segment table")
-        return [
-            Region("", offset, size, address) for _, _, offset, address, _, size, _, _ in elf.SEGMENT.iter_unpack(table)
-        ]
+        return [Region("", segment.offset, segment.file_size, segment.address) for segment in file.segments]
     return [
         Region(
             name, section.offset, section.size, section.address if placed and section.flags & elf.SHF_ALLOC else None

@@ -81,7 +81,7 @@ def _search_host(data: Window, binary: Binary) -> None:
     for region in file.regions:
         inside = [found for found in binary.containers if 0 <= found.offset - region.offset < region.size]
         content = file.data[region.offset : region.offset + region.size]
-        if region.name in (host.FATBINS, host.PRELINK_FATBINS, _OFFLOAD_SECTION) and file.elf and not binary.errors:
+        if region.name in (*host.CONTAINER_SECTIONS, _OFFLOAD_SECTION) and file.elf and not binary.errors:
             _check_covered(file, region, inside)
         elif region.name == ".hip_fatbin":
             binary.containers += _hip_bundles(data, region, binary.path)
@@ -139,7 +139,7 @@ def _read_at(view: memoryview, offset: int, reader: _Reader, binary: Binary, fil
     section = region.name if region else ""
     head = bytes(view[offset : offset + 24])
     if reader is _fatbin:
-        genuine = head[18:20] == b"\x01\x01" or section in (host.FATBINS, host.PRELINK_FATBINS)
+        genuine = head[18:20] == b"\x01\x01" or section in host.CONTAINER_SECTIONS
     else:
         genuine = head[5:8] == bytes(3) and head[16:] == (32).to_bytes(8, "little")
     if not genuine:

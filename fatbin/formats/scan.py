@@ -42,12 +42,16 @@ def may_hold_device_code(head: bytes) -> bool:
     return archive or host.is_host_file(head) or bool(reader_for(head)) or name_foreign(head) == "bitcode"
 
 
+def refuse_unopened(data: Window, path: str) -> None:
+    for magic, what in _UNOPENED.items():
+        if data.view[: len(magic)] == magic:
+            raise InputError(f"{path} is {what}; give fatbin the files that are in it")
+
+
 def _scan_file(path: str) -> Iterator[Binary]:
     try:
         data = Window(map_file(path))
-        for magic, what in _UNOPENED.items():
-            if data.view[: len(magic)] == magic:
-                raise InputError(f"{path} is {what}; give fatbin the files that are in it")
+        refuse_unopened(data, path)
     except InputError as error:
         yield Binary(path, errors=[str(error)])
     else:

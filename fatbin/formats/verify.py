@@ -45,6 +45,14 @@ def read_checked(image: Image) -> bytes:
     return data
 
 
+def read_named(image: Image) -> bytes:
+    """The content, checked if the manifest knows it. The error's message is a whole sentence."""
+    try:
+        return read_checked(image) if image._record else image.read()
+    except FormatError as error:
+        raise FormatError(f"{image.target} {error}" if image._record else f"{image.target}: {error}") from None
+
+
 def _labels_agree(label: Image, actual: Image) -> bool:
     if label.target and label.target.suffix == "f" and label.kind == "cubin" and actual.target == label.target.plain:
         return True  # A linker's cubin does not record its `f`.

@@ -15,7 +15,7 @@ from fatbin.formats.packing import write_container
 
 #: `e_machine`, and the GNU property that says an object suits control-flow protection. A linker turns that
 #: protection off for the whole program if one object lacks it.
-MACHINES = {"x86_64": (62, 0xC0000002), "aarch64": (183, 0xC0000000)}
+MACHINES = {"x86_64": (elf.EM_X86_64, 0xC0000002), "aarch64": (elf.EM_AARCH64, 0xC0000000)}
 
 _GLOBAL_OBJECT = 0x11
 _SOURCE = """\

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from fatbin.errors import FormatError, InputError, reading
+from fatbin.errors import InputError, reading
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
 from fatbin.formats.image import Image
 from fatbin.formats.manifest import Signatures
 from fatbin.formats.offload import write_offload
 from fatbin.formats.packing import describe, write_container
-from fatbin.formats.verify import read_checked
+from fatbin.formats.verify import read_named
 from fatbin.log import log
 from fatbin.targets.target import Target
 
@@ -44,11 +44,7 @@ def _gather(inputs: Iterable[BundleLike]) -> list[Image]:
     for bundle in map(as_bundle, inputs):
         with reading(bundle.name):
             for image in bundle.images:
-                try:
-                    content = read_checked(image) if image._record else image.read()
-                except FormatError as error:
-                    raise FormatError(f"{image.target} {error}") from None
-                distinct.setdefault((image.target, content), image)
+                distinct.setdefault((image.target, read_named(image)), image)
     return list(distinct.values())
 
 

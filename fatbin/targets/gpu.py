@@ -43,6 +43,10 @@ class Gpu(NamedTuple):
         return f"{named}, on {self.driver}"
 
 
+#: Newer than any, on a driver that knows everything.
+FUTURE = Gpu("a future GPU", Version(99, 9), Driver(Version(99, 0), "9999"))
+
+
 def parse_capability(text: str) -> Version | None:
     """Read `8.6`, `sm_86`, `compute_86` or `86`; None if `text` has none of these forms."""
     text = text.strip().lower()

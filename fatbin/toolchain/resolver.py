@@ -8,6 +8,7 @@ from functools import cached_property
 
 from fatbin.errors import InputError, ToolchainError
 from fatbin.files import StrPath
+from fatbin.targets.driver import Driver
 from fatbin.targets.tables import architectures, ptx_isa_of
 from fatbin.targets.target import Target, Version
 from fatbin.toolchain import tools
@@ -110,6 +111,19 @@ class Toolchain:
         if not found and pinned:
             self.require([f"cuda-{pinned[0]}"])
             return self._find_assemblers(target, isa)
+        return found
+
+    def assemblers_for(self, target: Target, isa: Version, drivers: Sequence[Driver]) -> list[Toolkit]:
+        """As `assemblers`, for cubins that all of `drivers` take."""
+
+        def serves(version: Version) -> bool:
+            return all(driver.loads_cubins_of(version) for driver in drivers)
+
+        found = [kit for kit in self._find_assemblers(target, isa) if serves(kit.version)]
+        pinned = [version for version in self._pinned_for(target, isa, required=False) if serves(version)]
+        if not found and pinned:
+            self.require([f"cuda-{pinned[0]}"])
+            return [kit for kit in self._fetched if kit.version in pinned]
         return found
 
     def at_hand(self) -> list[Toolkit]:

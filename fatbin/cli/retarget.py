@@ -1,0 +1,42 @@
+"""`fatbin retarget`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from fatbin.api import named_gpus
+from fatbin.cli.options import tool_options
+from fatbin.cli.progress import Display
+from fatbin.cli.rewriting import destination, report, rewrite_options
+from fatbin.rewrite.retarget import retarget_for
+
+
+@click.command("retarget", short_help="Add cubins for some GPUs, from a binary's own PTX.")
+@rewrite_options
+@tool_options
+def command(
+    path: str,
+    gpus: tuple[str, ...],
+    fleet: str | None,
+    driver: str | None,
+    out: str | None,
+    dry_run: bool,
+    as_json: bool,
+    verbose: bool,
+    **tools: Any,
+) -> None:
+    """Copy a bundle, object, library, program or wheel, with its PTX assembled for the named GPUs, so that they
+    need no JIT.
+
+    What cannot be served natively is named, and the exit status is then 1.
+
+    \b
+    Example:
+      fatbin retarget libold.so --gpu h100,rtx5090 -o native/
+    """
+    named = named_gpus(gpus, fleet, driver, required=True)
+    with Display(verbose) as progress:
+        result = retarget_for(path, destination(out, dry_run), named, progress, **tools)
+    report(path, result, as_json)
