@@ -15,12 +15,15 @@ __all__ = [
     "Module",
     "NoDeviceError",
     "NoImageError",
+    "Replayed",
     "Selection",
     "devices",
     "diagnose",
     "empty",
     "get_include",
     "load",
+    "record",
+    "replay_recording",
     "select",
     "synchronize",
     "to_device",
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
     from dispatch.kernel import Kernel
     from dispatch.loader import load
     from dispatch.module import Module
+    from dispatch.replay.player import Replayed, replay_recording
+    from dispatch.replay.switch import record
     from dispatch.selection import Selection, select
 else:
     __getattr__, __dir__ = lazy.exports(
@@ -49,6 +54,8 @@ else:
             "dispatch.kernel": "Kernel",
             "dispatch.loader": "load",
             "dispatch.module": "Module",
+            "dispatch.replay.player": "Replayed replay_recording",
+            "dispatch.replay.switch": "record",
             "dispatch.selection": "Selection select",
         },
     )

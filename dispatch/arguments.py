@@ -103,10 +103,15 @@ def takes_pointer(param: Param) -> bool:
     return param.type in ("ptr", "b64", "u64", "unknown") and param.size == 8
 
 
+def pointee(param: Param) -> str | None:
+    """The type that a parameter points at, if it is a number's."""
+    match = re.fullmatch(r"(?:unsigned )?([\w ]+?)(?: const| volatile)*\*(?: restrict)?", param.declared)
+    return _ELEMENTS.get(match[1]) if match else None
+
+
 def check_elements(param: Param, typestr: str) -> None:
     """NumPy's default types are rarely a kernel's. An array of bytes may stand for anything."""
-    pointee = re.fullmatch(r"(?:unsigned )?([\w ]+?)(?: const| volatile)*\*(?: restrict)?", param.declared)
-    wanted, given = _ELEMENTS.get(pointee[1]) if pointee else None, typestr[1:].replace("u", "i")
+    wanted, given = pointee(param), typestr[1:].replace("u", "i")
     if wanted and given != wanted and given[0] in "fi" and given != "i1":
         held = typestr if typestr == "bfloat16" else _in_words(given)
         raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds {held}")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dispatch.context import Context, context_for
 from dispatch.device import Device
 from dispatch.errors import ArgumentError
+from dispatch.replay import switch
 
 if TYPE_CHECKING:
     import numpy as np
@@ -98,8 +99,9 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int 
     array = DeviceArray(0, lengths, element, context_for(device))
     if array.nbytes:
         with array._context.entered() as driver:
-            array.pointer = driver.get("cuMemAlloc", array.nbytes)
-        weakref.finalize(array, array._context.release, "cuMemFree", array.pointer).atexit = False
+            if not (switch.recorder and switch.recorder.place(array)):
+                array.pointer = driver.get("cuMemAlloc", array.nbytes)
+                weakref.finalize(array, array._context.release, "cuMemFree", array.pointer).atexit = False
     return array
 
 

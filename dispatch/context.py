@@ -11,6 +11,7 @@ from functools import cache
 from dispatch.device import Device, find_device
 from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
+from dispatch.replay import switch
 
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.
@@ -21,6 +22,7 @@ class Context:
     """There is one of these for each context handle."""
 
     def __init__(self, handle: int, device: Device) -> None:
+        switch.read_environment()
         self.handle, self.device, self.driver = handle, device, session()
         self._own_handle = self.driver.binding.handle("CUcontext", handle)
         self._current, self._push, self.pop = (

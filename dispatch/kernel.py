@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from logging import INFO
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from dispatch import foreign
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError, DriverError
 from dispatch.parameters import Parameters
+from dispatch.replay import switch
 from fatbin.log import log
 
 if TYPE_CHECKING:
@@ -52,14 +54,14 @@ class Kernel:
             gx, bx = grid, block
             gy = gz = by = bz = 1
         else:
-            (gx, gy, gz), (bx, by, bz) = _three("grid", grid), _three("block", block)
+            (gx, gy, gz), (bx, by, bz) = three("grid", grid), three("block", block)
         handle = 0 if stream is None else foreign.stream_handle(stream)
         driver, pushed = context.driver, context.push()
         try:
             with parameters.lock:
                 if type(shared) is not int or not 0 <= shared <= self._shared_limit:
                     shared = self._allow_shared(driver, shared)
-                if parameters.fill_as_before(args):
+                if not switch.recorder and parameters.fill_as_before(args):
                     on = handle or driver.default_stream
                     (status,) = driver.launch(self._function, gx, gy, gz, bx, by, bz, shared, on, parameters.address, 0)
                 else:
@@ -81,10 +83,24 @@ class Kernel:
         theirs = {view.stream for view in views if view and view.stream}
         for other in theirs:
             foreign.order(driver, other, stream)
-        (status,) = driver.launch(self._function, *shape, shared, stream, self._parameters.address, 0)
+        start = partial(self._start, shape, shared, stream)
+        status = (
+            recorder.launch(self, views, shape, shared, stream, start) if (recorder := switch.recorder) else start()
+        )
         for other in theirs if not status else ():
             foreign.order(driver, stream, other)
-        return int(status)
+        return status
+
+    def _launch_packed(self, arguments: bytes, shape: tuple[int, ...], shared: int) -> None:
+        """For a replay, which has the parameters' bytes, and has made the context current."""
+        driver, buffer = self.module._context.driver, self._parameters.buffer
+        buffer[:] = arguments[: len(buffer)].ljust(len(buffer), b"\0")
+        if status := self._start(shape, self._allow_shared(driver, shared) if shared else 0, 0):
+            raise self._explain(driver, status, shape)
+
+    def _start(self, shape: tuple[int, ...], shared: int, stream: int) -> int:
+        launch = self.module._context.driver.launch
+        return int(launch(self._function, *shape, shared, stream, self._parameters.address, 0)[0])
 
     def _allow_shared(self, driver: Session, wanted: Any) -> int:
         """Beyond 48 KB, a kernel has to opt in."""
@@ -117,7 +133,7 @@ class Kernel:
         return f"<Kernel {self}>"
 
 
-def _three(name: str, shape: Any) -> tuple[int, ...]:
+def three(name: str, shape: Any) -> tuple[int, ...]:
     try:
         sizes = (*map(operator.index, shape),) if hasattr(shape, "__len__") else (operator.index(shape),)
     except TypeError:

@@ -21,6 +21,7 @@ from fatbin.formats.image import Image
 from fatbin.formats.kernel import Param
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import DTypeLike
 
 _LISTED = 8
@@ -33,6 +34,8 @@ class Module:
         self.handle, self.bundle, self.image = handle, bundle, image
         self._context, self._cubin = context, cubin
         self._loaded = True
+        #: The types that variables have been asked for with, which a recording compares them by.
+        self._variable_types: dict[str, np.dtype[Any]] = {}
         #: What each kernel is made of. A kernel itself refers to its module, which would then outlive its last use.
         self._kernels: dict[str, tuple[str, int, Parameters]] = {}
         self._finalizer = weakref.finalize(self, context.release, "cuModuleUnload", handle)
@@ -64,6 +67,8 @@ class Module:
             address, size = driver.call("cuModuleGetGlobal", self.handle, symbol.encode())
         if not element.itemsize or size % element.itemsize:
             raise ArgumentError(f"{name} has {size} bytes, which is no whole number of {element}")
+        if element.itemsize > 1:
+            self._variable_types[symbol] = element
         return DeviceArray(int(address), (size // element.itemsize,), element, self._context, owner=self)
 
     def to_cuda_core(self) -> Any:

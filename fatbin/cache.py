@@ -18,7 +18,7 @@ from fatbin.files import map_file, read_file, replacing
 
 AREAS = ("build", "jit", "vgpu")
 
-_DEFAULT_LIMIT = "2G"
+_DEFAULT_LIMIT = 2 << 30
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.file|\.lock)?|\.[0-9a-f]{16}\.partial")
 
 
@@ -47,11 +47,12 @@ def file_identity(path: str) -> str:
     return f"{os.path.realpath(path)}:{status.st_size}:{status.st_mtime_ns}"
 
 
-def _limit() -> int:
-    text = os.environ.get("FATBIN_CACHE_SIZE") or _DEFAULT_LIMIT
+def size_setting(variable: str, default: int) -> int:
+    if not (text := os.environ.get(variable)):
+        return default
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
     if not match:
-        raise InputError(f"FATBIN_CACHE_SIZE is {text!r}; give a size such as 500M or 4G")
+        raise InputError(f"{variable} is {text!r}; give a size such as 500M or 4G")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
@@ -69,7 +70,7 @@ class Cache:
 
     def __init__(self, area: str) -> None:
         self.folder = os.path.join(user_folder("FATBIN_CACHE_DIR", "cache"), area)
-        self.limit = _limit()
+        self.limit = size_setting("FATBIN_CACHE_SIZE", _DEFAULT_LIMIT)
         self._ledger = os.path.join(self.folder, "sizes")
 
     def get(self, key: str) -> bytes | None:

@@ -52,6 +52,17 @@ cuEventCreate                  bare    >pointer uint
 cuEventRecord                  bare    pointer pointer
 cuEventDestroy                 either  pointer
 cuPointerGetAttribute          bare    >int CUpointer_attribute address
+cuEventElapsedTime             bare    >float pointer pointer
+cuStreamIsCapturing            bare    pointer >int
+cuMemGetAddressRange           v2      >address >size address
+cuMemGetAllocationGranularity  bare    >size CUmemAllocationProp* CUmemAllocationGranularity_flags
+cuMemAddressReserve            bare    >address size size address address
+cuMemAddressFree               bare    address size
+cuMemCreate                    bare    >address size CUmemAllocationProp* address
+cuMemRelease                   bare    address
+cuMemMap                       bare    address size size address address
+cuMemSetAccess                 bare    address size CUmemAccessDesc[] size
+cuMemUnmap                     bare    address size
 cuLinkAddData                  either  pointer CUjitInputType bytes size bytes uint list list
 cuLinkComplete                 bare    pointer >pointer >size
 cuLinkDestroy                  bare    pointer

@@ -53,7 +53,7 @@ def outcomes(binary: Binary, gpu: Gpu, loader: Loader) -> list[Outcome]:
 
 def stands_alone(container: Container) -> bool:
     """Whether the CUDA runtime loads it by itself. Among the others, the host's code chooses."""
-    in_own_file = container.format in ("fatbin", "bare") and not container.section
+    in_own_file = container.format in ("fatbin", "bare", "recording") and not container.section
     return in_own_file or container.section in host.CONTAINER_SECTIONS
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from fatbin.audit.coverage import Outcome, Service, outcomes
 from fatbin.errors import FormatError
 from fatbin.files import StrPath
+from fatbin.formats.demangle import matches
 from fatbin.formats.locate import Binary
 from fatbin.formats.scan import scan
 from fatbin.targets.advice import label, suggest_fix
@@ -46,16 +46,9 @@ class Result:
     def passes(self, *, jit: bool = True, allow: Sequence[str] = ()) -> bool:
         """Whether `fatbin check` exits 0 for it. `allow` has globs for kernels that may be missing, mangled or not."""
         verdict = self.verdict
-        if self.rest and all(_matches(name, allow) for name in self.missing_kernels):
+        if self.rest and all(matches(name, allow) for name in self.missing_kernels):
             verdict = self.rest
         return verdict == "native" or (verdict == "jit" and jit)
-
-
-def _matches(kernel: str, globs: Sequence[str]) -> bool:
-    from fatbin.formats.demangle import demangle, split_signature
-
-    spellings = kernel, demangle(kernel), split_signature(demangle(kernel))[0]
-    return any(fnmatchcase(spelling, glob) for glob in globs for spelling in spellings)
 
 
 def check_paths(paths: Iterable[StrPath], gpus: Sequence[Gpu], loader: Loader = "driver") -> list[Result]:

@@ -28,6 +28,7 @@ _COMMANDS = (
     "retarget",
     "embed",
     "run",
+    "replay",
     "vgpu",
     "doctor",
     "toolchain",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +13,14 @@ from fatbin.audit.summary import Share, Summary
 from fatbin.cli import output
 from fatbin.cli.options import json_option
 from fatbin.errors import FormatError
+from fatbin.files import map_file
 from fatbin.formats.container import Container
 from fatbin.formats.image import Image
 from fatbin.formats.kernel import Kernel
 from fatbin.formats.scan import scan
+
+if TYPE_CHECKING:
+    from fatbin.formats.recording import Launch
 
 _LISTED_BINARIES = 6
 _BAR_WIDTH = 12
@@ -36,8 +42,9 @@ def command(paths: tuple[str, ...], kernels: bool, pattern: str | None, as_json:
     glob = f"*{pattern or ''}*" if kernels or pattern else None
     errors: list[str] = []
     if as_json:
-        containers = (item for path in paths for item in _as_json(path, glob, errors))
-        output.stream_json("containers", containers, lambda: {"errors": errors})
+        recorded: list[object] = []
+        containers = (item for path in paths for item in _as_json(path, glob, errors, recorded))
+        output.stream_json("containers", containers, lambda: {"recordings": recorded, "errors": errors})
     else:
         for index, path in enumerate(paths):
             if index:
@@ -55,6 +62,14 @@ def _containers(path: str, errors: list[str]) -> Iterator[Container]:
         yield from binary.containers
 
 
+def _launch(container: Container) -> Launch | None:
+    if container.format != "recording" or not os.path.isfile(container.path):
+        return None
+    from fatbin.formats.recording import Recording
+
+    return Recording(memoryview(map_file(container.path))).launch
+
+
 def _matching(image: Image, glob: str) -> list[tuple[str, Kernel]]:
     from fatbin.formats.demangle import demangle
 
@@ -62,10 +77,14 @@ def _matching(image: Image, glob: str) -> list[tuple[str, Kernel]]:
     return [(name, k) for name, k in named if glob == "**" or fnmatchcase(name, glob) or fnmatchcase(k.name, glob)]
 
 
-def _as_json(path: str, glob: str | None, errors: list[str]) -> Iterator[dict[str, object]]:
+def _as_json(path: str, glob: str | None, errors: list[str], recorded: list[object]) -> Iterator[dict[str, object]]:
     found, known = False, len(errors)
     for container in _containers(path, errors):
         found = True
+        if launch := _launch(container):
+            from fatbin.cli import recordings
+
+            recorded.append(recordings.as_json(container.path, launch))
         try:
             images = [_image_json(image, glob) for image in container.images]
         except FormatError as error:
@@ -99,6 +118,10 @@ def _show(path: str, glob: str | None, errors: list[str]) -> None:
     summary, stored, containers, known = Summary(), dict[str, int](), 0, len(errors)
     for container in _containers(path, errors):
         containers += 1
+        if launch := _launch(container):
+            from fatbin.cli import recordings
+
+            recordings.show(container.path, launch)
         stored[container.path] = stored.get(container.path, 0) + container.size
         try:
             summary.add(container.images)

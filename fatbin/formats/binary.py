@@ -13,6 +13,9 @@ MAX_UNPACKED = 1 << 30
 #: The most images in one container, or in one LLVM offload file.
 MAX_ENTRIES = 65536
 
+#: Here, so that telling a file's kind need not import what reads a recording.
+RECORDING_MAGIC = b"FATBINRC"
+
 Buffer = bytes | memoryview
 
 

@@ -24,7 +24,7 @@ class Container:
     path: str = ""
     offset: int = 0
     size: int = 0
-    #: "fatbin"; "bare" for a lone cubin or PTX file; "llvm-offload"; "clang-bundle".
+    #: "fatbin"; "bare" for a lone cubin or PTX file; "llvm-offload"; "clang-bundle"; "recording".
     format: str = "fatbin"
     #: The section of the host file that holds it, if any.
     section: str = ""

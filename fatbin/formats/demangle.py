@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
 from fatbin.formats.kernel import Param
@@ -80,3 +81,14 @@ def _machine_type(declared: str, param: Param) -> str:
         return f"{'s' if declared in _SIGNED else 'u'}{bits}"
     known = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
     return known.get(declared, param.type)
+
+
+def plain_name(symbol: str) -> str:
+    """With its namespaces and template arguments, and without its parameters."""
+    return split_signature(demangle(symbol).removeprefix("void "))[0]
+
+
+def matches(symbol: str, globs: Iterable[str]) -> bool:
+    """Whether a glob fits the symbol, its signature, or its name with or without template arguments."""
+    spellings = symbol, demangle(symbol), plain_name(symbol), plain_name(symbol).partition("<")[0]
+    return any(fnmatchcase(spelling, glob) for glob in globs for spelling in spellings)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fatbin.errors import FormatError
 from fatbin.formats import clang_bundle, elf, entry, host, offload, ptx
-from fatbin.formats.binary import Buffer, Window
+from fatbin.formats.binary import RECORDING_MAGIC, Buffer, Window
 from fatbin.formats.container import Container, is_container, read_container
 from fatbin.formats.image import as_ptx_text, identify, name_foreign
 
@@ -41,10 +41,18 @@ def _bare(data: Buffer, offset: int, path: str, section: str) -> list[Container]
     return [Container((identify(data),), path, offset, len(data), "bare")]
 
 
+def _recorded(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
+    from fatbin.formats.recording import Recording
+
+    return [replace(Recording(data).bundle("its bundle")._container, path=path, format="recording")]
+
+
 def reader_for(head: bytes) -> _Reader | None:
     """For a file that is nothing but device code."""
     if is_container(head):
         return _fatbin
+    if head.startswith(RECORDING_MAGIC):
+        return _recorded
     if head.startswith(offload.MAGIC):
         return offload.read_offload
     if head.startswith((clang_bundle.MAGIC, clang_bundle.COMPRESSED_MAGIC)) or clang_bundle.TEXT_START in head[:64]:

@@ -169,7 +169,7 @@ def _kernels(container: Container) -> frozenset[str]:
 
 
 def _listed(names: Collection[str]) -> str:
-    from fatbin.formats.demangle import demangle, split_signature
+    from fatbin.formats.demangle import plain_name
 
-    first = [split_signature(demangle(name))[0] for name in sorted(names)[:_NAMED_KERNELS]]
+    first = sorted(map(plain_name, sorted(names)[:_NAMED_KERNELS]))
     return ", ".join(first) + f" and {len(names) - len(first):,} more" * (len(names) > len(first))

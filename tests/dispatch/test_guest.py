@@ -12,6 +12,7 @@ import pytest
 
 import dispatch
 from tests.support import raw_driver
+from tests.support.lending import Lent, Packed
 from tests.support.making import assorted, cli, container, saxpy
 
 on_both_bindings = pytest.mark.parametrize("gpu", ["v100@470", "v100"])
@@ -31,30 +32,6 @@ def current(cuda):
     context = c_void_p()
     assert cuda.cuCtxGetCurrent(byref(context)) == 0
     return context.value
-
-
-class Lent:
-    """Someone else's array, known only through __cuda_array_interface__."""
-
-    def __init__(self, array, **changes):
-        self.array = array
-        self.__cuda_array_interface__ = {**array.__cuda_array_interface__, **changes}
-
-
-class Packed:
-    """Someone else's array, known only through DLPack. NumPy writes the capsule."""
-
-    def __init__(self, array, view=lambda same: same):
-        interface = {**array.__cuda_array_interface__, "version": 3}
-        self.array, self.streams = array, []
-        self._never_read = view(np.asarray(SimpleNamespace(__array_interface__=interface)))
-
-    def __dlpack_device__(self):
-        return 2, 0
-
-    def __dlpack__(self, stream):
-        self.streams.append(stream)
-        return self._never_read.__dlpack__()
 
 
 @pytest.mark.vgpu

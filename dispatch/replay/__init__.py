@@ -1,0 +1,1 @@
+"""Recording a launch on one GPU, and replaying it on another."""
