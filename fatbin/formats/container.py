@@ -89,11 +89,12 @@ def _image(
     span: tuple[int, int] | None = None,
 ) -> Image:
     kind = entry.KIND_NAMES.get(header.kind, f"unknown-{header.kind:#x}")
-    if header.flags & entry.FLAG_OBFUSCATED and kind in ("cubin", "ptx"):
-        kind = f"obfuscated-{kind}"
+    labelled = 0 < header.arch < 1000
+    if kind in ("cubin", "ptx") and (header.flags & entry.FLAG_OBFUSCATED or not labelled):
+        kind = f"{'obfuscated' if labelled else 'unlabelled'}-{kind}"
     return Image(
         kind,
-        Target(header.kind != entry.KIND_CUBIN, header.arch, header.suffix) if 0 < header.arch < 1000 else None,
+        Target(header.kind != entry.KIND_CUBIN, header.arch, header.suffix) if labelled else None,
         stored_size,
         Version(header.major, header.minor) if kind == "ptx" else None,
         stream,

@@ -250,7 +250,7 @@ def test_only_what_changed_is_stored_and_a_full_disk_loses_nothing(bundle, here,
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         for value, room in enumerate([1 << 20, os.path.getsize(files[0]) + 1000]):  # Before the launch, and after it.
             resource.setrlimit(resource.RLIMIT_FSIZE, (room, -1))
-            kernel.launch(x, value, grid=1024, block=8)
+            kernel.launch(x, value, grid=1 + 4096 * value, block=8)
             assert x.to_host()[0] == value
     assert (len(os.listdir("r")), caplog.text.count("was not recorded: cannot write")) == (1, 2)
 

@@ -137,7 +137,7 @@ def test_device_linked_code(name, built, here):
 def test_objects_and_archives_still_link(change, gpu, rdc, built, here):
     shutil.copy(built(f"part{rdc}.o"), "a_member_with_a_long_name.o")
     (here / "notes.txt").write_text("odd")
-    run("ar", "rcs", "old.a", built(f"main{rdc}.o"), "a_member_with_a_long_name.o", "notes.txt")
+    run("ar", "rcs", "old.a", *([] if rdc else ["notes.txt", built("main.o")]), "a_member_with_a_long_name.o")
     cli(change, "old.a", "--gpu", gpu, "-o", "new.a")
     cli(change, built(f"main{rdc}.o"), "--gpu", gpu, "-o", "main.o")
     assert (os.path.getsize("new.a") < os.path.getsize("old.a")) == (change == "prune")

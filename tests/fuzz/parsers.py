@@ -1,0 +1,198 @@
+"""Each parser that we wrote, as a function of bytes that may raise only our own errors; and inputs to start from."""
+
+import io
+import struct
+import tempfile
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import zstandard
+
+import fatbin
+from dispatch.vgpu.ptx.data import global_variables, initial_bytes
+from dispatch.vgpu.ptx.parser import Module
+from dispatch.vgpu.ptx.translate import translate
+from fatbin.audit.fleet import parse_fleet
+from fatbin.audit.plan import plan_for
+from fatbin.audit.summary import Summary
+from fatbin.audit.verdict import judge
+from fatbin.cli import recordings
+from fatbin.errors import FatbinError
+from fatbin.formats import clang_bundle, manifest, ptx
+from fatbin.formats.binary import Window
+from fatbin.formats.demangle import demangle
+from fatbin.formats.entry import EntryHeader, read_extension
+from fatbin.formats.offload import write_offload
+from fatbin.formats.packing import join_entries, with_spare, write_entry
+from fatbin.formats.recording import Recording
+from fatbin.formats.scan import scan_content
+from fatbin.targets.arch_list import parse_arch, parse_gencode
+from fatbin.targets.gpu import parse_gpus
+from tests.support.making import FIXTURES, assorted, container, image, saxpy
+from tests.support.peers import run
+
+GPUS = parse_gpus("v100@470,h100")
+RECORDING = (FIXTURES / "formats/saxpy-v1.recording").read_bytes()
+#: Where its index starts.
+INDEX = int.from_bytes(RECORDING[-24:-16], "little")
+
+
+def examine(data):
+    """All that `inspect --kernels` and `check` do."""
+    for binary in scan_content(Window(data), "input"):
+        for gpu, loader in zip(GPUS, ("driver", "dispatch"), strict=True):
+            result = judge(binary, gpu, loader)
+            assert not (binary.errors and result.passes())
+        for found in binary.containers:
+            Summary().add(found.images)
+            for item in found.images:
+                for kernel in item.kernels:
+                    demangle(kernel.name)
+
+
+def as_bundle(data):
+    for step in (examine, fatbin.verify, lambda data: fatbin.pack([data], compress="none")):
+        with suppress(FatbinError):
+            step(data)
+
+
+def as_file(data):
+    with suppress(FatbinError):
+        examine(data)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        fatbin.prune(file.name, None, GPUS[:1])
+
+
+def as_ptx(data):
+    as_bundle(data)
+    ptx.minify(data)
+
+
+def as_program(data):
+    module = Module(data)
+    for variable in global_variables(module):
+        initial_bytes(module, variable)
+    for name, function in module.functions.items():
+        if function.is_kernel and function.body:
+            with suppress(FatbinError):
+                translate(module, name)
+
+
+def as_manifest(data):
+    """Two rows and then the JSON, which are given the checksum and compression that would otherwise hide them."""
+    rows, details = data[:96].ljust(96, b"\0"), zlib.compress(data[96:], 1)
+    head = struct.pack("<8sIIII", manifest.MAGIC, 1, 2, len(details), zlib.crc32(rows + details))
+    first, second = (write_entry(image(target), "none") for target in ("sm_70", "compute_70"))
+    as_bundle(join_entries([with_spare(first, head + rows + details), second]))
+
+
+def as_recording(data):
+    """A whole file, or an index to put in one."""
+    if data.startswith(b"{"):
+        stored = zstandard.compress(data, 1)
+        data = RECORDING[:INDEX] + stored + struct.pack("<QII8s", INDEX, len(stored), len(data), b"FATBINRC")
+    read = Recording(data)
+    recordings.as_json("input", read.launch)
+    for memory in read.launch.memory:
+        assert sum(map(len, read.after(memory) if read.launch.outputs else read.before(memory))) == memory.size
+    examine(data)
+
+
+def as_list(data):
+    for parse in (parse_arch, parse_gencode, lambda text: plan_for(parse_gpus(text)).spell("torch")):
+        with suppress(FatbinError):
+            parse(data.decode("utf-8", "surrogateescape"))
+
+
+def _containers():
+    for compress in ("none", "lz4", "zstd", "solid"):
+        for described in (False, True):
+            yield container("sm_70", "sm_90a", "compute_70", compress=compress, manifest=described)
+
+
+def _offload():
+    cubin, name = image("sm_70").read(), b"openmp-nvptx64-nvidia-cuda--sm_70"
+    plain = clang_bundle.MAGIC + struct.pack("<4Q", 1, 56 + len(name), len(cubin), len(name)) + name + cubin
+    stored = zstandard.compress(plain)
+    text = b"// %b%b\n%b\n// %b__END__ %b\n" % (
+        clang_bundle.TEXT_START,
+        name,
+        image("compute_70").read(),
+        clang_bundle.MAGIC,
+        name,
+    )
+    packed = struct.pack("<4sHHII8x", b"CCOB", 2, 1, 24 + len(stored), len(plain)) + stored
+    return [write_offload([image("sm_70"), image("compute_70")]), plain, packed, text]
+
+
+def _host_files():
+    source = """.section .nv_fatbin,"a"\n.balign 8\nfatbinData: .incbin "b"\n
+        .section .nvFatBinSegment,"aw"\n.balign 8\n.long 0x466243b1,1\n.quad fatbinData,0\n"""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "b").write_bytes(container("sm_70", "sm_80", "sm_86", "sm_90", "compute_70", compress="none"))
+        run("as", "-o", "a.o", input=source, cwd=folder)
+        run("ld", "-shared", "-z", "noseparate-code", "-z", "norelro", "a.o", "-o", "a.so", cwd=folder)
+        run("ar", "rcsD", "a.a", "a.o", cwd=folder)
+        run("objcopy", "-O", "pei-x86-64", "a.so", "a.dll", cwd=folder)
+        return [Path(folder, name).read_bytes() for name in ("a.o", "a.so", "a.dll", "a.a")]
+
+
+def _archives():
+    yield _host_files()[-1]
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            archive.writestr(zipfile.ZipInfo("k/b.fatbin"), container("sm_70", "compute_70"), method)
+            archive.writestr(zipfile.ZipInfo("k-1.dist-info/RECORD"), "k/b.fatbin,,\n", method)
+        yield file.getvalue()
+
+
+def _manifests():
+    whole = bytes(saxpy("sm_70", compress="none"))[16:]
+    header = EntryHeader.read(whole)
+    spare = whole[read_extension(header, whole).end : header.header_size]
+    return [spare[24:120] + zlib.decompressobj().decompress(spare[120:])]
+
+
+def _programs():
+    head = b".version 7.0\n.target sm_70\n.address_size 64\n"
+    kernels = assorted().images[0].read().split(b".visible .entry")
+    return [saxpy().images[-1].read(), *(kernels[0] + b".visible .entry" + kernel for kernel in kernels[1:]), head]
+
+
+PARSERS = {
+    "container": (as_bundle, _containers),
+    "cubin": (
+        as_bundle,
+        lambda: [
+            saxpy().images[0].read(),
+            saxpy().images[2].read(),
+            image("sm_100f").read(),
+            image("sm_90a", cuda="13").read(),
+        ],
+    ),
+    "ptx": (as_ptx, lambda: [saxpy().images[-1].read(), assorted().images[0].read()]),
+    "ptx-program": (as_program, _programs),
+    "offload": (as_bundle, _offload),
+    "host-file": (as_file, lambda: _host_files()[:-1]),
+    "archive": (as_file, _archives),
+    "manifest": (as_manifest, _manifests),
+    "recording": (as_recording, lambda: [RECORDING, zstandard.decompress(RECORDING[INDEX:-24])]),
+    "list": (
+        as_list,
+        lambda: [
+            b"sm_35,8.6+PTX;90a-real all",
+            b"Tesla V100-SXM2-16GB@470.256.02,rtx4090@12.4",
+            b"arch=compute_80,code=[sm_80]",
+        ],
+    ),
+    "fleet": (
+        lambda data: parse_fleet(data, "input"),
+        lambda: [
+            b'name, compute_cap, driver_version\nNVIDIA A40, 8.6, 535.104.05\nn1: "Tesla T4";7,5;470\n',
+            "K80\t3.7\t470".encode("utf-16"),
+        ],
+    ),
+}
