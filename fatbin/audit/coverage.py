@@ -67,7 +67,7 @@ def _serve(images: Sequence[Image], gpu: Gpu, loader: Loader) -> Outcome:
     for judgement in rank(images, gpu, loader):
         image = judgement.image
         if judgement.standing is not Standing.REFUSED and (damage := _damage(image)):
-            judgement = Judgement(image, Standing.REFUSED, damage, INVALID_IMAGE)
+            judgement = Judgement(image, Standing.REFUSED, damage, INVALID_IMAGE, damaged=True)
             if loader == "driver":
                 return Outcome(Service.NONE, frozenset({f"<{image.target}>"}), [judgement])
         judgements.append(judgement)

@@ -131,9 +131,9 @@ def _with_missing(result: Result, lacking: list[Outcome], binary: Binary) -> Res
     else:
         others += [f"{t} {next(j.reason for j in judgements if j.image.target == t)}" for t in unfit]
     reason = f"No image for {_kernels(len(missing))}: {'; '.join(dict.fromkeys(others))}."
-    result = replace(
-        result, error=error, missing_kernels=missing, reason=reason, fix=suggest_fix(judgements, result.gpu)
-    )
+    damaged = any(item.damaged for item in judgements)
+    fix = "The file is damaged: copy or build it again." if damaged else suggest_fix(judgements, result.gpu)
+    result = replace(result, error=error, missing_kernels=missing, reason=reason, fix=fix)
     return result if result.verdict == "fails" else replace(result, verdict="partial", rest=result.verdict)
 
 

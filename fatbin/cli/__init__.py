@@ -45,6 +45,13 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"fatbin.cli.{cmd_name}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit 1, which here means "no".
+            _drop_output()
+            sys.exit(128 + signal.SIGPIPE)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -86,6 +93,11 @@ def cli() -> None:
     """
 
 
+def _drop_output() -> None:
+    """Python would try to flush it again on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 def _stop(number: int, _: object) -> NoReturn:
     """Unwind, so that tools are killed and scratch files removed, and exit as a shell expects."""
     sys.exit(128 + number)
@@ -109,5 +121,5 @@ def main() -> NoReturn:
         note("out of memory", "error")
     except OSError as error:
         note(f"{error.filename or 'cannot write the result'}: {error.strerror or error}", "error")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would try to flush again on its way out.
+        _drop_output()
     sys.exit(2)

@@ -68,7 +68,7 @@ def command(
     else:
         (_show_markdown if markdown else _show)(results, chosen)
     for reason in dict.fromkeys(result.reason for result in results if result.unreadable):
-        output.note(reason, "error")
+        output.note(output.one_line(reason), "error")
     if any(result.unreadable for result in results):
         raise SystemExit(2)
     if only_a_report:

@@ -51,7 +51,7 @@ def command(paths: tuple[str, ...], kernels: bool, pattern: str | None, as_json:
                 output.say()
             _show(path, glob, errors)
     for error in errors:
-        output.note(error, "error")
+        output.note(output.one_line(error), "error")
     if errors:
         raise SystemExit(2)
 
@@ -174,7 +174,7 @@ def _show_kernels(container: Container, glob: str) -> None:
             rows.setdefault(name, []).append((image, kernel))
     if not rows:
         return
-    lines = [f"{container.path}, at byte {container.offset:,}"]
+    lines = [f"{output.one_line(container.path)}, at byte {container.offset:,}"]
     lines.append(f"    {'target':<12}{'registers':>10}{'shared':>9}{'local':>9}{'constant':>10}{'code':>10}")
     for name, found in rows.items():
         first = max((kernel for _, kernel in found), key=lambda kernel: all(p.type != "unknown" for p in kernel.params))

@@ -24,6 +24,8 @@ MAX_MEMBERS = 250_000
 MAX_ZIP_UNPACKED = 16 << 30
 #: A larger member is unpacked to a temporary file and mapped, so that memory does not grow with it.
 _IN_MEMORY = 8 << 20
+#: zipfile unpacks these with no bound on memory, whatever size the member claims.
+_UNBOUNDED_METHODS = {12: "bzip2", 14: "LZMA"}
 
 
 class Member(NamedTuple):
@@ -60,7 +62,6 @@ def ar_members(data: Buffer) -> Iterator[Member]:
 @contextmanager
 def zip_errors() -> Iterator[None]:
     """zipfile lets the errors of every layer below it through."""
-    import lzma
     import struct
     import zipfile
     import zlib
@@ -69,7 +70,7 @@ def zip_errors() -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError, OverflowError) as error:
+    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, OverflowError) as error:
         raise FormatError(f"the zip file is damaged or cut short ({error})") from None
     except (NotImplementedError, RuntimeError) as error:
         raise FormatError(f"the zip file is encrypted, or packed in a way that Python cannot read ({error})") from None
@@ -102,17 +103,44 @@ class BufferFile:
         return block
 
 
-def open_zip(data: Buffer) -> zipfile.ZipFile:
+def member_path(archive: str, member: str) -> str:
+    """What messages call a member. It stays on one line, so that it cannot pass for a message of its own."""
+    return archive + "!" + member.replace("\n", "\\n")
+
+
+class Allowance:
+    """What one input may unpack, with all the archives inside it."""
+
+    def __init__(self) -> None:
+        self._members = self._size = 0
+
+    def take(self, members: int, size: int) -> None:
+        if (count := self._members + members) > MAX_MEMBERS:
+            raise FormatError(f"that makes {count:,} members of zip files; the limit is {MAX_MEMBERS:,}")
+        if (total := self._size + size) > MAX_ZIP_UNPACKED:
+            raise FormatError(f"that makes {total:,} bytes to unzip; the limit is {MAX_ZIP_UNPACKED:,}")
+        self._members, self._size = count, total
+
+
+def open_zip(data: Buffer, allowance: Allowance | None = None) -> zipfile.ZipFile:
     import zipfile
 
+    # zipfile reads the whole directory first, so a large count is taken from the ZIP64 record near the end.
+    _, found, record = bytes(data[-(1 << 16) - 128 :]).rpartition(b"PK\x06\x06" + (44).to_bytes(8, "little"))
+    Allowance().take(int.from_bytes(record[20:28], "little") if found else 0, 0)
     with zip_errors():
         archive = zipfile.ZipFile(BufferFile(memoryview(data)))
     members = archive.infolist()
-    if len(members) > MAX_MEMBERS:
-        raise FormatError(f"the zip file has {len(members):,} members; the limit is {MAX_MEMBERS:,}")
-    if (total := sum(member.file_size for member in members)) > MAX_ZIP_UNPACKED:
-        raise FormatError(f"the zip file unpacks to {total:,} bytes; the limit is {MAX_ZIP_UNPACKED:,}")
+    (allowance or Allowance()).take(len(members), sum(member.file_size for member in members))
     return archive
+
+
+@contextmanager
+def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    if method := _UNBOUNDED_METHODS.get(member.compress_type):
+        raise FormatError(f"it is packed with {method}; unzip it first, or zip it with deflate, as wheels are")
+    with zip_errors(), archive.open(member) as file:
+        yield file
 
 
 def read_member(file: IO[bytes], head: bytes, size: int) -> bytes | mmap.mmap:

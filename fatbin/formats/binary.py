@@ -10,6 +10,8 @@ from fatbin.errors import FormatError
 
 #: The largest image, or group of images, that we unpack. The largest that NVIDIA ships are near a tenth of this.
 MAX_UNPACKED = 1 << 30
+#: What all the images of one file may unpack to. Without it, a few megabytes could cost hours.
+MAX_UNPACKED_IN_ALL = 64 << 30
 #: The most images in one container, or in one LLVM offload file.
 MAX_ENTRIES = 65536
 

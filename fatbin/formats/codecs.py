@@ -28,7 +28,10 @@ def decompress(stored: Buffer, codec: str, size: int) -> bytes:
     """Exactly `size` bytes, or an error. A stream never gets to allocate more than that."""
     if size > MAX_UNPACKED:
         raise FormatError(f"an image claims to unpack to {size:,} bytes; the limit is {MAX_UNPACKED:,}")
-    data = _DECODERS[codec](stored, size) if size else None
+    try:
+        data = _DECODERS[codec](stored, size) if size else None
+    except MemoryError:
+        raise FormatError(f"out of memory for an image of {size:,} bytes") from None
     if data is None or len(data) != size:
         raise FormatError(f"an image's {codec} data is damaged")
     return data

@@ -145,7 +145,10 @@ class Image:
             cubin = Cubin(self._padded())
             return memoryview(cubin.data)[: cubin.length]
         if self.kind == "ptx":
-            return bytes(self._padded()).partition(b"\0")[0]
+            try:
+                return bytes(self._padded()).partition(b"\0")[0]
+            except MemoryError:
+                raise FormatError("out of memory for its PTX") from None
         return self._padded()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fatbin.errors import FormatError
@@ -10,13 +11,19 @@ from fatbin.formats.binary import Buffer, align
 from fatbin.formats.kernel import OPENMP_MODES, Kernel, Param
 from fatbin.targets.target import Target, Version
 
-_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_GAP = rb"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
-_VERSION = re.compile(_GAP + rb"\.version\s+(([0-9]{1,2})\.([0-9]{1,2}))")
-_TARGET = re.compile(_GAP + rb"\.target\s+(?:\w+\s*,\s*)*?((?:sm|compute)_([0-9]{2,3})([af]?))\b")
+# These repeat classes of characters, never a group for each character, which would cost memory for every byte.
+_STRING = rb'("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)'
+_COMMENT_OR_STRING = re.compile(_STRING + rb"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_GAP = re.compile(rb"\s+|//[^\n]*\n|/\*.*?\*/", re.DOTALL)
+_VERSION = re.compile(rb"\.version\s+(([0-9]{1,2})\.([0-9]{1,2}))")
+_TARGET = re.compile(rb"\.target\s+(?:\w+\s*,\s*){0,8}?((?:sm|compute)_([0-9]{2,3})([af]?))\b")
 _ENTRY_WORD = re.compile(rb"\.entry\s")
 #: Up to the body, or to the semicolon of a mere declaration.
-_SIGNATURE = re.compile(rb"(\.entry(?:[^{;/.]|\.pragma[^;\n]*;|\.(?!pragma|entry)|//[^\n]*\n)*)([{;])")
+_SIGNATURE = re.compile(rb"(\.entry[^{;/.]*(?:(?:\.pragma[^;.\n]*;|\.(?!pragma|entry)|//[^\n]*\n)[^{;/.]*)*)([{;])")
+#: An OpenMP kernel's environment is initialised as an array of bytes or of wider words; the mode is its third byte.
+_ENVIRONMENT = re.compile(
+    rb"\.[bu](8|64) ([\w$]+)_kernel_environment\[\d+\]\s*=\s*\{([0-9]{1,20})(?:,\s*\d+,\s*(\d{1,3}))?"
+)
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?")
 _PARAM = re.compile(
     rb"\.param\s*(?:\.align\s+([0-9]{1,4})\s*)?\.(\w+)\s*(\.ptr\b)?[^\[]*(?:\[\s*([0-9]{1,9})\s*\])?", re.DOTALL
@@ -29,12 +36,19 @@ class Header(NamedTuple):
 
 
 def is_ptx(data: Buffer) -> bool:
-    return _VERSION.match(data) is not None
+    return _next(_VERSION, data, 0) is not None
+
+
+def _next(directive: re.Pattern[bytes], text: Buffer, position: int) -> re.Match[bytes] | None:
+    """Match it after any blanks and comments."""
+    while gap := _GAP.match(text, position):
+        position = gap.end()
+    return directive.match(text, position)
 
 
 def _match_header(text: Buffer) -> tuple[re.Match[bytes], re.Match[bytes]]:
-    version = _VERSION.match(text)
-    target = _TARGET.match(text, version.end()) if version else None
+    version = _next(_VERSION, text, 0)
+    target = _next(_TARGET, text, version.end()) if version else None
     if not version or not target:
         raise FormatError("PTX has to start with a .version and a .target directive")
     return version, target
@@ -65,7 +79,7 @@ def without_comments(text: bytes) -> bytes:
 
 def minify(text: bytes) -> bytes:
     """Drop comments and spare blanks, to the byte as CUDA 13's fatbinary does. Quoted strings stay as they are."""
-    pieces = re.split(rb'("(?:[^"\\\n]|\\.)*"?)', b"\n" + without_comments(text))
+    pieces = re.split(_STRING, b"\n" + without_comments(text))
     pieces[::2] = [re.sub(rb"  +", b" ", code.replace(b"\t", b" ")).replace(b"\n ", b"\n") for code in pieces[::2]]
     return b"".join(pieces)[1:]
 
@@ -74,15 +88,24 @@ def kernels(text: bytes) -> list[Kernel]:
     """Bodies are nearly all of the text, so comments are taken out of the signatures alone where that is safe."""
     code = without_comments(text) if b"/*" in text else text
     found = {}
-    for start in _ENTRY_WORD.finditer(code):
-        before = code[max(0, start.start() - 256) : start.start()].rpartition(b"\n")[2]
-        signature = _SIGNATURE.match(code, start.start())
-        match = _ENTRY.match(without_comments(signature[1])) if signature and signature[2] == b"{" else None
-        if match and b"//" not in before and b'"' not in before:
-            name = match[1].decode()
-            mode = _openmp_mode(code, match[1]) if name.startswith("__omp_offloading") else None
-            found[name] = Kernel(name, _params(match[2] or b""), mode=mode)
-    return list(found.values())
+    for start in _entry_starts(code):
+        signature = _SIGNATURE.match(code, start)
+        if match := _ENTRY.match(without_comments(signature[1])) if signature and signature[2] == b"{" else None:
+            found[match[1].decode()] = _params(match[2] or b"")
+    modes = _openmp_modes(code) if any(name.startswith("__omp_offloading") for name in found) else {}
+    return [Kernel(name, params, mode=modes.get(name)) for name, params in found.items()]
+
+
+def _entry_starts(code: bytes) -> Iterator[int]:
+    """Where `.entry` stands outside strings and line comments."""
+    position, quotes, commented = 0, 0, False
+    for word in _ENTRY_WORD.finditer(code):
+        if (line := code.rfind(b"\n", position, word.start())) >= 0:
+            position, quotes, commented = line, 0, False
+        before, position = code[position : word.start()], word.start()
+        quotes, commented = quotes + before.count(b'"'), commented or b"//" in before
+        if not commented and quotes % 2 == 0:
+            yield position
 
 
 def _params(declarations: bytes) -> tuple[Param, ...]:
@@ -106,14 +129,8 @@ def _params(declarations: bytes) -> tuple[Param, ...]:
     return tuple(params)
 
 
-def _openmp_mode(code: bytes, kernel: bytes) -> str | None:
-    """The environment is initialised as an array of bytes or of wider words; the mode is its third byte."""
-    pattern = (
-        rb"\.[bu](8|64) "
-        + re.escape(kernel)
-        + rb"_kernel_environment\[\d+\]\s*=\s*\{([0-9]{1,20})(?:,\s*\d+,\s*(\d{1,3}))?"
-    )
-    match = re.search(pattern, code)
-    if not match:
-        return None
-    return OPENMP_MODES.get(int(match[3] or 0) if match[1] == b"8" else int(match[2]) >> 16 & 0xFF)
+def _openmp_modes(code: bytes) -> dict[str, str | None]:
+    return {
+        name.decode(): OPENMP_MODES.get(int(third or 0) if width == b"8" else int(first) >> 16 & 0xFF)
+        for width, name, first, third in _ENVIRONMENT.findall(code)
+    }

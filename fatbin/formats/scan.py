@@ -9,7 +9,8 @@ from dataclasses import replace
 from fatbin.errors import FormatError, InputError
 from fatbin.files import StrPath, map_file
 from fatbin.formats import archives, host
-from fatbin.formats.binary import Window
+from fatbin.formats.archives import Allowance
+from fatbin.formats.binary import MAX_UNPACKED_IN_ALL, Window
 from fatbin.formats.image import name_foreign
 from fatbin.formats.locate import HEAD_SIZE, Binary, locate, reader_for
 
@@ -80,27 +81,27 @@ def _scan_folder(folder: str) -> Iterator[Binary]:
         yield Binary(str(failure.filename), errors=[f"cannot read {failure.filename}: {failure.strerror}"])
 
 
-def scan_content(data: Window, path: str, depth: int = 0) -> Iterator[Binary]:
-    head = bytes(data.view[:8])
+def scan_content(data: Window, path: str, depth: int = 0, allowance: Allowance | None = None) -> Iterator[Binary]:
+    head, allowance = bytes(data.view[:8]), allowance or Allowance()
     try:
         if head.startswith((archives.AR_MAGIC, *archives.ZIP_MAGICS)) and depth >= archives.MAX_NESTING:
             raise FormatError(f"archives are nested more than {archives.MAX_NESTING} deep, which is the limit")
         if head.startswith(archives.ZIP_MAGICS):
-            yield from _scan_zip(data, path, depth)
+            yield from _scan_zip(data, path, depth, allowance)
         elif head == archives.AR_MAGIC:
-            yield _scan_library(data, path, depth)
+            yield _within_limit(_scan_library(data, path, depth, allowance))
         else:
-            yield _linked_up(locate(data, path))
+            yield _within_limit(_linked_up(locate(data, path)))
     except FormatError as error:
         yield Binary(path, errors=[f"{path}: {error}"])
 
 
-def _scan_zip(data: Window, path: str, depth: int) -> Iterator[Binary]:
-    archive = archives.open_zip(data.view)
+def _scan_zip(data: Window, path: str, depth: int, allowance: Allowance) -> Iterator[Binary]:
+    archive = archives.open_zip(data.view, allowance)
     for member in archive.infolist():
-        name = f"{path}!{member.filename}"
+        name = archives.member_path(path, member.filename)
         try:
-            with archives.zip_errors(), archive.open(member) as file:
+            with archives.open_member(archive, member) as file:
                 head = file.read(HEAD_SIZE)
                 if not may_hold_device_code(head):
                     continue
@@ -108,15 +109,16 @@ def _scan_zip(data: Window, path: str, depth: int) -> Iterator[Binary]:
         except FormatError as error:
             yield Binary(name, errors=[f"{name}: {error}"])
         else:
-            yield from scan_content(Window(content), name, depth + 1)
+            yield from scan_content(Window(content), name, depth + 1, allowance)
 
 
-def _scan_library(data: Window, path: str, depth: int) -> Binary:
+def _scan_library(data: Window, path: str, depth: int, allowance: Allowance) -> Binary:
     library = Binary(path)
     try:
         for member in archives.ar_members(data.view):
             if member.name[:1] != "/":
-                for found in scan_content(data.part(member.offset, member.size), f"{path}!{member.name}", depth + 1):
+                name = archives.member_path(path, member.name)
+                for found in scan_content(data.part(member.offset, member.size), name, depth + 1, allowance):
                     library.containers += found.containers
                     library.errors += found.errors
                     library._links |= found._links
@@ -129,3 +131,12 @@ def _linked_up(binary: Binary) -> Binary:
     """Where a device link's inputs cannot be traced, as between objects, all the pre-link containers stand for them."""
     prelinked = tuple(container for container in binary.containers if container.section == host.PRELINK_FATBINS)
     return replace(binary, _links={linked: parts or prelinked for linked, parts in binary._links.items()})
+
+
+def _within_limit(binary: Binary) -> Binary:
+    images = [image for container in binary.containers for image in container.images]
+    streams = {image._stream for image in images}
+    total = sum(stream.size for stream in streams) + sum(image._span[1] for image in images if image._span)
+    if total > MAX_UNPACKED_IN_ALL:
+        raise FormatError(f"its images claim to unpack to {total:,} bytes; the limit is {MAX_UNPACKED_IN_ALL:,}")
+    return binary

@@ -41,7 +41,7 @@ def extract(path: StrPath, folder: StrPath, arch: str | Iterable[str] | None = N
                     errors.append(f"{container.path}: {image.target or image.kind}: {error}")
     if errors:
         saved = f"\nThe {len(written):,} images that could be read are in {os.fspath(folder)}." * bool(written)
-        raise InputError("\n".join(errors) + saved)
+        raise InputError("\n".join(error.replace("\n", "\\n") for error in errors) + saved)
     return list(written)
 
 

@@ -97,7 +97,9 @@ class _Walk:
     def write(self, data: Window, path: str, file: IO[bytes]) -> None:
         if bytes(data.view[:4]) in archives.ZIP_MAGICS:
             with reading(path):
-                packages.rewrite_zip(data.view, lambda member, name: self._zip_member(member, f"{path}!{name}"), file)
+                packages.rewrite_zip(
+                    data.view, lambda member, name: self._zip_member(member, archives.member_path(path, name)), file
+                )
         elif self._binary(data, path, file, alone=True) is None:
             file.write(data.view)
 
@@ -123,7 +125,9 @@ class _Walk:
         self.found_code = True
         if data.view[:8] == archives.AR_MAGIC:
             self._treatment.prepare(before)
-            pieces = packages.rewrite_library(data, lambda member, name: self._object(member, f"{path}!{name}"))
+            pieces = packages.rewrite_library(
+                data, lambda member, name: self._object(member, archives.member_path(path, name))
+            )
         else:
             pieces = self._edit(data, before, alone)
         if pieces is None:

@@ -80,7 +80,7 @@ def rewrite_zip(data: Buffer, replace: Replace, output: IO[bytes]) -> None:
         written.comment = source.comment
         for member in members:
             is_record = bool(digests and _RECORD.fullmatch(member.filename))
-            with archives.zip_errors(), source.open(member) as file:
+            with archives.open_member(source, member) as file:
                 head = file.read(HEAD_SIZE)
                 content = (
                     archives.read_member(file, head, member.file_size)

@@ -39,7 +39,7 @@ def suggest_fix(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> str:
         return f"{JIT_FIXES[error]}, or {rebuild[0].lower()}{rebuild[1:]}."
     if "solid group" in reasons:
         return "Load it with dispatch or fatbin_loader.h, or pack it again with --compress lz4."
-    if "zstd" in reasons:
+    if "compressed with zstd" in reasons:
         rebuild = "Pack it again with --compress lz4"
     elif "was assembled by" in reasons:
         major = gpu.driver.cuda.major

@@ -53,9 +53,10 @@ class Runner:
         line = shlex.join(command)
         if self.progress.verbose:
             self.progress.command(f"(cd {shlex.quote(cwd)} && {line})" if cwd else line)
-        pipe = subprocess.PIPE
+        # A clang that crashes would start a symbolizer, and leave its files behind.
+        pipe, env = subprocess.PIPE, {**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"}
         try:
-            process = subprocess.Popen(command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+            process = subprocess.Popen(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
         except OSError as error:
             raise ToolchainError(f"cannot run {command[0]}: {error.strerror}") from None
         with process:
@@ -84,7 +85,7 @@ class Runner:
         results: dict[int, R] = {}
         errors: list[BaseException] = []
 
-        def serve() -> None:
+        def serve(done: threading.Event) -> None:
             try:
                 for index, item in waiting:
                     if self._cancelled:
@@ -94,14 +95,18 @@ class Runner:
             except BaseException as error:
                 errors.append(error)
                 self._cancel()
+            done.set()
 
         self.progress.update(task, 0, len(work))
-        threads = [threading.Thread(target=serve) for _ in range(min(self.jobs, len(work)))]
+        finished = [threading.Event() for _ in range(min(self.jobs, len(work)))]
+        threads = [threading.Thread(target=serve, args=(done,)) for done in finished]
         try:
             for thread in threads:
                 thread.start()
-            for thread in threads:
-                thread.join()
+            for done in finished:
+                # A signal may land on any thread, and Python acts on it only when this one wakes.
+                while not done.wait(0.1):
+                    pass
         except BaseException:
             self._cancel()
             for thread in filter(threading.Thread.is_alive, threads):

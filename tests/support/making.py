@@ -24,12 +24,12 @@ NO_PTXAS = {"FATBIN_TOOLCHAIN_DIR": "/nonexistent", "CUDA_HOME": "/nonexistent"}
 
 
 def cli(*arguments, status=0, env=None, **options):
-    """Run the real command line, and check its exit status."""
+    """Run the real command line, and check that its exit status is `status`, or one of them."""
     finished = run(
         sys.executable, "-m", "fatbin", *arguments, check=False, env={**os.environ, **(env or {})}, **options
     )
     assert "Traceback" not in finished.stderr, finished.stderr
-    assert finished.returncode == status, finished.stdout + finished.stderr
+    assert finished.returncode in (status if isinstance(status, tuple) else [status]), finished.stdout + finished.stderr
     return finished
 
 
