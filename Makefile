@@ -7,7 +7,7 @@ demo: $(BIN)/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(BIN)/.installed
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist=loadgroup
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

@@ -5,18 +5,29 @@ import shutil
 import tempfile
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.openmp", "tests.support.virtual"]
 pytest.register_assert_rewrite("tests.support")
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+
+def hardware_only(config):
+    """`pytest -m gpu` has to run on a machine with nothing but the package, pytest and a driver."""
+    return config.getoption("markexpr").split()[:1] == ["gpu"]
+
+
+def pytest_ignore_collect(collection_path, config):
+    if hardware_only(config) and collection_path.is_file() and collection_path.parent.name != "hardware":
+        return True
+    return None
 
 
 def pytest_configure(config):
+    if not hardware_only(config):
+        from hypothesis import HealthCheck, settings
+
+        quiet = list(HealthCheck)
+        settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=quiet)
+        settings.load_profile("seeded")
     if hasattr(config, "workerinput"):  # An xdist worker inherits all of this.
         return
     scratch = tempfile.mkdtemp(prefix="fatbin-tests-")
@@ -25,7 +36,7 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ["FATBIN_CACHE_DIR"] = f"{scratch}/cache"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
-    if config.getoption("markexpr") != "gpu":
+    if not hardware_only(config):
         from fatbin.progress import Progress
         from fatbin.toolchain.fetch import default_parts, fetch
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -18,6 +19,12 @@ from fatbin.progress import Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_NO_ROOM = re.compile(rb"^(?!\s).*: '?(No space left on device|Disk quota exceeded)", re.MULTILINE)
+
+
+def no_room(tool: str, cause: str) -> str:
+    return f"{tool} cannot write in {tempfile.gettempdir()}: {cause}. Make room there, or set TMPDIR"
 
 
 class Finished(NamedTuple):
@@ -76,6 +83,8 @@ class Runner:
                 "; if memory ran out, lower -j" if process.returncode == -signal.SIGKILL else f". To repeat it: {line}"
             )
             raise ToolchainError(f"{name} was stopped by a signal ({signal.strsignal(-process.returncode)}){hint}")
+        if process.returncode and (full := _NO_ROOM.search(log)):
+            raise ToolchainError(no_room(os.path.basename(command[0]), full[1].decode()))
         return Finished(process.returncode == 0, output, log.decode("utf-8", "replace"))
 
     def map(self, task: str, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

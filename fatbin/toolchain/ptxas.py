@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.cache import Cache, make_key
+from fatbin.errors import FormatError, ToolchainError
 from fatbin.files import read_file, write_file
+from fatbin.formats.image import Image
 from fatbin.targets.target import Target
-from fatbin.toolchain.process import Runner
+from fatbin.toolchain.process import Runner, no_room
 from fatbin.toolchain.tools import Toolkit
 
 #: What ptxas calls its input in messages.
@@ -65,7 +67,14 @@ def run_ptxas(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[st
         command = [toolkit.ptxas, "-arch", str(target.as_cubin), *options, INPUT_NAME, "-o", "output.cubin"]
         finished = runner.run(command, cwd=folder)
         log = finished.output.decode("utf-8", "replace") + finished.log
-        return Assembly(read_file(f"{folder}/output.cubin") if finished.ok else b"", log)
+        if not finished.ok and "Internal error: writing file" not in log:
+            return Assembly(b"", log)
+        cubin = read_file(f"{folder}/output.cubin")
+        try:
+            Image.from_bytes(cubin)
+        except FormatError:  # On a full disk, ptxas leaves half a cubin, and 11.8 reports success.
+            raise ToolchainError(no_room("ptxas", "its output was cut short")) from None
+        return Assembly(cubin, log)
 
 
 def stored_options(text: str) -> list[str]:

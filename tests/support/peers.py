@@ -11,8 +11,6 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from fatbin.toolchain import conda
-
 HOME = platformdirs.user_cache_path("fatbin-tests")
 
 NVCC_13_0 = (
@@ -59,6 +57,8 @@ def wheel(spec, platform=None):
 
 @cache
 def from_conda(file):
+    from fatbin.toolchain import conda
+
     def make(folder):
         run(sys.executable, conda.__file__, folder, f"linux-64/{file}.conda")
         conda.extract(folder / f"{file}.conda", folder)

@@ -1,4 +1,4 @@
-"""The virtual driver's own loader: against what an H200 did, and against the ranking."""
+"""The virtual driver's own loader against the ranking. tests/hardware holds it to what an H200 did."""
 
 import ctypes
 import random
@@ -10,18 +10,7 @@ from fatbin.targets.arch_list import buildable
 from fatbin.targets.gpu import parse_gpu, representatives
 from fatbin.targets.ranking import Standing, best, fit, rank
 from tests.support import raw_driver
-from tests.support.loading_cases import check_forced_jit, check_loading_on_hopper
 from tests.support.making import cli, container, image
-
-
-@pytest.mark.vgpu("h200@580")
-def test_a_virtual_h200_does_as_the_real_one_did():
-    check_loading_on_hopper(image)
-
-
-@pytest.mark.vgpu("h200@580", env={"CUDA_FORCE_PTX_JIT": "1"})
-def test_forced_jit_ignores_cubins_in_containers_only():
-    check_forced_jit(image)
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,7 @@ import numpy as np
 import pytest
 
 from dispatch.vgpu.ptx.syntax import type_bits
-from tests.support.instructions import as_float, differences_from_the_h200, evaluate
-
-
-@pytest.mark.vgpu("h200@580")
-def test_matches_a_real_h200_to_the_bit():
-    assert differences_from_the_h200() == []
+from tests.support.instructions import as_float, evaluate
 
 
 def signed(value, bits=32):

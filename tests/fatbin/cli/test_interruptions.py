@@ -13,7 +13,12 @@ from pathlib import Path
 import pytest
 
 import fatbin
-from tests.support.making import SAXPY, cli, container, saxpy
+from fatbin.cache import Cache
+from fatbin.targets.target import Target
+from fatbin.toolchain import ptxas
+from fatbin.toolchain.process import Runner
+from tests.support.making import SAXPY, cli, container, ptx_text, saxpy, toolkit
+from tests.support.peers import system_tool
 
 BUILD = ["build", str(SAXPY), "--arch", "sm_70", "--ptx", "none", "-o", "out/result"]
 
@@ -135,3 +140,22 @@ def test_an_output_that_takes_nothing(command):
         process = start(*command.split(), stdout=full)
     assert process.communicate(timeout=60)[1] == "error: cannot write the result: No space left on device\n"
     assert process.returncode == 2
+
+
+def test_a_tool_with_no_room_is_not_taken_for_a_compile_error():
+    with pytest.raises(fatbin.ToolchainError, match=r"No space left on device\. Make room there, or set TMPDIR"):
+        Runner().run(["sh", "-c", f"{system_tool('clang-19')} -E -xc -dM - >/dev/full"])
+
+
+@pytest.mark.parametrize("cuda", ["11.8", "12.9"])
+def test_half_a_cubin_is_never_cached(cuda):
+    """With the signal ignored, a write past the limit fails as it does on a full disk."""
+    kit, text, target = toolkit(cuda), ptx_text("sm_70"), Target.parse("sm_70")
+
+    class Cramped(Runner):
+        def run(self, command, *, cwd):
+            return super().run(["sh", "-c", 'trap "" XFSZ; ulimit -f 1; exec "$@"', "sh", *command], cwd=cwd)
+
+    with pytest.raises(fatbin.ToolchainError, match="ptxas cannot write in"):
+        ptxas.assemble(kit, text, target, (), Cramped(), Cache("build"))
+    assert fatbin.Bundle(ptxas.assemble(kit, text, target, (), Runner(), Cache("build")).cubin).images[0].kernel_names

@@ -1,0 +1,23 @@
+import pytest
+
+import dispatch
+from tests.support.virtual import in_child
+
+
+def why_no_gpu():
+    try:
+        dispatch.devices()
+    except dispatch.NoDeviceError as error:
+        return str(error)
+    return None
+
+
+@pytest.fixture(scope="session")
+def no_gpu():
+    return in_child(why_no_gpu, gpus="real")
+
+
+@pytest.fixture(autouse=True)
+def skip_without_a_gpu(request):
+    if request.node.get_closest_marker("gpu") and (why := request.getfixturevalue("no_gpu")):
+        pytest.skip(why)
