@@ -29,9 +29,7 @@ _TOO_MANY = 1 << 31
 
 
 class Kernel:
-    """A kernel of a loaded module. `name` is its symbol, `params` says what it takes, and `handle` is its
-    CUfunction.
-    """
+    """A kernel of a loaded module: its symbol `name`, its `params`, and its CUfunction as `handle`."""
 
     def __init__(self, module: Module, name: str, handle: int, parameters: Parameters) -> None:
         self.module, self.name, self.handle, self.params = module, name, handle, parameters.params

@@ -34,7 +34,8 @@ FATBIN_API int fatbin_load(const void *bundle, size_t size, void **module, fatbi
 
 /* Says which image a GPU would take, with no driver present. `capability` is 86 for 8.6, and `driver_version` is as
    cuDriverGetVersion gives it: 12040. It goes by labels and the manifest, and checks no hash. */
-FATBIN_API int fatbin_select(const void *bundle, size_t size, int capability, int driver_version, fatbin_report *report);
+FATBIN_API int fatbin_select(const void *bundle, size_t size, int capability, int driver_version,
+                             fatbin_report *report);
 
 /* As fatbin_select, for one of this machine's devices. It initialises the driver, and makes no context. */
 FATBIN_API int fatbin_select_device(const void *bundle, size_t size, int ordinal, fatbin_report *report);
@@ -182,17 +183,20 @@ static uint32_t fatbin__rotate(uint32_t word, int by) { return word >> by | word
 static void fatbin__sha256_block(uint32_t state[8], const unsigned char *block) {
   uint32_t w[64], a = state[0], b = state[1], c = state[2], d = state[3];
   uint32_t e = state[4], f = state[5], g = state[6], h = state[7];
-  for (int i = 0; i < 16; i++, block += 4) w[i] = __builtin_bswap32((uint32_t)fatbin__field(fatbin__bytes(block, 4), 0, 4));
+  for (int i = 0; i < 16; i++, block += 4)
+    w[i] = __builtin_bswap32((uint32_t)fatbin__field(fatbin__bytes(block, 4), 0, 4));
   for (int i = 16; i < 64; i++)
     w[i] = w[i - 16] + (fatbin__rotate(w[i - 15], 7) ^ fatbin__rotate(w[i - 15], 18) ^ w[i - 15] >> 3) + w[i - 7] +
            (fatbin__rotate(w[i - 2], 17) ^ fatbin__rotate(w[i - 2], 19) ^ w[i - 2] >> 10);
   for (int i = 0; i < 64; i++) {
     uint32_t first = h + (fatbin__rotate(e, 6) ^ fatbin__rotate(e, 11) ^ fatbin__rotate(e, 25)) +
                      ((e & f) | (~e & g)) + fatbin__sha256_rounds[i] + w[i];
-    uint32_t second = (fatbin__rotate(a, 2) ^ fatbin__rotate(a, 13) ^ fatbin__rotate(a, 22)) + ((a & b) | (c & (a | b)));
+    uint32_t second =
+        (fatbin__rotate(a, 2) ^ fatbin__rotate(a, 13) ^ fatbin__rotate(a, 22)) + ((a & b) | (c & (a | b)));
     h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
   }
-  state[0] += a, state[1] += b, state[2] += c, state[3] += d, state[4] += e, state[5] += f, state[6] += g, state[7] += h;
+  state[0] += a, state[1] += b, state[2] += c, state[3] += d, state[4] += e, state[5] += f, state[6] += g,
+      state[7] += h;
 }
 
 static int fatbin__has_sha256(fatbin__span span, const unsigned char *digest) {
@@ -276,7 +280,8 @@ static int fatbin__is_specific(fatbin__span compat) {
 
 /* The driver is given no length, so each table and section has to lie inside. Cuts `data` to the cubin's end. */
 static int fatbin__read_cubin(fatbin__span *data, fatbin__label *label) {
-  uint64_t flags = fatbin__field(*data, 48, 4), start = fatbin__field(*data, 40, 8), count = fatbin__field(*data, 60, 2);
+  uint64_t flags = fatbin__field(*data, 48, 4), start = fatbin__field(*data, 40, 8),
+           count = fatbin__field(*data, 60, 2);
   uint64_t toolkit = fatbin__field(*data, 20, 4), segments = fatbin__field(*data, 32, 8);
   int modern = fatbin__field(*data, 8, 1) >= 8, specific = (flags & (modern ? 0x8 : 0x800)) != 0;
   fatbin__span note = fatbin__bytes(NULL, 0), table;
@@ -287,7 +292,8 @@ static int fatbin__read_cubin(fatbin__span *data, fatbin__label *label) {
   uint64_t end = start + table.size > 64 ? start + table.size : 64;
   if (end < segments + fatbin__field(*data, 56, 2) * 56) end = segments + fatbin__field(*data, 56, 2) * 56;
   for (; table.size; table = fatbin__from(table, 64)) {
-    uint64_t type = fatbin__field(table, 4, 4), offset = fatbin__field(table, 24, 8), size = fatbin__field(table, 32, 8);
+    uint64_t type = fatbin__field(table, 4, 4), offset = fatbin__field(table, 24, 8),
+             size = fatbin__field(table, 32, 8);
     int empty = type == 8 || type == 0x70000007 || type == 0x70000009 || type == 0x7000000a || type == 0x70000015;
     if (empty || !type || !size) continue;
     fatbin__span section = fatbin__cut(*data, offset, size);
@@ -302,7 +308,9 @@ static int fatbin__read_cubin(fatbin__span *data, fatbin__label *label) {
   snprintf(family, sizeof family, "sm_%df", label->sm); /* Only ptxas's own options tell of `f`. */
   label->suffix = specific ? 'a' : modern && fatbin__after(note, family).data ? 'f' : 0;
   note = fatbin__after(note, "release ");
-  label->version = modern ? fatbin__take_version(&note) : toolkit - 11 < 989 ? (int)(toolkit / 10 * 100 + toolkit % 10) : 0;
+  label->version = modern               ? fatbin__take_version(&note)
+                   : toolkit - 11 < 989 ? (int)(toolkit / 10 * 100 + toolkit % 10)
+                                        : 0;
   *data = fatbin__cut(*data, 0, end);
   return data->data != NULL;
 }
@@ -386,7 +394,8 @@ static uint64_t fatbin__read_header(fatbin__span header, fatbin__image *image) {
   image->label.sm = sm < 1000 ? (int)sm : 0;
   image->label.kind = kind <= FATBIN__CUBIN && image->label.sm && !(flags & FATBIN__OBFUSCATED) ? (int)kind : 0;
   image->label.suffix = flags & 0x100000 ? 'a' : flags & 0x200000 ? 'f' : 0;
-  image->label.version = kind == FATBIN__PTX ? (int)(fatbin__field(header, 26, 2) * 100 + fatbin__field(header, 24, 2)) : 0;
+  image->label.version =
+      kind == FATBIN__PTX ? (int)(fatbin__field(header, 26, 2) * 100 + fatbin__field(header, 24, 2)) : 0;
   image->options = fatbin__cut(header, start, start ? size : 0);
   if (record && end < record + 8) end = record + 8;
   if (start && end < start + fatbin__align(size + 1)) end = start + fatbin__align(size + 1);
@@ -515,7 +524,8 @@ static int fatbin__fit(const fatbin__label *label, int sm) {
 
 /* Lower is better: a promise before none, a cubin before PTX, the nearest target, then `a`, `f`, plain. */
 static int fatbin__preference(const fatbin__label *label, int fit) {
-  return ((fit * 2 + (label->kind == FATBIN__PTX)) * 1000 + 999 - label->sm) * 3 + (label->suffix ? label->suffix == 'f' : 2);
+  return ((fit * 2 + (label->kind == FATBIN__PTX)) * 1000 + 999 - label->sm) * 3 +
+         (label->suffix ? label->suffix == 'f' : 2);
 }
 
 static int fatbin__newest_isa(int cuda) {
@@ -556,8 +566,9 @@ static int fatbin__unpack(fatbin__job *job, fatbin__image *image, fatbin__span *
     intact = image->unpacked - 1 < FATBIN__MAX_UNPACKED && (external || image->unpacked / 255 <= image->stored.size);
     job->buffer = intact ? (unsigned char *)malloc(image->unpacked) : NULL;
     job->out_of_memory = intact && !job->buffer;
-    intact = job->buffer && (external ? fatbin__system_codec(library, image->codec, image->stored, job->buffer, image->unpacked)
-                                      : fatbin__lz4(image->stored, job->buffer, image->unpacked));
+    intact = job->buffer &&
+             (external ? fatbin__system_codec(library, image->codec, image->stored, job->buffer, image->unpacked)
+                       : fatbin__lz4(image->stored, job->buffer, image->unpacked));
     job->buffer_from = intact ? image->stored.data : NULL;
   }
   if (library) dlclose(library);
@@ -579,7 +590,8 @@ static int fatbin__read_checked(fatbin__job *job, fatbin__image *image, fatbin__
   }
   if (!fatbin__same_target(label, &actual) || label->version != actual.version)
     return fatbin__refuse(image, FATBIN__WRONG_LABEL, FATBIN__MISLABELLED);
-  if (row.size && !fatbin__has_sha256(*content, row.data)) return fatbin__refuse(image, FATBIN__CHANGED, FATBIN__INVALID_IMAGE);
+  if (row.size && !fatbin__has_sha256(*content, row.data))
+    return fatbin__refuse(image, FATBIN__CHANGED, FATBIN__INVALID_IMAGE);
   return 0;
 }
 
@@ -595,7 +607,8 @@ static int fatbin__judge(fatbin__job *job, fatbin__image *image, int jit, fatbin
   } else {
     if (row.size) label->version = row.data[41] * 100 + row.data[42], label->relocatable = row.data[43];
     if (label->relocatable) return fatbin__refuse(image, FATBIN__RELOCATABLE, FATBIN__NO_BINARY);
-    if (label->version / 100 > job->cuda / 100) return fatbin__refuse(image, FATBIN__ASSEMBLED_BY, FATBIN__INVALID_IMAGE);
+    if (label->version / 100 > job->cuda / 100)
+      return fatbin__refuse(image, FATBIN__ASSEMBLED_BY, FATBIN__INVALID_IMAGE);
   }
   return read ? 0 : job->thorough ? fatbin__read_checked(job, image, row, content) : fatbin__unpack(job, image, NULL);
 }
@@ -692,7 +705,8 @@ __attribute__((format(printf, 2, 3))) static void fatbin__say(fatbin__writer out
 static const char *fatbin__name(const fatbin__label *label, char text[16]) {
   if (!label->kind) return strcpy(text, "an image");
   char *end = text + strlen(strcpy(text, label->kind == FATBIN__PTX ? "compute_" : "sm_"));
-  for (int unit = label->sm > 99 ? 100 : label->sm > 9 ? 10 : 1; unit; unit /= 10) *end++ = (char)('0' + label->sm / unit % 10);
+  for (int unit = label->sm > 99 ? 100 : label->sm > 9 ? 10 : 1; unit; unit /= 10)
+    *end++ = (char)('0' + label->sm / unit % 10);
   end[0] = (char)label->suffix, end[1] = 0;
   return text;
 }
@@ -705,7 +719,8 @@ static void fatbin__say_branch(fatbin__writer out, int cuda) {
 }
 
 static void fatbin__say_gpu(fatbin__writer out, const fatbin__job *job) {
-  fatbin__say(out, "%s%s%d.%d%s, on driver ", job->device, *job->device ? " (" : "", FATBIN__CAPABILITY(job->sm), *job->device ? ")" : "");
+  fatbin__say(out, "%s%s%d.%d%s, on driver ", job->device, *job->device ? " (" : "", FATBIN__CAPABILITY(job->sm),
+              *job->device ? ")" : "");
   fatbin__say_branch(out, job->cuda);
   fatbin__say(out, " (CUDA %d.%d)", FATBIN__VERSION(job->cuda));
 }
@@ -733,12 +748,15 @@ static void fatbin__say_reason(fatbin__writer out, const fatbin__job *job, const
     case FATBIN__DISABLED: fatbin__say(out, "is PTX, and CUDA_DISABLE_PTX_JIT is set"); break;
     case FATBIN__RELOCATABLE: fatbin__say(out, "is relocatable, and has to be linked first"); break;
     case FATBIN__ISA:
-      fatbin__say(out, "is PTX ISA %d.%d; this driver stops at %d.%d", FATBIN__VERSION(version), FATBIN__VERSION(fatbin__newest_isa(job->cuda)));
+      fatbin__say(out, "is PTX ISA %d.%d; this driver stops at %d.%d", FATBIN__VERSION(version),
+                  FATBIN__VERSION(fatbin__newest_isa(job->cuda)));
       break;
     case FATBIN__ASSEMBLED_BY:
       fatbin__say(out, "was assembled by CUDA %d.%d, whose cubins this driver does not take", FATBIN__VERSION(version));
       break;
-    case FATBIN__NO_CODEC: fatbin__say(out, "needs %s, which is not installed", fatbin__codec_library(image->codec)); break;
+    case FATBIN__NO_CODEC:
+      fatbin__say(out, "needs %s, which is not installed", fatbin__codec_library(image->codec));
+      break;
     case FATBIN__DAMAGED: fatbin__say(out, "cannot be read: it is damaged"); break;
     case FATBIN__WRONG_LABEL: fatbin__say(out, "is mislabelled: it holds other code"); break;
     case FATBIN__CHANGED: fatbin__say(out, "has changed: its SHA-256 is not the one in the manifest"); break;
@@ -750,10 +768,12 @@ static void fatbin__say_reason(fatbin__writer out, const fatbin__job *job, const
 
 /* The CUDA version of the oldest driver that takes an image which was too new. */
 static int fatbin__needs(const fatbin__image *image) {
-  int version = image->label.version, cuda = version / 100 * 100, first = fatbin__find_architecture(image->label.sm)->first_cuda;
+  int version = image->label.version, cuda = version / 100 * 100,
+      first = fatbin__find_architecture(image->label.sm)->first_cuda;
   if (image->reason == FATBIN__ISA) {
     cuda = version + 400;
-    for (size_t i = FATBIN__COUNT(fatbin__releases); i-- && fatbin__releases[i].isa >= version;) cuda = fatbin__releases[i].cuda;
+    for (size_t i = FATBIN__COUNT(fatbin__releases); i-- && fatbin__releases[i].isa >= version;)
+      cuda = fatbin__releases[i].cuda;
   }
   return cuda > first ? cuda : first;
 }
@@ -769,7 +789,8 @@ static int fatbin__by_target(const void *one, const void *other) {
 static void fatbin__say_fix(fatbin__writer out, const fatbin__job *job, const fatbin__image **sorted) {
   char name[16], listed[80], rebuild[128];
   fatbin__writer list = fatbin__write_to(listed, sizeof listed), flag = fatbin__write_to(rebuild, sizeof rebuild);
-  int seen = 0, no_jit = 0, targets = 0, own_is_new = 1, update = 0, last = fatbin__find_architecture(job->sm)->last_cuda;
+  int seen = 0, no_jit = 0, targets = 0, own_is_new = 1, update = 0,
+      last = fatbin__find_architecture(job->sm)->last_cuda;
   if (!last) last = fatbin__releases[FATBIN__COUNT(fatbin__releases) - 1].cuda;
   for (size_t i = 0; i <= job->count; i++) {
     const fatbin__image *image = sorted[i];
@@ -785,11 +806,15 @@ static void fatbin__say_fix(fatbin__writer out, const fatbin__job *job, const fa
   if (targets - own_is_new < 6) fatbin__say(flag, "with --arch %s", listed);
   else fatbin__say(flag, "with sm_%d added to the targets", job->sm);
   if (seen & (1 << FATBIN__FORCED | 1 << FATBIN__DISABLED)) {
-    fatbin__say(out, "Unset CUDA_%s_PTX_JIT, or rebuild %s and PTX (the default)", seen & 1 << FATBIN__FORCED ? "FORCE" : "DISABLE", rebuild);
+    fatbin__say(out, "Unset CUDA_%s_PTX_JIT, or rebuild %s and PTX (the default)",
+                seen & 1 << FATBIN__FORCED ? "FORCE" : "DISABLE", rebuild);
     update = 0;
   } else if (no_jit) {
-    fatbin__say(out, "%s, or rebuild %s", no_jit == FATBIN__JIT_DISABLED ? "Unset CUDA_DISABLE_PTX_JIT"
-                : "Install the driver's libnvidia-ptxjitcompiler (a container needs the `compute` capability)", rebuild);
+    fatbin__say(out, "%s, or rebuild %s",
+                no_jit == FATBIN__JIT_DISABLED
+                    ? "Unset CUDA_DISABLE_PTX_JIT"
+                    : "Install the driver's libnvidia-ptxjitcompiler (a container needs the `compute` capability)",
+                rebuild);
     update = 0;
   } else if (seen & 1 << FATBIN__NO_CODEC) {
     fatbin__say(out, "Install that library, or pack the bundle again with --compress lz4");
@@ -848,12 +873,16 @@ static int fatbin__fail(fatbin_report *report, int status, const char *what, con
 static int fatbin__driver_failed(fatbin_report *report, int status) {
   const char *why = "the driver's call failed";
   switch (status) {
-    case 3: why = "call cuInit and make a context current first. In a child forked after cuInit, CUDA cannot work"; break;
+    case 3:
+      why = "call cuInit and make a context current first. In a child forked after cuInit, CUDA cannot work";
+      break;
     case 34: why = "libcuda.so.1 is the toolkit's stub; take its folder out of LD_LIBRARY_PATH"; break;
     case 100: why = "the driver sees no GPU; check CUDA_VISIBLE_DEVICES and nvidia-smi"; break;
     case 101: why = "there is no such device"; break;
     case 201: why = "no context is current on this thread; make one current first"; break;
-    case 803: why = "libcuda.so.1 does not match the kernel's NVIDIA module; reboot, or remove the stale library"; break;
+    case 803:
+      why = "libcuda.so.1 does not match the kernel's NVIDIA module; reboot, or remove the stale library";
+      break;
     case 804: why = "this GPU does not support forward compatibility; remove the cuda-compat package"; break;
   }
   return fatbin__fail(report, status, fatbin__error_name(status), why);
@@ -865,10 +894,12 @@ static int fatbin__ask_driver(fatbin__job *job, const int *ordinal, fatbin_repor
   char name[128] = "";
   int device = 0, major = 0, minor = 0, version = 0, status;
   pthread_once(&once, fatbin__open_driver);
-  if (!fatbin__cuda.complete) return fatbin__fail(report, FATBIN__NO_DEVICE, "no NVIDIA driver", "cannot load libcuda.so.1");
+  if (!fatbin__cuda.complete)
+    return fatbin__fail(report, FATBIN__NO_DEVICE, "no NVIDIA driver", "cannot load libcuda.so.1");
   status = ordinal ? fatbin__cuda.init(0) : fatbin__cuda.current_device(&device);
   if (!status && ordinal) status = fatbin__cuda.device(&device, *ordinal);
-  if (status || (status = fatbin__cuda.version(&version)) || (status = fatbin__cuda.name(name, sizeof name - 1, device)) ||
+  if (status || (status = fatbin__cuda.version(&version)) ||
+      (status = fatbin__cuda.name(name, sizeof name - 1, device)) ||
       (status = fatbin__cuda.attribute(&major, 75, device)) || (status = fatbin__cuda.attribute(&minor, 76, device)))
     return fatbin__driver_failed(report, status);
   job->sm = major * 10 + minor;
@@ -890,16 +921,23 @@ static int fatbin__try(fatbin__job *job, fatbin__image *image, const void *conte
   int status = fatbin__hand_over(job, image, content, module);
   char name[16];
   if (level && (!strcmp(level, "info") || !strcmp(level, "debug")))
-    fprintf(stderr, "fatbin: %s %s on %s in %.3f s\n", status ? "failed to load" : image->label.kind == FATBIN__PTX ? "JIT-compiled" : "loaded",
+    fprintf(stderr, "fatbin: %s %s on %s in %.3f s\n",
+            status                             ? "failed to load"
+            : image->label.kind == FATBIN__PTX ? "JIT-compiled"
+                                               : "loaded",
             fatbin__name(&image->label, name), job->device, fatbin__seconds() - start);
   switch (status) {
     case FATBIN__NO_JIT:
     case FATBIN__JIT_DISABLED: /* All other PTX would fare the same. */
       for (size_t i = 0; i < job->count; i++)
-        if (job->images[i].label.kind == FATBIN__PTX && !job->images[i].reason) fatbin__refuse(&job->images[i], FATBIN__REFUSED, status);
+        if (job->images[i].label.kind == FATBIN__PTX && !job->images[i].reason)
+          fatbin__refuse(&job->images[i], FATBIN__REFUSED, status);
       break;
-    case FATBIN__INVALID_IMAGE: case FATBIN__NO_BINARY: case FATBIN__INVALID_PTX: case FATBIN__PTX_TOO_NEW: case FATBIN__MISLABELLED:
-      fatbin__refuse(image, FATBIN__REFUSED, status);
+    case FATBIN__INVALID_IMAGE:
+    case FATBIN__NO_BINARY:
+    case FATBIN__INVALID_PTX:
+    case FATBIN__PTX_TOO_NEW:
+    case FATBIN__MISLABELLED: fatbin__refuse(image, FATBIN__REFUSED, status);
   }
   return status;
 }
@@ -907,7 +945,8 @@ static int fatbin__try(fatbin__job *job, fatbin__image *image, const void *conte
 /* Takes images in turn until one serves. It is loaded if there is a `module`, and given if there is a `copy`. */
 static int fatbin__choose(fatbin__job *job, void **module, void **copy, size_t *size, fatbin_report *report) {
   /* The driver applies these only to whole containers, and it never gets one from us. */
-  int live = *job->device, cubins = !live || !fatbin__is_set("CUDA_FORCE_PTX_JIT"), jit = !live || !fatbin__is_set("CUDA_DISABLE_PTX_JIT");
+  int live = *job->device, cubins = !live || !fatbin__is_set("CUDA_FORCE_PTX_JIT"),
+      jit = !live || !fatbin__is_set("CUDA_DISABLE_PTX_JIT");
   int error = FATBIN__NO_BINARY;
   fatbin__image *image;
   while ((image = fatbin__next(job, cubins))) {
@@ -938,21 +977,25 @@ static int fatbin__choose(fatbin__job *job, void **module, void **copy, size_t *
   return image ? 0 : error;
 }
 
-static int fatbin__run(fatbin__job *job, fatbin__span bundle, void **module, void **copy, size_t *size, fatbin_report *report) {
+static int fatbin__run(fatbin__job *job, fatbin__span bundle, void **module, void **copy, size_t *size,
+                       fatbin_report *report) {
   job->thorough = module || copy;
   const char *fault = bundle.data && bundle.size ? fatbin__list(job, bundle) : "it is empty";
-  int status = fault ? fatbin__fail(report, job->out_of_memory ? FATBIN__NO_MEMORY : FATBIN__INVALID_IMAGE, "cannot read the bundle", fault)
+  int status = fault ? fatbin__fail(report, job->out_of_memory ? FATBIN__NO_MEMORY : FATBIN__INVALID_IMAGE,
+                                    "cannot read the bundle", fault)
                      : fatbin__choose(job, module, copy, size, report);
   free(job->images);
   free(job->buffer);
   return status;
 }
 
-static int fatbin__run_for(fatbin__span bundle, int capability, int driver_version, void **copy, size_t *size, fatbin_report *report) {
+static int fatbin__run_for(fatbin__span bundle, int capability, int driver_version, void **copy, size_t *size,
+                           fatbin_report *report) {
   fatbin__job job;
   memset(&job, 0, sizeof job);
   if (capability < 10 || capability > 999 || driver_version < 2000 || driver_version > 99990)
-    return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument", "give a capability like 86, and a driver version like 12040");
+    return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument",
+                        "give a capability like 86, and a driver version like 12040");
   job.sm = capability;
   job.cuda = driver_version / 1000 * 100 + driver_version % 1000 / 10;
   return fatbin__run(&job, bundle, NULL, copy, size, report);
@@ -965,23 +1008,28 @@ static int fatbin__run_here(fatbin__span bundle, const int *ordinal, void **modu
   return status ? status : fatbin__run(&job, bundle, module, NULL, NULL, report);
 }
 
-__attribute__((unused)) FATBIN_API int fatbin_load(const void *bundle, size_t size, void **module, fatbin_report *report) {
+__attribute__((unused)) FATBIN_API int fatbin_load(const void *bundle, size_t size, void **module,
+                                                   fatbin_report *report) {
   if (!module) return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument", "module is NULL");
   *module = NULL;
   return fatbin__run_here(fatbin__bytes(bundle, size), NULL, module, report);
 }
 
-__attribute__((unused)) FATBIN_API int fatbin_select(const void *bundle, size_t size, int capability, int driver_version, fatbin_report *report) {
+__attribute__((unused)) FATBIN_API int fatbin_select(const void *bundle, size_t size, int capability,
+                                                     int driver_version, fatbin_report *report) {
   return fatbin__run_for(fatbin__bytes(bundle, size), capability, driver_version, NULL, NULL, report);
 }
 
-__attribute__((unused)) FATBIN_API int fatbin_select_device(const void *bundle, size_t size, int ordinal, fatbin_report *report) {
+__attribute__((unused)) FATBIN_API int fatbin_select_device(const void *bundle, size_t size, int ordinal,
+                                                            fatbin_report *report) {
   return fatbin__run_here(fatbin__bytes(bundle, size), &ordinal, NULL, report);
 }
 
-__attribute__((unused)) FATBIN_API int fatbin_extract(const void *bundle, size_t size, int capability, int driver_version, void **image,
-                                                      size_t *image_size, fatbin_report *report) {
-  if (!image || !image_size) return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument", "image or image_size is NULL");
+__attribute__((unused)) FATBIN_API int fatbin_extract(const void *bundle, size_t size, int capability,
+                                                      int driver_version, void **image, size_t *image_size,
+                                                      fatbin_report *report) {
+  if (!image || !image_size)
+    return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument", "image or image_size is NULL");
   *image = NULL, *image_size = 0;
   return fatbin__run_for(fatbin__bytes(bundle, size), capability, driver_version, image, image_size, report);
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fatbin.audit.coverage import Outcome, Service, outcomes
@@ -41,13 +41,13 @@ class Result:
     #: Whether the verdict is "fails" because the file is missing or damaged.
     unreadable: bool = False
     #: For "partial": the verdict on the kernels that are not missing.
-    rest: Verdict | None = None
+    _rest: Verdict | None = field(default=None, repr=False)
 
     def passes(self, *, jit: bool = True, allow: Sequence[str] = ()) -> bool:
         """Whether `fatbin check` exits 0 for it. `allow` has globs for kernels that may be missing, mangled or not."""
         verdict = self.verdict
-        if self.rest and all(matches(name, allow) for name in self.missing_kernels):
-            verdict = self.rest
+        if self._rest and all(matches(name, allow) for name in self.missing_kernels):
+            verdict = self._rest
         return verdict == "native" or (verdict == "jit" and jit)
 
 
@@ -134,7 +134,7 @@ def _with_missing(result: Result, lacking: list[Outcome], binary: Binary) -> Res
     damaged = any(item.damaged for item in judgements)
     fix = "The file is damaged: copy or build it again." if damaged else suggest_fix(judgements, result.gpu)
     result = replace(result, error=error, missing_kernels=missing, reason=reason, fix=fix)
-    return result if result.verdict == "fails" else replace(result, verdict="partial", rest=result.verdict)
+    return result if result.verdict == "fails" else replace(result, verdict="partial", _rest=result.verdict)
 
 
 def _kernels(count: int) -> str:

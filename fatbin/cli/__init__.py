@@ -90,6 +90,10 @@ def cli() -> None:
       fatbin inspect saxpy.fatbin
 
     Exit status: 0 for yes, 1 for no, 2 for a wrong call or an unreadable input.
+
+    \b
+    Shell completion, for bash (or zsh, with zsh_source):
+      eval "$(_FATBIN_COMPLETE=bash_source fatbin)"
     """
 
 

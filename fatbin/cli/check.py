@@ -12,7 +12,7 @@ from fatbin.api import local_gpus, named_gpus
 from fatbin.audit.verdict import Result, check_paths
 from fatbin.cli import output
 from fatbin.cli.options import gpu_options, json_option
-from fatbin.formats.demangle import demangle, split_signature
+from fatbin.formats.demangle import plain_name
 from fatbin.targets.driver import Driver
 from fatbin.targets.gpu import Gpu, representatives
 from fatbin.targets.ranking import Loader
@@ -119,7 +119,7 @@ def _general(result: Result) -> str:
 
 
 def _missing(result: Result) -> str:
-    names = dict.fromkeys(split_signature(demangle(name))[0][:100] for name in result.missing_kernels[:_LISTED_KERNELS])
+    names = dict.fromkeys(plain_name(name)[:100] for name in result.missing_kernels[:_LISTED_KERNELS])
     more = len(result.missing_kernels) - _LISTED_KERNELS
     return ", ".join(names) + f" and {more:,} more" * (more > 0)
 

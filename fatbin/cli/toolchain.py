@@ -39,10 +39,10 @@ def list_tools(as_json: bool) -> None:
     output.table(["part", "version", "state", ">download", "path"], rows)
 
 
-@command.command("fetch")
+@command.command("fetch", short_help="Fetch parts ahead of time.")
 @click.argument("names", nargs=-1, metavar="[PART]...")
-@click.option("--arch", metavar="LIST", help="Fetch the parts that build these targets.")
-def fetch_parts(names: tuple[str, ...], arch: str | None) -> None:
+@click.option("--arch", multiple=True, metavar="LIST", help="Fetch the parts that build these targets.")
+def fetch_parts(names: tuple[str, ...], arch: tuple[str, ...]) -> None:
     """Fetch PARTs ahead of time: by default, clang and every CUDA toolkit.
 
     \b

@@ -56,7 +56,7 @@ def _read(data: bytes, name: str) -> Container:
         return read_container(data, path=name)
     if data.startswith(offload.MAGIC):
         found = offload.read_offload(data, path=name)
-        return found[0].holding(image for container in found for image in container.images)
+        return found[0]._holding(image for container in found for image in container.images)
     if not data:
         raise FormatError("the file is empty")
     try:

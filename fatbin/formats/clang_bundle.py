@@ -43,10 +43,10 @@ def from_entries(entries: Iterable[tuple[str, Buffer]], place: Container) -> lis
     images, nested = [], []
     for name, content in entries:
         if is_container(content):
-            nested.append(place.holding(read_container(content).images))
+            nested.append(place._holding(read_container(content).images))
         elif len(content) and not name.startswith("host-"):
             images.append(identify(content, name.rpartition("-")[2]))
-    return [place.holding(images), *nested]
+    return [place._holding(images), *nested]
 
 
 def _decompress(data: memoryview) -> tuple[int, bytes]:

@@ -30,7 +30,7 @@ class Container:
     section: str = ""
     _manifest: tuple[manifest.Record, ...] | None = field(default=None, repr=False)
 
-    def holding(self, images: Iterable[Image]) -> Container:
+    def _holding(self, images: Iterable[Image]) -> Container:
         return replace(self, images=tuple(images))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import shutil
+import struct
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -177,7 +178,10 @@ class _Walk:
         if not changes:
             return None
         if host.is_host_file(data.view):
-            pieces = editor.apply(changes)
+            try:
+                pieces = editor.apply(changes)
+            except (OverflowError, struct.error):
+                raise UnsafeError("it is damaged: an address or a size in it is out of range") from None
             if (
                 size_of(pieces)
                 == len(data.view)

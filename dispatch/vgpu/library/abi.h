@@ -9,7 +9,8 @@
 #define PARAM_WINDOW 0xfe00000300000000ull
 #define IN_WINDOW(address, window) ((address) >> 32 == (window) >> 32)
 
-#define FOR_LANES(lane, mask) for (uint32_t left = (mask), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
+#define FOR_LANES(lane, mask) \
+  for (uint32_t left = (mask), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
 
 typedef enum {
   RUNNABLE,
@@ -31,7 +32,8 @@ typedef struct {
   uint8_t *local;
 } Thread;
 
-/* The allocation that one instruction last touched: `host = address + shift` for `count` aligned accesses from `start`. */
+/* The allocation that one instruction last touched: `host = address + shift` for `count` aligned accesses from `start`.
+ */
 typedef struct {
   uint64_t start, count, shift;
 } Site;

@@ -8,7 +8,8 @@ typedef struct {
   uint8_t bytes[];
 } Copy;
 
-/* The host's pointer for `address`, and in `size`, how much of that is in one piece. Unknown addresses are the host's. */
+/* The host's pointer for `address`, and in `size`, how much of that is in one piece. Unknown addresses are the host's.
+ */
 static uint8_t *piece_at(uint64_t address, size_t *size) {
   Region region;
   if (!find_region(address, &region)) return address >> 48 ? NULL : (uint8_t *)address;
@@ -82,11 +83,13 @@ EXPORT(3020, cuMemcpyDtoDAsync_v2, uint64_t to, uint64_t from, size_t size, Stre
 EXPORT(4000, cuMemcpyPeer, uint64_t to, Context *theirs, uint64_t from, Context *ours, size_t size) {
   COPY_NOW(TO_DEVICE | FROM_DEVICE);
 }
-EXPORT(4000, cuMemcpyPeerAsync, uint64_t to, Context *theirs, uint64_t from, Context *ours, size_t size, Stream *handle) {
+EXPORT(4000, cuMemcpyPeerAsync, uint64_t to, Context *theirs, uint64_t from, Context *ours, size_t size,
+       Stream *handle) {
   COPY(TO_DEVICE | FROM_DEVICE);
 }
 
-static CUresult fill_memory(Context *context, Stream *stream, uint64_t to, uint32_t value, size_t element, size_t count) {
+static CUresult fill_memory(Context *context, Stream *stream, uint64_t to, uint32_t value, size_t element,
+                            size_t count) {
   if (!count) return SUCCESS;
   REQUIRE(to % element == 0 && count <= DEVICE_MEMORY && is_allocated(to, count * element), ERROR_INVALID_VALUE);
   Copy *copy = allocate(sizeof *copy + sizeof value);

@@ -63,14 +63,16 @@ EXPORT(6050, cuOccupancyMaxActiveBlocksPerMultiprocessor, int *blocks, void *han
   const Device *device = function->module->context->device;
   size_t warps = (threads + 31) / 32, shared = dynamic + function->static_shared;
   size_t limits[] = {threads <= function->max_threads ? 16 : 0, device->threads_per_sm / 32 / warps,
-                     65536 / (warps * 32 * (function->registers / 8 + 1) * 8), (device->shared_per_sm << 10) / (shared ? shared : 1)};
+                     65536 / (warps * 32 * (function->registers / 8 + 1) * 8),
+                     (device->shared_per_sm << 10) / (shared ? shared : 1)};
   *blocks = limits[0];
   for (int i = 1; i < 4; i++)
     if (limits[i] < (size_t)*blocks) *blocks = limits[i];
   return SUCCESS;
 }
 
-EXPORT(6050, cuOccupancyMaxPotentialBlockSize, int *grid, int *block, void *handle, void *sizer, size_t dynamic, int limit) {
+EXPORT(6050, cuOccupancyMaxPotentialBlockSize, int *grid, int *block, void *handle, void *sizer, size_t dynamic,
+       int limit) {
   ENTER_FUNCTION(handle);
   REQUIRE(grid && block, ERROR_INVALID_VALUE);
   *block = limit > 0 && limit < function->max_threads ? limit : function->max_threads;

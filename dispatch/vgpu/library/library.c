@@ -25,7 +25,8 @@ static CUresult module_of(Library *library, Module **module) {
   REQUIRE(IS(library, LIBRARY), ERROR_INVALID_HANDLE);
   TRY(current_context(&context));
   for (Instance *instance = library->instances; instance; instance = instance->next)
-    if (IS(instance->module, MODULE) && instance->module->context == context) return *module = instance->module, SUCCESS;
+    if (IS(instance->module, MODULE) && instance->module->context == context)
+      return *module = instance->module, SUCCESS;
   TRY(load_module(context, library->image, (JitOptions){0}, module));
   Instance *instance = allocate(sizeof *instance);
   *instance = (Instance){*module, library->instances};
@@ -47,7 +48,8 @@ static CUresult new_library(Library **library, Blob image) {
   return SUCCESS;
 }
 
-EXPORT(12000, cuLibraryLoadData, Library **library, const void *image) { /* Options follow, which change nothing here. */
+EXPORT(12000, cuLibraryLoadData, Library **library,
+       const void *image) { /* Options follow, which change nothing here. */
   ENTER();
   REQUIRE(library && image, ERROR_INVALID_VALUE);
   return new_library(library, copy_blob(measure_image(image)));

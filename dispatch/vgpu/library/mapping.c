@@ -58,7 +58,8 @@ EXPORT(10020, cuMemGetAllocationGranularity, size_t *granularity, const Properti
 }
 
 /* The address is a hint: if it is taken, the range lies elsewhere. */
-EXPORT(10020, cuMemAddressReserve, CUdeviceptr *start, size_t size, size_t alignment, CUdeviceptr hint, uint64_t flags) {
+EXPORT(10020, cuMemAddressReserve, CUdeviceptr *start, size_t size, size_t alignment, CUdeviceptr hint,
+       uint64_t flags) {
   ENTER();
   REQUIRE(start && is_granular(hint, size) && !(alignment & (alignment - 1)) && !flags, ERROR_INVALID_VALUE);
   if (alignment < GRANULARITY) alignment = GRANULARITY;

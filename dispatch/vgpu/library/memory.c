@@ -59,7 +59,8 @@ static void perform_free(Context *context, Work *work) {
 EXPORT(11020, cuMemFreeAsync, CUdeviceptr address, Stream *handle) {
   ENTER_STREAM(handle);
   Region region;
-  REQUIRE(find_region(address, &region) && region.start == address && region.placement == ON_DEVICE, ERROR_INVALID_VALUE);
+  REQUIRE(find_region(address, &region) && region.start == address && region.placement == ON_DEVICE,
+          ERROR_INVALID_VALUE);
   LateFree *late = allocate(sizeof *late);
   *late = (LateFree){{perform_free}, address};
   submit(context, stream, &late->work);

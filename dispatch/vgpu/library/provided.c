@@ -98,7 +98,8 @@ static void provide(Worker *w, Thread *t, Provided which, const uint32_t *args, 
     case MALLOC: ARGUMENT(uint64_t, 0) = heap_allocate(((Core *)w)->run->context, ARGUMENT(uint64_t, 1)); break;
     case FREE: if (ARGUMENT(uint64_t, 0)) heap_free(w, t, ARGUMENT(uint64_t, 0), line); break;
     case ASSERT:
-      stop(w, t, ERROR_ASSERT, line, "%s:%u: assertion `%s` failed", read_string(w, t, file, ARGUMENT(uint64_t, 1), line),
-           ARGUMENT(uint32_t, 2), read_string(w, t, condition, ARGUMENT(uint64_t, 0), line));
+      stop(w, t, ERROR_ASSERT, line, "%s:%u: assertion `%s` failed",
+           read_string(w, t, file, ARGUMENT(uint64_t, 1), line), ARGUMENT(uint32_t, 2),
+           read_string(w, t, condition, ARGUMENT(uint64_t, 0), line));
   }
 }

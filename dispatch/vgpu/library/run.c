@@ -23,11 +23,13 @@ static void stop(Worker *w, const Thread *t, CUresult result, int line, const ch
   _longjmp(core->escape, 1);
 }
 
-__attribute__((noreturn)) static void fail(Worker *w, Thread *t, Fault fault, uint64_t address, uint32_t size, int line) {
+__attribute__((noreturn)) static void fail(Worker *w, Thread *t, Fault fault, uint64_t address, uint32_t size,
+                                           int line) {
   static const char *spaces[] = {"global", "shared", "local", "parameter"};
   if (fault == TRAP) stop(w, t, ERROR_LAUNCH_FAILED, line, "a trap");
   if (fault == STACK_OVERFLOW) stop(w, t, ERROR_ILLEGAL_ADDRESS, line, "a stack overflow");
-  if (fault == BAD_CALL) stop(w, t, ERROR_ILLEGAL_INSTRUCTION, line, "a jump to %#" PRIx64 ", where no such code is,", address);
+  if (fault == BAD_CALL)
+    stop(w, t, ERROR_ILLEGAL_INSTRUCTION, line, "a jump to %#" PRIx64 ", where no such code is,", address);
   if (address & (size - 1))
     stop(w, t, ERROR_MISALIGNED_ADDRESS, line, "a misaligned access to %u bytes of %s memory at %#" PRIx64, size,
          spaces[fault], address);
@@ -36,8 +38,11 @@ __attribute__((noreturn)) static void fail(Worker *w, Thread *t, Fault fault, ui
   find_region(address, &below);
   if (fault == BAD_SHARED) snprintf(where, sizeof where, " (the block has %u)", w->shared_size);
   if (fault == BAD_GLOBAL && below.size && address - below.start < below.size + 4096)
-    snprintf(where, sizeof where, " (byte %" PRIu64 " of an allocation of %" PRIu64 "%s)", address - below.start, below.size,
-             below.locked ? " that has no access set" : below.device != ((Core *)w)->run->context->device ? " on another device" : "");
+    snprintf(where, sizeof where, " (byte %" PRIu64 " of an allocation of %" PRIu64 "%s)", address - below.start,
+             below.size,
+             below.locked                                        ? " that has no access set"
+             : below.device != ((Core *)w)->run->context->device ? " on another device"
+                                                                 : "");
   stop(w, t, ERROR_ILLEGAL_ADDRESS, line, "an out-of-bounds access to %u bytes of %s memory at %#" PRIx64 "%s", size,
        spaces[fault], address, where);
 }
@@ -48,8 +53,8 @@ __attribute__((noreturn)) static void refuse(Worker *w, Thread *t, const char *w
 
 static void *locate(Worker *w, Thread *t, Site *site, uint64_t address, uint32_t size, int line) {
   Region region;
-  if (address & (size - 1) || !find_region(address, &region) || address + size > region.start + region.size || region.locked ||
-      (region.placement < MANAGED && region.device != ((Core *)w)->run->context->device))
+  if (address & (size - 1) || !find_region(address, &region) || address + size > region.start + region.size ||
+      region.locked || (region.placement < MANAGED && region.device != ((Core *)w)->run->context->device))
     fail(w, t, BAD_GLOBAL, address, size, line);
   uint64_t start = (region.start + size - 1) & -(uint64_t)size;
   *site = (Site){start, (region.start + region.size - start) / size, (uint64_t)region.host - region.start};
@@ -85,7 +90,8 @@ static void *work(void *argument) {
   uint32_t threads = kernel->suspends ? launch->block[0] * launch->block[1] * launch->block[2] : 1;
   uint32_t shared = launch->dynamic_shared ? kernel->dynamic_offset + launch->dynamic_shared : kernel->static_shared;
   /* A larger stack limit gives recursion more room. The odd 64 keeps the threads' frames out of one cache set. */
-  size_t limit = run->context->limits[STACK_LIMIT], local = kernel->local_size + (limit > 1024 ? 4 * (limit & 0x7ffc0) : 0);
+  size_t limit = run->context->limits[STACK_LIMIT],
+         local = kernel->local_size + (limit > 1024 ? 4 * (limit & 0x7ffc0) : 0);
   size_t stride = local | 64, fixed = sizeof(Core) + threads * sizeof(Thread) + kernel->site_count * sizeof(Site);
   char *memory = malloc(fixed + 128 + threads * stride + shared);
   if (!memory) return run->fault = ERROR_OUT_OF_MEMORY, NULL;
@@ -95,13 +101,22 @@ static void *work(void *argument) {
   core->run = run;
   core->threads = (Thread *)(core + 1);
   core->thread_count = threads;
-  core->worker = (Worker){
-      .shared_size = shared, .dynamic_shared = launch->dynamic_shared, .local_size = local,
-      .param_size = launch->function->param_size, .grid_id = __atomic_add_fetch(&grids, 1, __ATOMIC_RELAXED),
-      .shared = memset(locals + threads * stride, 0xcd, shared), /* Not zeros, which would hide a read before a write. */
-      .params = (uint8_t *)launch->params, .globals = launch->function->module->addresses,
-      .sites = memset(core->threads + threads, 0, kernel->site_count * sizeof(Site)),
-      .locate = locate, .fail = fail, .refuse = refuse, .provide = provide, .is_constant = is_constant, .now = nanoseconds};
+  core->worker = (Worker){.shared_size = shared,
+                          .dynamic_shared = launch->dynamic_shared,
+                          .local_size = local,
+                          .param_size = launch->function->param_size,
+                          .grid_id = __atomic_add_fetch(&grids, 1, __ATOMIC_RELAXED),
+                          .shared = memset(locals + threads * stride, 0xcd,
+                                           shared), /* Not zeros, which would hide a read before a write. */
+                          .params = (uint8_t *)launch->params,
+                          .globals = launch->function->module->addresses,
+                          .sites = memset(core->threads + threads, 0, kernel->site_count * sizeof(Site)),
+                          .locate = locate,
+                          .fail = fail,
+                          .refuse = refuse,
+                          .provide = provide,
+                          .is_constant = is_constant,
+                          .now = nanoseconds};
   memcpy(core->worker.ntid, launch->block, sizeof launch->block);
   memcpy(core->worker.nctaid, launch->grid, sizeof launch->grid);
   for (uint32_t i = 0, width = launch->block[0], height = launch->block[1]; i < threads; i++)

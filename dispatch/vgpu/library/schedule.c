@@ -23,7 +23,8 @@ static bool gather(Thread *lanes, const uint32_t *in, uint32_t live, uint64_t *p
   for (uint32_t waiting = in[GATHERING]; waiting;) {
     const Thread *first = &lanes[__builtin_ctz(waiting)];
     uint32_t arrived = 0;
-    FOR_LANES(lane, waiting) arrived |= (uint32_t)(lanes[lane].group == first->group && lanes[lane].tag == first->tag) << lane;
+    FOR_LANES(lane, waiting)
+    arrived |= (uint32_t)(lanes[lane].group == first->group && lanes[lane].tag == first->tag) << lane;
     if (arrived == (first->group & live)) release(lanes, arrived, peers), released = true;
     waiting &= ~arrived;
   }
@@ -48,7 +49,8 @@ static bool arrive(Thread *lanes, uint32_t live, Barrier *barriers, uint32_t war
     votes += lanes[lane].value;
   }
   if (barrier->warps >> warp & 1) return false; /* It has arrived before, and the barrier is yet to complete. */
-  *barrier = (Barrier){barrier->warps | 1u << warp, first->group, barrier->voters + __builtin_popcount(live), barrier->votes + votes};
+  *barrier = (Barrier){barrier->warps | 1u << warp, first->group, barrier->voters + __builtin_popcount(live),
+                       barrier->votes + votes};
   FOR_LANES(lane, live) lanes[lane].wait = lanes[lane].wait == ARRIVING ? RUNNABLE : COUNTED;
   return true;
 }
@@ -57,7 +59,8 @@ static bool complete(Core *core, Barrier *barriers, uint32_t live_warps) {
   bool completed = false;
   for (uint32_t id = 0; id < 16; id++) {
     Barrier *barrier = &barriers[id];
-    bool full = barrier->expected ? 32u * __builtin_popcount(barrier->warps) >= barrier->expected : !(live_warps & ~barrier->warps);
+    bool full = barrier->expected ? 32u * __builtin_popcount(barrier->warps) >= barrier->expected
+                                  : !(live_warps & ~barrier->warps);
     if (!barrier->warps || !full) continue;
     for (Thread *t = core->threads; t < core->threads + core->thread_count; t++)
       if (t->wait == COUNTED && t->tag == id) t->wait = RUNNABLE, t->value = barrier->votes, t->group = barrier->voters;
@@ -98,7 +101,8 @@ static void schedule_block(Core *core, const CompiledKernel *kernel) {
       else if (live == (in[AT_BARRIER] | in[ARRIVING])) released |= arrive(lanes, live, barriers, warp);
       moved |= released || in[YIELDING] || !live;
       /* A barrier with a count must let its warps go before more arrive. */
-      if (released && (in[AT_BARRIER] | in[ARRIVING]) && lanes[__builtin_ctz(live)].group) complete(core, barriers, live_warps);
+      if (released && (in[AT_BARRIER] | in[ARRIVING]) && lanes[__builtin_ctz(live)].group)
+        complete(core, barriers, live_warps);
     }
     if (!complete(core, barriers, live_warps) && !moved) report_deadlock(core);
   }

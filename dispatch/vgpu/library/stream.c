@@ -109,12 +109,18 @@ EXPORT(2000, cuStreamQuery, Stream *handle) {
   *output = answer;                        \
   return SUCCESS
 
-EXPORT(5050, cuStreamGetFlags, Stream *handle, unsigned *flags) { ANSWER_FOR_STREAM(flags, stream ? stream->flags : 0); }
-EXPORT(5050, cuStreamGetPriority, Stream *handle, int *level) { ANSWER_FOR_STREAM(level, stream ? stream->priority : 0); }
+EXPORT(5050, cuStreamGetFlags, Stream *handle, unsigned *flags) {
+  ANSWER_FOR_STREAM(flags, stream ? stream->flags : 0);
+}
+EXPORT(5050, cuStreamGetPriority, Stream *handle, int *level) {
+  ANSWER_FOR_STREAM(level, stream ? stream->priority : 0);
+}
 EXPORT(9020, cuStreamGetCtx, Stream *handle, Context **owner) { ANSWER_FOR_STREAM(owner, context); }
 EXPORT(10000, cuStreamIsCapturing, Stream *handle, int *status) { ANSWER_FOR_STREAM(status, 0); }
 EXPORT(12000, cuStreamGetId, Stream *handle, uint64_t *id) { ANSWER_FOR_STREAM(id, (uintptr_t)stream); }
-EXPORT(12080, cuStreamGetDevice, Stream *handle, int *ordinal) { ANSWER_FOR_STREAM(ordinal, context->device - driver.devices); }
+EXPORT(12080, cuStreamGetDevice, Stream *handle, int *ordinal) {
+  ANSWER_FOR_STREAM(ordinal, context->device - driver.devices);
+}
 EXPORT(12040, cuStreamGetGreenCtx, Stream *handle, void **green) { ANSWER_FOR_STREAM(green, NULL); }
 
 EXPORT(12050, cuStreamGetCtx_v2, Stream *handle, Context **owner, void **green) {
@@ -172,7 +178,9 @@ EXPORT(2000, cuEventRecord, Event *event, Stream *handle) {
   return SUCCESS;
 }
 
-EXPORT(11010, cuEventRecordWithFlags, Event *event, Stream *handle, unsigned flags) { return cuEventRecord(event, handle); }
+EXPORT(11010, cuEventRecordWithFlags, Event *event, Stream *handle, unsigned flags) {
+  return cuEventRecord(event, handle);
+}
 
 EXPORT(3020, cuStreamWaitEvent, Stream *handle, Event *event, unsigned flags) {
   ENTER_OWN_CONTEXT(handle);

@@ -36,8 +36,9 @@ typedef struct {
   void *address;
 } Export;
 
-#define REGISTER(since, symbol) \
-  static const Export export_##symbol __attribute__((used, section("vgpu_exports"), aligned(8))) = {#symbol, since, (void *)symbol}
+#define REGISTER(since, symbol)       \
+  static const Export export_##symbol \
+      __attribute__((used, section("vgpu_exports"), aligned(8))) = {#symbol, since, (void *)symbol}
 #define EXPORT(since, symbol, ...) \
   CUresult symbol(__VA_ARGS__);    \
   REGISTER(since, symbol);         \

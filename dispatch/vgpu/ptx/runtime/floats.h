@@ -39,7 +39,9 @@ INLINE double saturate(double x) { return x > 0 ? x < 1 ? x : 1 : 0; }
 INLINE double rectify(double x) { return x <= 0 ? 0 : x; }
 
 /* div.approx multiplies by the reciprocal, which is zero for a divisor this large. */
-INLINE f32 approximate_quotient(f32 a, f32 b) { return __builtin_fabsf(b) > 0x1p126f ? a * __builtin_copysignf(0, b) : a / b; }
+INLINE f32 approximate_quotient(f32 a, f32 b) {
+  return __builtin_fabsf(b) > 0x1p126f ? a * __builtin_copysignf(0, b) : a / b;
+}
 
 /* ---- Half precision. A format is named by its bits of fraction. ---- */
 

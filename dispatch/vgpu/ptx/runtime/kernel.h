@@ -41,7 +41,8 @@ INLINE void *checked(Worker *w, Thread *t, u8 *memory, u32 limit, Fault fault, u
 
 OUTLINE void *checked_generic(Worker *w, Thread *t, u32 top, Site *site, u64 address, u32 size, int line) {
   if (IN_WINDOW(address, LOCAL_WINDOW)) return checked(w, t, t->local, top, BAD_LOCAL, address, size, line);
-  if (IN_WINDOW(address, SHARED_WINDOW)) return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address, size, line);
+  if (IN_WINDOW(address, SHARED_WINDOW))
+    return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address, size, line);
   if (IN_WINDOW(address, PARAM_WINDOW)) return checked(w, t, w->params, w->param_size, BAD_PARAM, address, size, line);
   return checked_global(w, t, site, address, size, line);
 }
@@ -70,7 +71,9 @@ enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX };
 INLINE int shuffle_source(int mode, int lane, u32 b, u32 c) {
   int step = b & 31, segment = c >> 8 & 31, bound = (lane & segment) | (c & 31 & ~segment);
   if (mode == SHUFFLE_UP) return lane - step >= bound ? lane - step : -1;
-  int from = mode == SHUFFLE_DOWN ? lane + step : mode == SHUFFLE_BFLY ? lane ^ step : (lane & segment) | (step & ~segment);
+  int from = mode == SHUFFLE_DOWN   ? lane + step
+             : mode == SHUFFLE_BFLY ? lane ^ step
+                                    : (lane & segment) | (step & ~segment);
   return from <= bound ? from : -1;
 }
 

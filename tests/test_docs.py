@@ -1,0 +1,70 @@
+"""Runs what the manual shows, each page in a folder that starts with saxpy.cu, saxpy.fatbin and saxpy.py.
+
+`sh` blocks are run, and so are `console` blocks, whose output has to match. A page's `python` blocks are one program,
+on a virtual V100. `c` is saved as main.c, and `cmake` is built. `shell` is for installing, and for work on the project.
+"""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.making import ROOT, SAXPY, cli, saxpy
+from tests.support.peers import run, system_tool
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def build_with_cmake(text):
+    Path("CMakeLists.txt").write_text(text)
+    shutil.copy(ROOT / "examples/plugin/plugin.c", ".")
+    run(system_tool("cmake"), "-GNinja", "-Bout")
+    run("ninja", "-Cout")
+    cli("verify", "out/saxpy.fatbin")
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_examples_work(page, here, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    for file in (SAXPY, ROOT / "examples/saxpy.py"):
+        shutil.copy(file, here)
+    saxpy().save("saxpy.fatbin")
+    for language, text in blocks(page):
+        assert language in ("sh", "console", "python", "c", "cmake", "shell", "text", "json")
+        if language == "sh":
+            run("sh", "-ec", text)
+        elif language == "console":
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+                assert run("sh", "-c", f"{command} 2>&1", check=False).stdout == shown
+        elif language == "c":
+            Path("main.c").write_text(text)
+        elif language == "cmake":
+            build_with_cmake(text)
+        elif language == "shell":
+            for target in re.findall(r"^make (\w+)", text, re.MULTILINE):
+                run("make", "--dry-run", target, cwd=ROOT)
+    if program := "\n".join(text for language, text in blocks(page) if language == "python"):
+        cli("vgpu", "--gpu", "v100", "--bundle", "saxpy.fatbin", "--", sys.executable, "-c", program)
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
