@@ -94,7 +94,7 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int 
         element = np.dtype(dtype)
     except TypeError as error:
         raise ArgumentError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from None
-    if element.hasobject or any(length < 0 for length in lengths):
+    if element.hasobject or not element.isnative or min(lengths, default=0) < 0 or math.prod(lengths) >> 56:
         raise ArgumentError(f"a device array cannot have shape {shape!r} and type {element}")
     array = DeviceArray(0, lengths, element, context_for(device))
     if array.nbytes:

@@ -19,10 +19,11 @@ _retained: dict[int, int] = {}
 
 
 class Context:
-    """There is one of these for each context handle."""
+    """There is one of these for each context. A handle outlives a reset, so `identity` tells the old from the new."""
 
-    def __init__(self, handle: int, device: Device) -> None:
+    def __init__(self, handle: int, device: Device, identity: int) -> None:
         switch.read_environment()
+        self._identity = identity
         self.handle, self.device, self.driver = handle, device, session()
         self._own_handle = self.driver.binding.handle("CUcontext", handle)
         self._current, self._push, self.pop = (
@@ -42,7 +43,8 @@ class Context:
     def release(self, function: str, handle: int) -> None:
         """For a finaliser, which may run in a forked child or after the context's end, and has nobody to tell."""
         with suppress(DriverError), self.entered() as driver:
-            driver.function(function)(handle)
+            if _identity(self.handle) == self._identity:  # After a reset, the handle may be another array's.
+                driver.function(function)(handle)
 
     def push(self) -> bool:
         """Make this the thread's current context. Returns whether it was not, and so whether to `pop` it."""
@@ -66,6 +68,11 @@ class Context:
                 self.pop()
 
 
+def _identity(handle: int) -> int:
+    """0 on drivers before CUDA 12, which cannot say."""
+    return int(session().function("cuCtxGetId")(handle)[1])
+
+
 _context = cache(Context)
 
 
@@ -76,10 +83,10 @@ def context_for(device: int | Device | None) -> Context:
     callers = current and driver.get("cuCtxGetDevice") == found.ordinal
     with _lock:
         if callers:
-            return _context(current, found)
+            return _context(current, found, _identity(current))
         if found.ordinal not in _retained:
             _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
-        return _context(_retained[found.ordinal], found)
+        return _context(_retained[found.ordinal], found, _identity(_retained[found.ordinal]))
 
 
 @atexit.register

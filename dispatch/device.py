@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dispatch.driver.session import session
-from dispatch.errors import NoDeviceError
+from dispatch.errors import ArgumentError, NoDeviceError
 from fatbin.targets.driver import Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.target import Version
@@ -37,7 +37,9 @@ def find_device(device: int | Device | None) -> Device:
         return _describe(driver.get("cuCtxGetDevice") if driver.get("cuCtxGetCurrent") else 0)
     ordinal = device.ordinal if isinstance(device, Device) else device
     count = driver.get("cuDeviceGetCount")
-    if not isinstance(ordinal, int) or not 0 <= ordinal < count:
+    if not isinstance(ordinal, int):
+        raise ArgumentError(f"device={device!r}: give its number, such as 0, or one of dispatch.devices()")
+    if not 0 <= ordinal < count:
         shown = "only device 0" if count == 1 else f"devices 0 to {count - 1}"
         raise NoDeviceError(f"there is no device {ordinal!r}: the driver shows {shown}", 101)
     return _describe(ordinal)

@@ -73,7 +73,7 @@ def stream_handle(stream: Any) -> int:
 def view_of(value: Any, stream: int) -> View | None:
     """None if `value` is no array. Raises `ArgumentError` with a message that follows the parameter's name."""
     try:
-        interface = getattr(value, "__cuda_array_interface__", None)
+        interface = _interface_of(value)
         # Before version 3 that interface names no stream. PyTorch's is such, and its DLPack does order the work.
         if hasattr(value, "__dlpack_device__") and (not interface or interface["version"] < 3):
             return _from_dlpack(value, stream)
@@ -82,6 +82,15 @@ def view_of(value: Any, stream: int) -> View | None:
         raise
     except (BufferError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"is a {type(value).__name__} that would not lend its memory: {error}") from None
+
+
+def _interface_of(value: Any) -> Any:
+    try:
+        return getattr(value, "__cuda_array_interface__", None)
+    except KeyError:  # PyTorch's, for a type that only DLPack can name, such as float8.
+        if hasattr(value, "__dlpack_device__"):
+            return None
+        raise
 
 
 def _from_interface(interface: dict[str, Any], owner: object) -> View:

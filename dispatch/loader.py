@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _NO_JIT_LIBRARY = 221
 #: Errors that are about one image. Any other, such as a lack of memory, would meet the next image too.
 _REFUSALS = {200, 209, 218, 221, 222, 223, 300}
+#: Errors of the JIT itself, whichever call reaches it.
+_FINAL = {221, 222, 223}
 
 
 def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
@@ -93,6 +95,15 @@ class _Loading:
                 outcome = compiled.status or self._hand_over(image, compiled.cubin, source, compiled.cached)
                 if isinstance(outcome, Module):
                     return outcome
+                if compiled.status and not source and compiled.status not in _FINAL:
+                    # The driver's linker is not its module loader, which may yet take this PTX.
+                    direct = self._hand_over(image, ptx + b"\0", ())
+                    if isinstance(direct, Module):
+                        log.warning(
+                            "%s: the driver's linker failed (%d), so its JIT is not cached", self._bundle.name, outcome
+                        )
+                        return direct
+                    outcome = outcome if outcome in _REFUSALS else direct
                 if not compiled.cached:
                     return self._refuse(
                         image, outcome, compiler.name if compiled.status else "the driver", compiled.log

@@ -17,6 +17,7 @@ from dispatch.parameters import Parameters
 from fatbin.errors import FatbinError
 from fatbin.formats.bundle import Bundle
 from fatbin.formats.cubin import Cubin
+from fatbin.formats.elf import MAGIC
 from fatbin.formats.image import Image
 from fatbin.formats.kernel import Param
 
@@ -30,9 +31,9 @@ _LISTED = 8
 class Module:
     """One `image` of a `bundle`, loaded into one context. It is unloaded when it and all its kernels are gone."""
 
-    def __init__(self, handle: int, context: Context, bundle: Bundle, image: Image, cubin: bytes) -> None:
+    def __init__(self, handle: int, context: Context, bundle: Bundle, image: Image, code: bytes) -> None:
         self.handle, self.bundle, self.image = handle, bundle, image
-        self._context, self._cubin = context, cubin
+        self._context, self._code = context, code
         self._loaded = True
         #: The types that variables have been asked for with, which a recording compares them by.
         self._variable_types: dict[str, np.dtype[Any]] = {}
@@ -46,7 +47,7 @@ class Module:
         return self._context.device
 
     def kernel(self, name: str) -> Kernel:
-        """By its symbol, or by as much of its C++ name as is unique: `fill`, `ns::fill<float>`."""
+        """By its symbol, or by as much of its C++ name as is unique: `fill`, `::fill`, `ns::fill<float>`."""
         if not self._loaded:
             raise self._unloaded()
         if name not in self._kernels:
@@ -93,6 +94,15 @@ class Module:
     def __repr__(self) -> str:
         return f"<Module {self.bundle.name}: {self.image.target} on device {self.device.ordinal}>"
 
+    @property
+    def _cubin(self) -> bytes:
+        if not self._code.startswith(MAGIC):
+            raise FatbinError(
+                f"this needs a cubin, and the driver's linker made none of {self.bundle.name}; build it for "
+                f"{self.device.gpu.target}"
+            )
+        return self._code
+
     def _unloaded(self) -> ArgumentError:
         return ArgumentError(f"{self.bundle.name} has been unloaded; load it again")
 
@@ -116,7 +126,8 @@ class Module:
             return name
         from fatbin.formats.demangle import demangle
 
-        found = [symbol for symbol in symbols if name.replace(" ", "") in _spellings(symbol)]
+        wanted = name.replace(" ", "")
+        found = [symbol for symbol in symbols if wanted in _spellings(symbol)]
         if len(found) == 1:
             return found[0]
         listed = [demangle(symbol) for symbol in sorted(found or symbols)]
@@ -136,5 +147,5 @@ def _spellings(symbol: str) -> set[str]:
     return {
         form.replace(" ", "")
         for text in whole
-        for form in (text, re.sub(r"^(\w+::|\(anonymous namespace\)::)+", "", text))
+        for form in (text, f"::{text}", re.sub(r"^(\w+::|\(anonymous namespace\)::)+", "", text))
     }

@@ -10,6 +10,7 @@ from fatbin.errors import InputError
 from fatbin.files import StrPath
 
 if TYPE_CHECKING:
+    from dispatch.device import Device
     from fatbin.audit.plan import Plan
     from fatbin.audit.verdict import Result
     from fatbin.formats.bundle import Bundle
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from fatbin.targets.gpu import Gpu
     from fatbin.targets.ranking import Loader
 
-    Gpus = str | Iterable[str | Gpu]
+    Gpus = str | Iterable[str | Gpu | Device | tuple[int, int]]
+
+Paths = StrPath | Iterable[StrPath]
 
 
 def local_gpus() -> list[Gpu]:
@@ -32,34 +35,53 @@ def local_gpus() -> list[Gpu]:
         return []
 
 
-def named_gpus(gpus: Gpus, fleet: StrPath | None, driver: str | None, *, required: bool = False) -> list[Gpu]:
-    """The distinct GPUs of a list and of a fleet file."""
+def named_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None, *, required: bool = False) -> list[Gpu]:
+    """The distinct GPUs of a list and of fleet files."""
     from fatbin.targets.gpu import parse_gpus
 
-    found = parse_gpus(gpus, driver) if gpus else []
-    if fleet:
+    version = str(driver) if driver else None
+    listed = [_as_gpu(item) for item in ([gpus] if isinstance(gpus, str | float) else gpus) if item != ""]
+    found = parse_gpus(listed, version) if listed else []
+    for path in _strings(fleet or ()):
         from fatbin.audit.fleet import read_fleet
 
-        found += read_fleet(fleet, driver)
+        found += read_fleet(path, version)
     if required and not found:
         raise InputError("no GPU is named; give --gpu v100,a100 or --fleet nodes.csv")
     return list(dict.fromkeys(found))
 
 
-def _strings(items: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
+def _as_gpu(item: object) -> str | Gpu:
+    """Besides a name, it may be one of `dispatch.devices()`, or a capability as PyTorch gives it: (8, 6)."""
+    from fatbin.targets.gpu import Gpu
+
+    item = getattr(item, "gpu", item)
+    return item if isinstance(item, Gpu) else ".".join(map(str, item)) if isinstance(item, tuple) else str(item)
+
+
+def _inputs(items: Paths | Bundle) -> list[StrPath | Bundle]:
+    from fatbin.formats.bundle import Bundle
+
+    listed: list[StrPath | Bundle] = [items] if isinstance(items, str | os.PathLike | Bundle) else list(items)
+    if not listed:  # As from a glob that matched nothing, which must not count as a pass.
+        raise InputError("no file is named")
+    return listed
+
+
+def _strings(items: Paths) -> tuple[str, ...]:
     return (os.fspath(items),) if isinstance(items, str | os.PathLike) else tuple(os.fspath(item) for item in items)
 
 
 def build(
-    sources: StrPath | Iterable[StrPath] = (),
+    sources: Paths = (),
     *,
     arch: str | Iterable[str],
-    ptx: str = "auto",
+    ptx: str | Iterable[str] = "auto",
     compress: str = "lz4",
     manifest: bool = True,
     cuda: str | None = None,
     offline: bool = False,
-    include_dirs: StrPath | Iterable[StrPath] = (),
+    include_dirs: Paths = (),
     defines: Mapping[str, object] | Sequence[str] = (),
     optimize: int | None = None,
     debug: bool = False,
@@ -71,7 +93,7 @@ def build(
     ptxas_flags: Sequence[str] = (),
     jobs: int | None = None,
     clang: StrPath | None = None,
-    cuda_paths: StrPath | Iterable[StrPath] = (),
+    cuda_paths: Paths = (),
 ) -> Bundle:
     """Compile `sources` into one module for every target in `arch`, as `fatbin build` does.
 
@@ -87,7 +109,7 @@ def build(
     if isinstance(defines, Mapping):
         defines = [name if value is None else f"{name}={value}" for name, value in defines.items()]
     options = Options(
-        ptx=ptx,
+        ptx=ptx if isinstance(ptx, str) else ",".join(map(str, ptx)) or "none",
         compress=compress,
         manifest=manifest,
         cuda=str(cuda) if cuda else None,
@@ -112,19 +134,19 @@ def build(
     return result.bundle
 
 
-def inspect(paths: StrPath | Iterable[StrPath]) -> list[Binary]:
+def inspect(paths: Paths | Bundle) -> list[Binary]:
     """The binaries in these files, archives and folders, each with its containers and what could not be read."""
     from fatbin.formats.scan import scan
 
-    return [binary for path in _strings(paths) for binary in scan(path)]
+    return [binary for path in _inputs(paths) for binary in scan(path)]
 
 
 def check(
-    paths: StrPath | Iterable[StrPath],
+    paths: Paths | Bundle,
     gpus: Gpus = (),
     *,
-    fleet: StrPath | None = None,
-    driver: str | None = None,
+    fleet: Paths | None = None,
+    driver: str | int | None = None,
     loader: Loader = "driver",
 ) -> list[Result]:
     """A verdict for each binary and GPU, as `fatbin check` gives. With no GPU named, this machine's are checked."""
@@ -133,10 +155,10 @@ def check(
     if loader not in ("driver", "dispatch"):
         raise InputError(f"unknown loader {loader!r}; choose driver or dispatch")
     chosen = named_gpus(gpus, fleet, driver) or named_gpus(local_gpus(), None, None, required=True)
-    return check_paths(_strings(paths), chosen, loader)
+    return check_paths(_inputs(paths), chosen, loader)
 
 
-def plan(gpus: Gpus = (), *, fleet: StrPath | None = None, driver: str | None = None) -> Plan:
+def plan(gpus: Gpus = (), *, fleet: Paths | None = None, driver: str | int | None = None) -> Plan:
     """The smallest list of targets that serves these GPUs natively, as `fatbin plan` gives."""
     from fatbin.audit.plan import plan_for
 
@@ -148,8 +170,8 @@ def prune(
     output: StrPath | None,
     gpus: Gpus = (),
     *,
-    fleet: StrPath | None = None,
-    driver: str | None = None,
+    fleet: Paths | None = None,
+    driver: str | int | None = None,
     keep_ptx: bool = False,
 ) -> Rewritten:
     """Copy `path` with only the images that these GPUs would use, as `fatbin prune` does. No `output` is a dry run."""
@@ -165,10 +187,10 @@ def retarget(
     output: StrPath | None,
     gpus: Gpus = (),
     *,
-    fleet: StrPath | None = None,
-    driver: str | None = None,
+    fleet: Paths | None = None,
+    driver: str | int | None = None,
     cuda: str | None = None,
-    cuda_paths: StrPath | Iterable[StrPath] = (),
+    cuda_paths: Paths = (),
     offline: bool = False,
     jobs: int | None = None,
 ) -> Rewritten:

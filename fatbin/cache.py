@@ -48,11 +48,13 @@ def file_identity(path: str) -> str:
 
 
 def size_setting(variable: str, default: int) -> int:
-    if not (text := os.environ.get(variable)):
-        return default
+    return parse_size(variable, text) if (text := os.environ.get(variable)) else default
+
+
+def parse_size(name: str, text: str) -> int:
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
     if not match:
-        raise InputError(f"{variable} is {text!r}; give a size such as 500M or 4G")
+        raise InputError(f"{name} is {text!r}; give a size such as 500M or 4G")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 

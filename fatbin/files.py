@@ -39,6 +39,8 @@ def map_file(path: StrPath) -> bytes | mmap.mmap:
 @contextmanager
 def replacing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
     """Yield a scratch path beside `path`, and rename it to `path` if the block succeeds."""
+    if os.fspath(path).endswith(os.sep):
+        raise InputError(f"cannot write {os.fspath(path)}: that names a folder; give a file's name")
     final = os.path.realpath(path) if follow_link else os.path.abspath(path)
     scratch = os.path.join(os.path.dirname(final), f".{os.urandom(8).hex()}.partial")
     try:
@@ -77,7 +79,7 @@ def refuse_overwriting(output: StrPath, inputs: list[StrPath]) -> None:
     for source in inputs:
         with suppress(OSError):
             if os.path.samefile(source, output):
-                raise InputError(f"the output {os.fspath(output)} is also an input; choose another name with -o")
+                raise InputError(f"the output {os.fspath(output)} is also an input; choose another name")
 
 
 def decode_text(data: bytes) -> str:

@@ -31,6 +31,7 @@ cuDevicePrimaryCtxRetain       bare    >pointer int
 cuDevicePrimaryCtxRelease      either  int
 cuCtxGetCurrent                bare    >pointer
 cuCtxGetDevice                 bare    >int
+cuCtxGetId                     bare    pointer >address
 cuCtxPushCurrent               either  pointer
 cuCtxPopCurrent                either  >pointer
 cuCtxSynchronize               bare

@@ -17,6 +17,9 @@ from fatbin.targets.target import Version
 #: Never libcuda.so, which is often the toolkit's stub.
 LIBRARY = "libcuda.so.1"
 
+#: cuda-python raises where a driver lacks its idea of these: since 13 it wants cuEventElapsedTime_v2, of driver 570.
+_ALWAYS_BY_NAME = ("cuEventElapsedTime", "cuCtxGetId")
+
 _FORKED = (
     "this process was forked after its parent had started CUDA, and a child cannot use the parent's driver. "
     "Start workers with multiprocessing's 'spawn' method, or fork before the first use of the GPU"
@@ -63,7 +66,7 @@ class Session:
             raise NoDeviceError(f"cannot use {self.path} ({self.error_name(status)}): {cause}", status)
         if hasattr(self._library, "cuGetProcAddress_v2"):
             with suppress(ImportError):  # A broken install of it need not stop a load.
-                self.binding, self._functions = CudaPython(), {}
+                self.binding, self._functions = CudaPython(), {name: self.function(name) for name in _ALWAYS_BY_NAME}
         self.launch = self.function("cuLaunchKernel")
         self.default_stream = self.binding.handle("CUstream", 0)
 

@@ -993,7 +993,7 @@ static int fatbin__run_for(fatbin__span bundle, int capability, int driver_versi
                            fatbin_report *report) {
   fatbin__job job;
   memset(&job, 0, sizeof job);
-  if (capability < 10 || capability > 999 || driver_version < 2000 || driver_version > 99990)
+  if (capability < 10 || capability > 299 || driver_version < 2000 || driver_version > 99990)
     return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument",
                         "give a capability like 86, and a driver version like 12040");
   job.sm = capability;

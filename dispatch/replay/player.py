@@ -37,6 +37,9 @@ class Replayed:
     seconds: tuple[float, ...]
     notes: tuple[str, ...]
 
+    def __bool__(self) -> bool:
+        return bool(self.equal)
+
 
 def replay_recording(
     recording: StrPath,

@@ -19,6 +19,8 @@ from fatbin.formats.recording import Memory, Recording
 #: A moved buffer keeps its address modulo this, because kernels choose their loads by alignment.
 _ALIGNMENT = 256
 
+_WINDOW = 8 << 30
+
 
 class Stage:
     """The module's context is current while this is used. `cleanup` frees what it takes."""
@@ -113,8 +115,11 @@ class Stage:
                 runs[-1][1] = end
             else:
                 runs.append([start, end])
-        start, end = runs[0][0], runs[-1][1]
-        if not mapping.reserve_at(context, start, end - start):
+        # The address is only a hint. Whole windows are what a real driver is known to grant, so they are tried first.
+        spans = [(runs[0][0] // unit * unit, align(runs[-1][1], unit)) for unit in (_WINDOW, page)]
+        granted = next((span for span in spans if mapping.reserve_at(context, span[0], span[1] - span[0])), None)
+        start, end = granted or spans[-1]
+        if not granted:
             raise DriverError(
                 f"cannot have the addresses {start:#x} to {end:#x}, which the recorded pointers hold. Replay in a "
                 "process that has no recorded arrays alive, on a GPU and driver with virtual memory management"

@@ -1,6 +1,4 @@
-"""Turning recording on. Launches and allocations look at `recorder` alone, so nothing else is imported while it is
-off.
-"""
+"""Turning recording on. Launches and allocations look at `recorder` alone, so while it is off no more is imported."""
 
 from __future__ import annotations
 
@@ -26,7 +24,7 @@ def record(
     *,
     kernels: str | Iterable[str] = "*",
     limit: int | None = 1,
-    memory: int = _DEFAULT_MEMORY,
+    memory: int | str = _DEFAULT_MEMORY,
     outputs: bool = True,
 ) -> Iterator[list[str]]:
     """Record the launches of every thread into `folder`, for the length of the block. Yields the list of files made.
@@ -36,9 +34,10 @@ def record(
     their addresses in a replay.
     """
     from dispatch.replay.recorder import Recorder
+    from fatbin.cache import parse_size
 
     global recorder
-    outer = recorder
+    outer, memory = recorder, parse_size("memory", str(memory))
     recorder = inner = Recorder(
         os.path.abspath(folder), [kernels] if isinstance(kernels, str) else list(kernels), limit, memory, outputs
     )

@@ -28,17 +28,25 @@ def link_shared(clang: Clang, arguments: list[str], work: Path, runner: Runner) 
     return output.read_bytes()
 
 
+def _sources() -> dict[Path, str]:
+    return {path: path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.[ch]"))}
+
+
+def exports() -> list[tuple[int, str]]:
+    """Each symbol, with the first driver version that has it."""
+    return [(int(since), name) for text in _sources().values() for since, name in _EXPORT.findall(text)]
+
+
 def library_folder(cuda: int, clang: Clang, runner: Runner) -> Path:
     """A folder with the library that a driver reporting version `cuda` (such as 11040) has."""
-    sources = {path: path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.[ch]"))}
-    exports = [name for text in sources.values() for since, name in _EXPORT.findall(text) if int(since) <= cuda]
-    cache, key = Cache("vgpu"), make_key("libcuda", list(sources.values()), exports, _LIBRARIES)
+    sources, symbols = _sources(), [name for since, name in exports() if since <= cuda]
+    cache, key = Cache("vgpu"), make_key("libcuda", list(sources.values()), symbols, _LIBRARIES)
     with cache.lock(key):
         library = cache.get(key)
         if library is None:
             with tempfile.TemporaryDirectory(prefix="fatbin-") as work:
                 script = Path(work, "exports")
-                script.write_text(f"{{ global: {'; '.join(exports)}; local: *; }};")
+                script.write_text(f"{{ global: {'; '.join(symbols)}; local: *; }};")
                 # One translation unit compiles in a fraction of the time.
                 whole = Path(work, "whole.c")
                 whole.write_text("".join(f'#include "{path.name}"\n' for path in sources if path.suffix == ".c"))

@@ -7,9 +7,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
-from dispatch.vgpu.driver_build import library_folder
+from dispatch.vgpu.driver_build import exports, library_folder
 from fatbin.errors import InputError
 from fatbin.files import StrPath
 from fatbin.formats.scan import scan
@@ -33,10 +34,12 @@ def environment(
     """The variables to add to a process's environment. Builds the library if this is its first use."""
     found = _on_one_driver(gpus if isinstance(gpus, str) else ",".join(gpus))
     for fault in faults:
-        if not re.fullmatch(r"cu[A-Za-z0-9]+=[0-9]{1,3}(x[0-9]{1,6})?", fault):
-            raise InputError(
-                f"cannot read --fail {fault}; write it like cuInit=803, or cuModuleLoadData=200x1 for once"
-            )
+        _check_fault(fault)
+    if trace:
+        try:
+            open(trace, "a").close()
+        except OSError as error:
+            raise InputError(f"cannot write {os.fspath(trace)}: {error.strerror}") from None
     for path in bundles:
         _check_bundle(path)
     toolchain = Toolchain(Runner(progress))
@@ -60,6 +63,15 @@ def environment(
         "FATBIN_VGPU_PYTHON": sys.executable,
         "FATBIN_VGPU_PACKAGES": str(Path(__file__).parents[2]),
     }
+
+
+def _check_fault(fault: str) -> None:
+    if not (match := re.fullmatch(r"(cu\w+)=[0-9]{1,3}(x[0-9]{1,6})?", fault)):
+        raise InputError(f"cannot read --fail {fault}; write it like cuInit=803, or cuModuleLoadData=200x1 for once")
+    calls = {form for _, name in exports() for form in (name, re.sub(r"_v\d$", "", name))}
+    if match[1] not in calls:
+        close = get_close_matches(match[1], calls, n=1, cutoff=0)[0]
+        raise InputError(f"--fail {fault}: the virtual driver has no such call; did you mean {close}?")
 
 
 def _check_bundle(path: StrPath) -> None:

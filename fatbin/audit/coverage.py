@@ -11,9 +11,8 @@ from fatbin.formats import host
 from fatbin.formats.container import Container
 from fatbin.formats.image import Image
 from fatbin.formats.locate import Binary
-from fatbin.formats.verify import read_checked
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.ranking import INVALID_IMAGE, Judgement, Loader, Standing, fit, rank
+from fatbin.targets.ranking import Judgement, Loader, Standing, fit, rank
 
 
 class Service(IntEnum):
@@ -63,16 +62,14 @@ def pooled_units(container: Container) -> list[Sequence[Image]]:
 
 
 def _serve(images: Sequence[Image], gpu: Gpu, loader: Loader) -> Outcome:
+    """Raises if an image that it would take is damaged: that is never a pass, though our loader would go on."""
     judgements = []
     for judgement in rank(images, gpu, loader):
-        image = judgement.image
-        if judgement.standing is not Standing.REFUSED and (damage := _damage(image)):
-            judgement = Judgement(image, Standing.REFUSED, damage, INVALID_IMAGE, damaged=True)
-            if loader == "driver":
-                return Outcome(Service.NONE, frozenset({f"<{image.target}>"}), [judgement])
         judgements.append(judgement)
         if judgement.standing is not Standing.REFUSED:
-            loads = judgement.standing is Standing.LOADS
+            if damaged := next((item for item in judgements if item.damaged), None):
+                raise FormatError(f"{damaged.image.target} {damaged.reason}")
+            image, loads = judgement.image, judgement.standing is Standing.LOADS
             service = (Service.NATIVE if image.kind == "cubin" else Service.JIT) if loads else Service.UNVERIFIED
             return Outcome(service, image.kernel_names or _kernels(images, gpu), judgements, [image])
     for image in images:
@@ -80,16 +77,6 @@ def _serve(images: Sequence[Image], gpu: Gpu, loader: Loader) -> Outcome:
             reason = f"is {image.kind}, which fatbin cannot look into"
             return Outcome(Service.UNVERIFIED, _kernels(images, gpu), [Judgement(image, Standing.UNVERIFIED, reason)])
     return Outcome(Service.NONE, _kernels(images, gpu), judgements)
-
-
-def _damage(image: Image) -> str | None:
-    try:
-        if image._record:
-            read_checked(image)
-        _ = image.kernel_names
-    except FormatError as error:
-        return str(error) if image._record else f"cannot be read: {error}"
-    return None
 
 
 def might_run(image: Image, gpu: Gpu) -> bool:

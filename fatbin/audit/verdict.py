@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -9,12 +10,14 @@ from typing import Literal
 from fatbin.audit.coverage import Outcome, Service, outcomes
 from fatbin.errors import FormatError
 from fatbin.files import StrPath
+from fatbin.formats.bundle import Bundle
 from fatbin.formats.demangle import matches
 from fatbin.formats.locate import Binary
 from fatbin.formats.scan import scan
+from fatbin.formats.verify import check_recorded
 from fatbin.targets.advice import label, suggest_fix
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.ranking import INVALID_IMAGE, NO_BINARY_FOR_GPU, Loader
+from fatbin.targets.ranking import INVALID_IMAGE, NO_BINARY_FOR_GPU, RELOCATABLE, Loader
 from fatbin.targets.target import Target
 
 Verdict = Literal["native", "jit", "unverified", "partial", "fails"]
@@ -27,7 +30,10 @@ _INVALID_PTX = 218
 
 @dataclass(frozen=True)
 class Result:
-    """How one binary fares on one GPU. `error` is the driver's code for what does not load."""
+    """How one binary fares on one GPU. `error` is the driver's code for what does not load.
+
+    It is true if it `passes()`.
+    """
 
     path: str
     gpu: Gpu
@@ -50,8 +56,11 @@ class Result:
             verdict = self._rest
         return verdict == "native" or (verdict == "jit" and jit)
 
+    def __bool__(self) -> bool:
+        return self.passes()
 
-def check_paths(paths: Iterable[StrPath], gpus: Sequence[Gpu], loader: Loader = "driver") -> list[Result]:
+
+def check_paths(paths: Iterable[StrPath | Bundle], gpus: Sequence[Gpu], loader: Loader = "driver") -> list[Result]:
     """A result for each binary and GPU. A path with no kernel anywhere under it fails."""
     results: list[Result] = []
     for path in paths:
@@ -65,9 +74,14 @@ def check_paths(paths: Iterable[StrPath], gpus: Sequence[Gpu], loader: Loader = 
                     if kinds
                     else "Its device code has no kernel."
                 )
-            found += filter(None, (judge(binary, gpu, loader) for gpu in gpus))
+            try:
+                check_recorded(image for container in binary.containers for image in container.images)
+            except FormatError as error:
+                binary.errors.append(f"{binary.path}: {error}")
+            found += [result for gpu in gpus if (result := judge(binary, gpu, loader)) is not None]
         fix = "Check that this is the file that holds the CUDA kernels."
-        results += found or [Result(str(path), gpu, "fails", reason=why, fix=fix) for gpu in gpus]
+        name = path.name if isinstance(path, Bundle) else os.fspath(path)
+        results += found or [Result(name, gpu, "fails", reason=why, fix=fix) for gpu in gpus]
     return results
 
 
@@ -80,7 +94,8 @@ def judge(binary: Binary, gpu: Gpu, loader: Loader = "driver") -> Result | None:
         errors = [f"{binary.path}: {error}"]
     if errors:
         fix = "Check the path, and copy or build the file again."
-        return Result(binary.path, gpu, "fails", INVALID_IMAGE, reason="; ".join(errors), fix=fix, unreadable=True)
+        code = None if errors[0].startswith("cannot read") else INVALID_IMAGE
+        return Result(binary.path, gpu, "fails", code, reason="; ".join(errors), fix=fix, unreadable=True)
     if not parts:
         return None
     if mismatch := gpu.driver_mismatch():
@@ -92,9 +107,12 @@ def judge(binary: Binary, gpu: Gpu, loader: Loader = "driver") -> Result | None:
     result = Result(
         binary.path, gpu, VERDICTS[max(part.service for part in served)] if served else "fails", None, targets
     )
-    if len(served) < len(parts):
-        return _with_missing(result, [part for part in parts if part.service is Service.NONE], binary)
-    return _explained(result, served)
+    lacking = [part for part in parts if part.service is Service.NONE]
+    result = _with_missing(result, lacking, binary) if lacking else _explained(result, served)
+    unlinked = any(item.reason == RELOCATABLE for part in parts for item in part.judgements)
+    if unlinked and result.fix and not binary._links:
+        return replace(result, fix="This is relocatable code: link it, and check the program or library.")
+    return result
 
 
 def _explained(result: Result, served: list[Outcome]) -> Result:

@@ -175,6 +175,8 @@ class _Build:
             notes.append(
                 "A solid bundle needs our loader, dispatch or fatbin_loader.h: the driver's own ignores groups."
             )
+        if self.options.compress == "zstd" and any(target.number < 50 for target in held):
+            notes.append("No driver for Kepler reads zstd, so there this bundle needs dispatch or fatbin_loader.h.")
         if bundle.images[0]._record and not any(image._record and image._record.signatures for image in bundle.images):
             notes.append(f"{self.name} has no kernel. A template is compiled only if it is instantiated or launched.")
         return notes

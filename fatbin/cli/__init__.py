@@ -118,9 +118,10 @@ def main() -> NoReturn:
         cli(prog_name="fatbin")
     except FatbinError as error:
         note(str(error), "error")
-        from dispatch.errors import DriverError, NoImageError
+        from dispatch.errors import DriverError, NoDeviceError, NoImageError
 
-        sys.exit(1 if isinstance(error, CompileError | DriverError | NoImageError) else 2)
+        answered = isinstance(error, CompileError | DriverError | NoImageError) and not isinstance(error, NoDeviceError)
+        sys.exit(1 if answered else 2)
     except MemoryError:
         note("out of memory", "error")
     except OSError as error:

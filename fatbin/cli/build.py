@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -16,6 +17,7 @@ from fatbin.builder.sources import sources_in_current_folder
 from fatbin.cli import output
 from fatbin.cli.options import compress_option, manifest_option, tool_options
 from fatbin.cli.progress import Display
+from fatbin.errors import InputError
 from fatbin.files import refuse_overwriting, write_file
 from fatbin.formats.bundle import Bundle
 from fatbin.targets.arch_list import parse_arch, parse_gencode
@@ -38,6 +40,9 @@ _NVCC_SPELLINGS = {
 }
 #: nvcc's flags for things that clang does unasked.
 _ALWAYS_ON = {"--expt-relaxed-constexpr", "--extended-lambda", "--expt-extended-lambda", "-fatbin", "--fatbin"}
+#: click would read `-rdc=true` as `-r`, and complain of that.
+_OTHERS_FLAG = re.compile(r"-[^-IDOojgqvh][\w-]+")
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".ll", ".bc")
 
 
 class _BuildCommand(click.Command):
@@ -50,6 +55,8 @@ class _BuildCommand(click.Command):
             name, equals, value = word.partition("=")
             if ours and ours[-1] == "--ptxas-options":
                 ours.append(word)
+            elif _OTHERS_FLAG.fullmatch(name) and name not in (*_NVCC_SPELLINGS, *_ALWAYS_ON):
+                ctx.fail(f"No such option {name!r}. Only some of nvcc's flags are taken, and clang's go after --.")
             elif word not in _ALWAYS_ON:
                 ours.append(_NVCC_SPELLINGS.get(name, name) + equals + value)
         return super().parse_args(ctx, ours)
@@ -64,7 +71,9 @@ class _BuildCommand(click.Command):
 @click.option(
     "-o", "--output", "out", type=click.Path(dir_okay=False), help="[default: the first source's name, .fatbin]"
 )
-@click.option("--ptx", default="auto", metavar="auto|all|none|LIST", help="auto: for the lowest and highest target.")
+@click.option(
+    "--ptx", multiple=True, metavar="auto|all|none|LIST", help="auto, the default: for the lowest and highest target."
+)
 @compress_option
 @manifest_option
 @click.option("-I", "--include-path", "include_dirs", multiple=True, metavar="DIR", help="Look for headers here.")
@@ -90,6 +99,7 @@ def command(
     arch: tuple[str, ...],
     gencode: tuple[str, ...],
     out: str | None,
+    ptx: tuple[str, ...],
     ptxas_options: tuple[str, ...],
     depfile: str | None,
     verbose: bool,
@@ -111,13 +121,16 @@ def command(
     targets = {*(parse_arch(arch, local_gpus) if arch else ()), *(t for spec in gencode for t in parse_gencode(spec))}
     names = sources or sources_in_current_folder()
     out = out or os.path.splitext(os.path.basename(names[0]))[0] + ".fatbin"
-    refuse_overwriting(out, list(names))
+    _check_outputs(out, depfile, names)
     ptxas_flags = tuple(flag for flags in ptxas_options for flag in re.split(r"[,\s]+", flags) if flag)
-    options = Options(**settings, ptxas_flags=ptxas_flags, clang_flags=ctx.meta["clang_flags"])
+    options = Options(
+        **settings, ptx=",".join(ptx) or "auto", ptxas_flags=ptxas_flags, clang_flags=ctx.meta["clang_flags"]
+    )
     with Display(verbose) as progress:
         result = pipeline.build(names, sorted(targets), options, progress)
     for diagnostic in result.diagnostics:
         output.note(str(diagnostic))
+    _check_outputs(out, depfile, result.inputs)
     if depfile:
         write_file(depfile, os.fsencode(write_depfile(out, result.inputs)))
     result.bundle.save(out)
@@ -125,6 +138,17 @@ def command(
         summarise(result.bundle, out)
     for sentence in result.notes:
         output.note(sentence, "note")
+
+
+def _check_outputs(out: str, depfile: str | None, inputs: Sequence[str]) -> None:
+    for path in filter(None, (out, depfile)):
+        refuse_overwriting(path, list(inputs))
+        if path.endswith(_SOURCE_SUFFIXES):
+            raise InputError(f"{path} is named like a source file, so it is not written; choose another name")
+    if out.endswith((".ptx", ".cubin")):
+        raise InputError(f"{out} would hold a bundle; build a .fatbin, and take its images out with fatbin extract")
+    if depfile and os.path.realpath(depfile) == os.path.realpath(out):
+        raise InputError(f"{out} is both the output and the --depfile; choose another name for one")
 
 
 def summarise(bundle: Bundle, path: str) -> None:

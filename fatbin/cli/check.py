@@ -37,7 +37,7 @@ _LISTED_KERNELS = 3
 def command(
     paths: tuple[str, ...],
     gpus: tuple[str, ...],
-    fleet: str | None,
+    fleet: tuple[str, ...],
     driver: str | None,
     no_jit: bool,
     allow: tuple[str, ...],
@@ -87,6 +87,7 @@ def _as_json(result: Result) -> dict[str, object]:
         "missing_kernels": list(result.missing_kernels),
         "reason": result.reason,
         "fix": result.fix,
+        "unreadable": result.unreadable,
     }
 
 

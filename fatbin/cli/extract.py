@@ -19,7 +19,8 @@ def command(path: str, out: str, arch: tuple[str, ...]) -> None:
     Example:
       fatbin extract libcurand.so.10 --arch sm_90,compute_120 -o images
     """
-    written = extract(path, out, arch)
+    with output.showing_warnings():
+        written = extract(path, out, arch)
     if not written:
         output.note(f"{path} has no image for {','.join(arch)}" if arch else f"{path} has no device code", "error")
         raise SystemExit(1)

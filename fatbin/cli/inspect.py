@@ -29,9 +29,11 @@ _BAR_WIDTH = 12
 @click.command("inspect", short_help="Show the device code in any binary.")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path())
 @click.option("--kernels", is_flag=True, help="Also list each kernel, with its parameters and resources.")
-@click.option("--name", "pattern", metavar="GLOB", help="List only the kernels whose name contains this.")
+@click.option(
+    "--name", "patterns", multiple=True, metavar="GLOB", help="List only the kernels whose name contains this."
+)
 @json_option
-def command(paths: tuple[str, ...], kernels: bool, pattern: str | None, as_json: bool) -> None:
+def command(paths: tuple[str, ...], kernels: bool, patterns: tuple[str, ...], as_json: bool) -> None:
     """Show the device code in bundles, cubins, PTX, objects, libraries, programs, DLLs, wheels and folders.
 
     \b
@@ -39,17 +41,17 @@ def command(paths: tuple[str, ...], kernels: bool, pattern: str | None, as_json:
       fatbin inspect libcurand.so.10
       fatbin inspect torch-*.whl --kernels --name softmax
     """
-    glob = f"*{pattern or ''}*" if kernels or pattern else None
+    globs = [f"*{pattern}*" for pattern in patterns] or ["*"] * kernels
     errors: list[str] = []
     if as_json:
         recorded: list[object] = []
-        containers = (item for path in paths for item in _as_json(path, glob, errors, recorded))
+        containers = (item for path in paths for item in _as_json(path, globs, errors, recorded))
         output.stream_json("containers", containers, lambda: {"recordings": recorded, "errors": errors})
     else:
         for index, path in enumerate(paths):
             if index:
                 output.say()
-            _show(path, glob, errors)
+            _show(path, globs, errors)
     for error in errors:
         output.note(output.one_line(error), "error")
     if errors:
@@ -70,14 +72,16 @@ def _launch(container: Container) -> Launch | None:
     return Recording(memoryview(map_file(container.path))).launch
 
 
-def _matching(image: Image, glob: str) -> list[tuple[str, Kernel]]:
+def _matching(image: Image, globs: list[str]) -> list[tuple[str, Kernel]]:
     from fatbin.formats.demangle import demangle
 
     named = ((demangle(kernel.name), kernel) for kernel in image.kernels)
-    return [(name, k) for name, k in named if glob == "**" or fnmatchcase(name, glob) or fnmatchcase(k.name, glob)]
+    return [
+        (name, k) for name, k in named if any(fnmatchcase(name, glob) or fnmatchcase(k.name, glob) for glob in globs)
+    ]
 
 
-def _as_json(path: str, glob: str | None, errors: list[str], recorded: list[object]) -> Iterator[dict[str, object]]:
+def _as_json(path: str, globs: list[str], errors: list[str], recorded: list[object]) -> Iterator[dict[str, object]]:
     found, known = False, len(errors)
     for container in _containers(path, errors):
         found = True
@@ -86,7 +90,7 @@ def _as_json(path: str, glob: str | None, errors: list[str], recorded: list[obje
 
             recorded.append(recordings.as_json(container.path, launch))
         try:
-            images = [_image_json(image, glob) for image in container.images]
+            images = [_image_json(image, globs) for image in container.images]
         except FormatError as error:
             errors.append(f"{container.path}: at byte {container.offset:,}, {error}")
             continue
@@ -96,7 +100,7 @@ def _as_json(path: str, glob: str | None, errors: list[str], recorded: list[obje
         output.note(f"{path}: no device code")
 
 
-def _image_json(image: Image, glob: str | None) -> dict[str, object]:
+def _image_json(image: Image, globs: list[str]) -> dict[str, object]:
     item: dict[str, object] = {"kind": image.kind, "target": str(image.target) if image.target else None}
     if image.ptx_isa:
         item["ptx_isa"] = str(image.ptx_isa)
@@ -106,15 +110,15 @@ def _image_json(image: Image, glob: str | None) -> dict[str, object]:
     item["grouped"] = image.grouped
     if image._record:
         item |= {"sha256": image._record.sha256.hex(), "tools": dict(image._record.tools)}
-    if glob:
+    if globs:
         item["kernels"] = [
             {**kernel._asdict(), "demangled": name, "params": [param._asdict() for param in kernel.params]}
-            for name, kernel in _matching(image, glob)
+            for name, kernel in _matching(image, globs)
         ]
     return item
 
 
-def _show(path: str, glob: str | None, errors: list[str]) -> None:
+def _show(path: str, globs: list[str], errors: list[str]) -> None:
     summary, stored, containers, known = Summary(), dict[str, int](), 0, len(errors)
     for container in _containers(path, errors):
         containers += 1
@@ -125,8 +129,8 @@ def _show(path: str, glob: str | None, errors: list[str]) -> None:
         stored[container.path] = stored.get(container.path, 0) + container.size
         try:
             summary.add(container.images)
-            if glob:
-                _show_kernels(container, glob)
+            if globs:
+                _show_kernels(container, globs)
         except FormatError as error:
             errors.append(f"{container.path}: at byte {container.offset:,}, {error}")
     shares = summary.shares
@@ -166,11 +170,11 @@ def _row(share: Share, total: int, largest: int) -> list[str | output.Cell]:
     ]
 
 
-def _show_kernels(container: Container, glob: str) -> None:
+def _show_kernels(container: Container, globs: list[str]) -> None:
     """Each kernel once, with a row for each cubin. PTX has no figures yet."""
     rows: dict[str, list[tuple[Image, Kernel]]] = {}
     for image in container.images:
-        for name, kernel in _matching(image, glob):
+        for name, kernel in _matching(image, globs):
             rows.setdefault(name, []).append((image, kernel))
     if not rows:
         return

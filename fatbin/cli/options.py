@@ -44,7 +44,11 @@ gpu_options = together(
         "--gpu", "gpus", multiple=True, metavar="GPUS", help="NAME[@DRIVER], several with commas: v100@470,8.6."
     ),
     click.option(
-        "--fleet", type=click.Path(allow_dash=True), metavar="CSV", help="GPUs and drivers, as nvidia-smi lists them."
+        "--fleet",
+        multiple=True,
+        type=click.Path(allow_dash=True),
+        metavar="CSV",
+        help="GPUs and drivers, as nvidia-smi lists them; - is standard input.",
     ),
     click.option("--driver", metavar="VERSION", help="For GPUs that name none.  [default: the newest for each]"),
 )

@@ -16,7 +16,7 @@ from fatbin.cli.options import gpu_options, json_option
     "--format", type=click.Choice(FORMATS), default="fatbin", help="Whose spelling to use.  [default: fatbin]"
 )
 @json_option
-def command(gpus: tuple[str, ...], fleet: str | None, driver: str | None, format: str, as_json: bool) -> None:
+def command(gpus: tuple[str, ...], fleet: tuple[str, ...], driver: str | None, format: str, as_json: bool) -> None:
     """Print the smallest list of targets that serves every GPU natively, with PTX for those to come.
 
     The list alone goes to standard output, and the toolkits that it needs to standard error.

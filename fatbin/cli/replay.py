@@ -19,7 +19,7 @@ _LISTED_EQUAL = 8
 
 
 @click.command("replay", short_help="Run a recorded launch again, and compare its outputs.")
-@click.argument("recording", type=click.Path())
+@click.argument("recordings", nargs=-1, required=True, metavar="RECORDING...", type=click.Path())
 @click.option("--bundle", type=click.Path(), help="Another build to use in place of the recorded one.")
 @click.option("--image", metavar="TARGET", help="Force this image: sm_70, compute_35.")
 @click.option("--rtol", type=click.FloatRange(0), default=0.0, metavar="R", help="Relative tolerance for floats.")
@@ -32,8 +32,8 @@ _LISTED_EQUAL = 8
 @click.option("--repeat", type=click.IntRange(0), default=0, metavar="N", help="Then time N more launches.")
 @device_option
 @json_option
-def command(recording: str, as_json: bool, **settings: Any) -> None:
-    """Run the launch in RECORDING on this machine's GPU, and compare its outputs: to the bit, or within a tolerance.
+def command(recordings: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+    """Run each RECORDING on this machine's GPU, and compare its outputs: to the bit, or within a tolerance.
 
     A program that uses dispatch leaves recordings in the folder that FATBIN_RECORD names. A difference exits 1.
 
@@ -41,19 +41,23 @@ def command(recording: str, as_json: bool, **settings: Any) -> None:
     Example:
       fatbin replay recordings/0001-saxpy-*.recording --bundle new.fatbin --rtol 1e-6
     """
-    with output.showing_warnings():
-        result = replay_recording(recording, **settings)
-    if as_json:
-        gpu = result.device.gpu
-        where = {"gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
-        found = {"equal": result.equal, "buffers": list(map(_as_json, result.buffers)), "seconds": result.seconds}
-        output.say_json(
-            {"kernel": result.kernel, **where, "image": str(result.image.target), **found, "notes": result.notes}
-        )
-    else:
-        _show(result)
-    if result.equal is False:
+    differs = False
+    for recording in recordings:
+        with output.showing_warnings():
+            result = replay_recording(recording, **settings)
+        (_show_json if as_json else _show)(result)
+        differs |= result.equal is False
+    if differs:
         raise SystemExit(1)
+
+
+def _show_json(result: Replayed) -> None:
+    gpu = result.device.gpu
+    where = {"gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
+    found = {"equal": result.equal, "buffers": list(map(_as_json, result.buffers)), "seconds": result.seconds}
+    output.say_json(
+        {"kernel": result.kernel, **where, "image": str(result.image.target), **found, "notes": result.notes}
+    )
 
 
 def _number(value: complex) -> object:

@@ -19,7 +19,7 @@ from fatbin.rewrite.retarget import retarget_for
 def command(
     path: str,
     gpus: tuple[str, ...],
-    fleet: str | None,
+    fleet: tuple[str, ...],
     driver: str | None,
     out: str | None,
     dry_run: bool,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from fatbin.audit.verdict import Result
 from fatbin.cli import output
 from fatbin.cli.options import gpu_options, json_option, together
 from fatbin.rewrite.mend import Rewritten
@@ -25,9 +26,17 @@ def destination(out: str | None, dry_run: bool) -> str | None:
     return None if dry_run else out
 
 
+def _telling(old: Result, new: Result) -> Result:
+    """A GPU that fared no better before is explained by what the input held."""
+    return old if old.verdict == new.verdict else new
+
+
 def report(path: str, result: Rewritten, as_json: bool) -> None:
     if as_json:
-        changes = [{**output.whose(new), "before": old.verdict, "after": new.verdict} for old, new in result.changes]
+        changes = [
+            {**output.whose(new), "before": old.verdict, "after": new.verdict, "reason": _telling(old, new).reason}
+            for old, new in result.changes
+        ]
         sizes = {"size_before": result.size_before, "size_after": result.size_after}
         output.say_json(
             {"path": path, "output": result.output, **sizes, "changes": changes, "left": result.left, "ok": result.ok}
@@ -51,8 +60,9 @@ def report(path: str, result: Rewritten, as_json: bool) -> None:
             output.table(["binary", "GPU", "before", "after", "uses"], rows, indent=2)
     for sentence in result.left:
         output.note(output.one_line(sentence), "warning")
-    for _, new in result.changes if not result.left else ():
+    for old, new in result.changes if not result.left else ():
         if new.verdict in ("fails", "partial"):
-            output.note(output.one_line(f"{new.path} on {new.gpu.short_name}: {new.reason} {new.fix}"), "warning")
+            why = _telling(old, new)
+            output.note(output.one_line(f"{new.path} on {new.gpu.short_name}: {why.reason} {why.fix}"), "warning")
     if not result.ok:
         raise SystemExit(1)

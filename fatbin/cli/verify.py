@@ -10,17 +10,21 @@ from fatbin.formats.verify import verify
 
 
 @click.command("verify", short_help="Check a bundle against its manifest.")
-@click.argument("path", type=click.Path())
-def command(path: str) -> None:
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path())
+def command(paths: tuple[str, ...]) -> None:
     """Check that a bundle has every image that it was built with, unchanged and rightly labelled.
 
     \b
     Example:
       fatbin verify saxpy.fatbin
     """
-    bundle = Bundle.open(path)
-    if problems := verify(bundle):
-        for problem in problems:
-            output.say(f"{path}: {problem}")
+    if not all([_is_intact(path) for path in paths]):  # noqa: C419 - each one is reported
         raise SystemExit(1)
-    output.say(f"{path}: intact, {output.count(len(bundle.images), 'image')}")
+
+
+def _is_intact(path: str) -> bool:
+    bundle = Bundle.open(path)
+    problems = verify(bundle)
+    for line in problems or [f"intact, {output.count(len(bundle.images), 'image')}"]:
+        output.say(f"{path}: {line}")
+    return not problems

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from fatbin.errors import FormatError, reading
+from fatbin.errors import FormatError, InputError, reading
 from fatbin.files import StrPath, read_file, write_file
 from fatbin.formats import offload
 from fatbin.formats.container import Container, is_container, read_container
@@ -18,6 +18,8 @@ class Bundle:
     """
 
     def __init__(self, data: bytes | bytearray | memoryview, name: str = "the bundle") -> None:
+        if isinstance(data, str | os.PathLike):
+            raise InputError(f"Bundle takes a file's content; Bundle.open({os.fspath(data)!r}) reads one")
         self.name = name
         self._data = bytes(data)
         with reading(name):
@@ -37,6 +39,14 @@ class Bundle:
 
     def __bytes__(self) -> bytes:
         return self._data
+
+    def __reduce__(self) -> tuple[type[Bundle], tuple[bytes, str]]:
+        return Bundle, (self._data, self.name)
+
+    @property
+    def _trailing(self) -> int:
+        """The number of bytes, but for padding, that follow a fatbin container. A loader never looks at them."""
+        return len(self._data[self._container.size :].rstrip(b"\0")) if self._container.format == "fatbin" else 0
 
     def __repr__(self) -> str:
         return f"<Bundle {self.name}: {', '.join(str(image.target or image.kind) for image in self.images)}>"

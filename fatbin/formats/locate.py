@@ -38,7 +38,9 @@ def _fatbin(data: Buffer, offset: int, path: str, section: str) -> list[Containe
 
 
 def _bare(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
-    return [Container((identify(data),), path, offset, len(data), "bare")]
+    if (image := identify(data)).kind == "ptx":
+        ptx.check_whole(image.read())
+    return [Container((image,), path, offset, len(data), "bare")]
 
 
 def _recorded(data: Buffer, offset: int, path: str, section: str) -> list[Container]:

@@ -134,3 +134,11 @@ def _openmp_modes(code: bytes) -> dict[str, str | None]:
         name.decode(): OPENMP_MODES.get(int(third or 0) if width == b"8" else int(first) >> 16 & 0xFF)
         for width, name, first, third in _ENVIRONMENT.findall(code)
     }
+
+
+def check_whole(text: bytes) -> None:
+    """A bare file has no length to show that it was cut short, so its brackets have to."""
+    code = _COMMENT_OR_STRING.sub(b"", text)
+    unended = _ENTRY_WORD.search(code, max(code.rfind(b"}"), code.rfind(b";"), 0))
+    if unended or code.count(b"{") > code.count(b"}") or code.count(b"(") > code.count(b")"):
+        raise FormatError("the PTX is cut short, or lacks a closing bracket")

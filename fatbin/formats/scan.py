@@ -11,6 +11,7 @@ from fatbin.files import StrPath, map_file
 from fatbin.formats import archives, host
 from fatbin.formats.archives import Allowance
 from fatbin.formats.binary import MAX_UNPACKED_IN_ALL, Window
+from fatbin.formats.bundle import Bundle
 from fatbin.formats.image import name_foreign
 from fatbin.formats.locate import HEAD_SIZE, Binary, locate, reader_for
 
@@ -23,11 +24,14 @@ _UNOPENED = {
 }
 
 
-def scan(path: StrPath) -> Iterator[Binary]:
+def scan(path: StrPath | Bundle) -> Iterator[Binary]:
     """Each binary under `path` that has device code or is damaged, one at a time, so that memory stays flat.
 
     If there is none, the result is one `Binary` for `path` itself, with no containers.
     """
+    if isinstance(path, Bundle):
+        yield from scan_content(Window(bytes(path)), path.name)
+        return
     name, found = os.fspath(path), False
     for binary in _scan_folder(name) if os.path.isdir(name) else _scan_file(name):
         if binary.containers or binary.errors:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 
 from fatbin.errors import FormatError
 from fatbin.formats.bundle import BundleLike, as_bundle
@@ -11,8 +12,9 @@ from fatbin.formats.image import Image
 
 def verify(bundle: BundleLike) -> list[str]:
     """Everything that is wrong with `bundle`, a sentence each. An empty list means that it is as it was built."""
-    container = as_bundle(bundle)._container
-    problems = []
+    read = as_bundle(bundle)
+    container = read._container
+    problems = [f"{read._trailing:,} bytes follow the container, and are no part of it"] if read._trailing else []
     for image in container.images:
         if image.kind in ("cubin", "ptx"):
             try:
@@ -51,6 +53,13 @@ def read_named(image: Image) -> bytes:
         return read_checked(image) if image._record else image.read()
     except FormatError as error:
         raise FormatError(f"{image.target} {error}" if image._record else f"{image.target}: {error}") from None
+
+
+def check_recorded(images: Iterable[Image]) -> None:
+    """Raise if any image is not as its manifest says."""
+    for image in images:
+        if image._record:
+            read_named(image)
 
 
 def _labels_agree(label: Image, actual: Image) -> bool:

@@ -6,12 +6,13 @@ import os
 import re
 import struct
 
-from fatbin.errors import InputError
+from fatbin.errors import InputError, reading
 from fatbin.files import StrPath, refuse_overwriting, write_file
 from fatbin.formats import elf, host
 from fatbin.formats.binary import pad
 from fatbin.formats.bundle import BundleLike, as_bundle
 from fatbin.formats.packing import write_container
+from fatbin.formats.verify import check_recorded
 
 #: `e_machine`, and the GNU property that says an object suits control-flow protection. A linker turns that
 #: protection off for the whole program if one object lacks it.
@@ -55,6 +56,8 @@ def embed(bundle: BundleLike, output: StrPath, *, symbol: str, machine: str | No
         raise InputError(f"cannot write an object for {machine}; choose from {', '.join(MACHINES)}, or write a .c file")
     read = as_bundle(bundle)
     refuse_overwriting(output, [read.name])
+    with reading(read.name):
+        check_recorded(read.images)
     found = read._container
     data = write_container(read.images) if found.format == "bare" else bytes(read)
     # cuobjdump looks in NVIDIA's section alone, and aborts if that holds anything but containers.

@@ -41,6 +41,9 @@ class Rewritten:
     #: Whether every GPU is served: after `prune`, by anything; after `retarget`, natively.
     ok: bool
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 class Treatment(Protocol):
     def prepare(self, binary: Binary) -> None:

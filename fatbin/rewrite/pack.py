@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 
 from fatbin.errors import InputError, reading
+from fatbin.formats import ptx
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
 from fatbin.formats.image import Image
 from fatbin.formats.manifest import Signatures
@@ -18,7 +20,11 @@ FORMATS = ("fatbin", "llvm-offload")
 
 
 def pack(
-    inputs: Iterable[BundleLike], *, compress: str | None = None, manifest: bool = True, format: str = "fatbin"
+    inputs: BundleLike | Iterable[BundleLike],
+    *,
+    compress: str | None = None,
+    manifest: bool = True,
+    format: str = "fatbin",
 ) -> Bundle:
     """One bundle of the cubins, PTX and bundles in `inputs`, in their order. `compress` defaults to LZ4.
 
@@ -28,7 +34,9 @@ def pack(
         raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
     if format == "llvm-offload" and compress not in (None, "none"):
         raise InputError("an LLVM offload binary cannot be compressed; leave out --compress")
-    images = _gather(inputs)
+    images = _gather(
+        [inputs] if isinstance(inputs, Bundle | str | os.PathLike | bytes | bytearray | memoryview) else inputs
+    )
     if not images:
         raise InputError("there is no image to pack")
     for warning in _mismatches([image for image in images if image.kind in ("cubin", "ptx")]):
@@ -42,9 +50,14 @@ def pack(
 def _gather(inputs: Iterable[BundleLike]) -> list[Image]:
     distinct: dict[object, Image] = {}
     for bundle in map(as_bundle, inputs):
+        if bundle._trailing:
+            raise InputError(f"{bundle.name} has more than one container's bytes; take it apart with fatbin extract")
         with reading(bundle.name):
             for image in bundle.images:
-                distinct.setdefault((image.target, read_named(image)), image)
+                distinct.setdefault((image.target, content := read_named(image)), image)
+                if image.kind == "ptx":
+                    ptx.check_whole(content)
+                _ = image.kernels  # So that any damage is met while the file's name is known.
     return list(distinct.values())
 
 

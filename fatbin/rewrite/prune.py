@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fatbin.audit.coverage import might_run
-from fatbin.formats import host
 from fatbin.formats.container import Container
 from fatbin.formats.image import Image
 from fatbin.formats.locate import Binary
 from fatbin.rewrite.entries import Entries, rebuilt
 from fatbin.rewrite.readback import Change
 from fatbin.targets.gpu import FUTURE, Gpu
-from fatbin.targets.ranking import best, rank
+from fatbin.targets.ranking import RELOCATABLE, best, rank
 
 
 class _AsLinked:
@@ -44,8 +43,11 @@ class Pruning:
         return {found: rebuilt(found, images) for found, images in kept.items() if len(images) < len(found.images)}
 
     def satisfied(self, changes: Sequence[Change]) -> bool:
+        # A solid group needs our loader, and relocatable code a linker, but they are there for the GPU.
         served = {
-            change.after.gpu for change in changes if change.after.verdict != "fails" or "solid" in change.after.reason
+            result.gpu
+            for _, result in changes
+            if result.verdict != "fails" or "solid group" in result.reason or RELOCATABLE in result.reason
         }
         return not changes or served == set(self._gpus)
 
@@ -64,7 +66,6 @@ def _used(container: Container, gpu: Gpu) -> Iterator[Image]:
     for loader in ("driver", "dispatch"):
         if chosen := best(rank(container.images, gpu, loader)):
             yield chosen.image
-    for_linking = container.section == host.PRELINK_FATBINS or not container.section
-    if for_linking and (linked := best(rank(map(_AsLinked, container.images), gpu))):
+    if linked := best(rank(map(_AsLinked, container.images), gpu)):  # A program may link it as it runs.
         yield linked.image.image
     yield from (image for image in container.images if might_run(image, gpu))

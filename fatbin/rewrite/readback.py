@@ -33,11 +33,12 @@ def compare_verdicts(before: Binary, after: Binary, gpus: Sequence[Gpu]) -> list
     for gpu in gpus:
         for loader in ("driver", "dispatch"):
             old, new = judge(before, gpu, loader), judge(after, gpu, loader)
-            if old and (not new or _badness(new) > _badness(old)):
-                raise UnsafeError(
-                    f"{gpu.short_name} would go from {old.verdict} to {new.verdict if new else 'no kernel'}"
-                )
-            if old and new and loader == "driver":
+            if old is None:
+                continue
+            if new is None or _badness(new) > _badness(old):
+                worse = "no kernel" if new is None else new.verdict
+                raise UnsafeError(f"{gpu.short_name} would go from {old.verdict} to {worse}")
+            if loader == "driver":
                 changes.append(Change(old, new))
     return changes
 

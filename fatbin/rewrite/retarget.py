@@ -19,6 +19,7 @@ from fatbin.progress import Progress
 from fatbin.rewrite.entries import Entries, Entry, rebuilt
 from fatbin.rewrite.mend import Rewritten, mend
 from fatbin.rewrite.readback import Change
+from fatbin.targets.driver import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.ranking import Standing, best, fit, rank
 from fatbin.targets.target import Target
@@ -113,6 +114,17 @@ class _Retargeting:
                     yield container, gpu, "its container cannot grow, because not all that refers to it is known"
                 else:
                     yield container, gpu, job
+                    for later in self._outranked(container, gpu) if isinstance(job, _Job) else ():
+                        yield container, later, self._job(container, later)
+
+    def _outranked(self, container: Container, gpu: Gpu) -> Iterator[Gpu]:
+        """Later GPUs of its major that have PTX of their own. They would take the new cubin, made from older code."""
+        for capability in sorted({image.target.capability for image in container.images if image.target}):
+            if capability.major == gpu.capability.major and capability > gpu.capability:
+                later = Gpu(str(capability), capability, max(gpu.driver, Driver.oldest_for(capability)))
+                chosen = best(rank(container.images, later._replace(driver=FUTURE.driver), "driver"))
+                if chosen and chosen.image.kind == "ptx" and capability not in (g.capability for g in self._gpus):
+                    yield later
 
     def _job(self, container: Container, gpu: Gpu) -> _Job | str:
         if mismatch := gpu.driver_mismatch():
@@ -126,7 +138,9 @@ class _Retargeting:
                 return "it is relocatable code (-rdc), which needs nvlink; build it again"
             target = gpu.target._replace(suffix=ptx.target.suffix)
             # Every named GPU that would choose the new cubin has to be able to load it.
-            drivers = [other.driver for other in self._gpus if fit(target, other.capability) is not Standing.REFUSED]
+            drivers = [
+                other.driver for other in {gpu, *self._gpus} if fit(target, other.capability) is not Standing.REFUSED
+            ]
             if toolkits := self._toolchain.assemblers_for(target, ptx.ptx_isa, drivers):
                 return _Job(ptx, target, tuple(toolkits))
             why = f"no ptxas both knows its PTX (ISA {ptx.ptx_isa}) and makes cubins that {min(drivers)} takes"

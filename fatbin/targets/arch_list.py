@@ -99,6 +99,8 @@ def _named_gpus(words: list[str]) -> list[Target]:
 
 
 def _named_gpu(name: str) -> list[Target]:
+    if "@" in name:
+        raise InputError(f"{name}: a target has no driver; fatbin plan --gpu {name} says which toolkit suits it")
     with_ptx = name.lower().endswith("+ptx")
     if re.match(r"sm|compute", name, re.IGNORECASE):
         import difflib

@@ -11,7 +11,7 @@ _BRANDS = {"nvidia", "geforce", "tesla"}
 #: What may follow a product's name without making it another product: form factors, memory sizes, editions.
 _TRIMMINGS = re.compile(
     r"[0-9]+|[a-z]|xm|sxm|pcie|pci|nvl|nvlink|gb|hbm|mig|dgxs|fhhl|ls|ti|super|black|laptop|mobile|gpu|generation|"
-    r"edition|server|workstation|max|with|design|nx|nvgpu|developer|kit|pg|oem|blackwell"
+    r"edition|server|workstation|max|with|design|nx|nvgpu|developer|kit|pg|ac|oem|blackwell"
 )
 
 

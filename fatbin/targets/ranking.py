@@ -17,6 +17,8 @@ from fatbin.targets.target import Target, Version
 INVALID_IMAGE = 200
 NO_BINARY_FOR_GPU = 209
 UNSUPPORTED_PTX_VERSION = 222
+
+RELOCATABLE = "is relocatable, and has to be linked first"
 JIT_DISABLED = 223
 INVALID_SOURCE = 300
 
@@ -154,7 +156,7 @@ def _judge_content(image: ImageT, driver: Driver, loader: Loader, jit: bool) -> 
     """Why the driver would refuse an image that suits the GPU; None if it would not."""
     try:
         if image.kind == "cubin" and image.relocatable:
-            return _refuse(image, "is relocatable, and has to be linked first", NO_BINARY_FOR_GPU)
+            return _refuse(image, RELOCATABLE, NO_BINARY_FOR_GPU)
     except LabelError as error:
         return Judgement(image, Standing.REFUSED, f"is mislabelled: {error}", INVALID_SOURCE, damaged=True)
     except FormatError as error:

@@ -204,3 +204,13 @@ def test_shares_modules_streams_and_buffers_with_cuda_core(bundle):
     assert x.to_host().tolist() == [5, 4]
     module.kernel("fill").launch(Buffer.from_handle(x.pointer, 8), 7, grid=1, block=2)
     assert x.to_host().tolist() == [7, 7]
+
+
+@pytest.mark.vgpu("v100")
+def test_dlpack_serves_a_type_that_the_array_interface_cannot_name(bundle):
+    class Float8(Packed):
+        __cuda_array_interface__ = property(lambda _: {}["torch.float8_e4m3fn"])
+
+    x = dispatch.zeros(1, "i4")
+    dispatch.load(bundle).kernel("fill").launch(Float8(x), 3, grid=1, block=1)
+    assert x.to_host() == 3

@@ -190,3 +190,12 @@ def test_doctor_names_each_fault(fault, words):
 def test_doctor_on_a_healthy_machine():
     said = cli("doctor", env=environment("k40,v100")).stdout
     assert all(words in said for words in ("driver 470", "1: Tesla V100 (7.0)", "compiled", "cuda 11.8", "/jit: "))
+
+
+@pytest.mark.vgpu("v100", faults=["cuLinkComplete=999"], env={"CUDA_CACHE_DISABLE": "1"})
+def test_ptx_goes_straight_to_the_loader_if_the_linker_fails(caplog):
+    module = dispatch.load(container(image("compute_70", body="nonsense;"), "compute_35"))
+    module.kernel("mark_compute_35").launch(grid=1, block=1)
+    assert "linker failed (999)" in caplog.text
+    with pytest.raises(fatbin.FatbinError, match="build it for sm_70"):
+        module.variable("x")

@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 import dispatch
 import fatbin
-from tests.hardware.machines import ASSORTED, SAXPY, runs_anywhere, runs_on
+from fatbin.targets.tables import architectures
+from tests.hardware.machines import ASSORTED, SAXPY, runs_anywhere, runs_on, stored_image
 from tests.support import raw_driver
 from tests.support.c_loader import c_loader
 from tests.support.lending import Lent, Packed
@@ -48,6 +49,28 @@ def test_jit_and_its_cache(gpu, here, monkeypatch, caplog):
         assert ("from the JIT cache" in caplog.text) == cached
 
 
+@runs_on("h200@580")
+def test_jit_of_ptx_for_this_architecture_alone(gpu, caplog):
+    target = dispatch.devices()[0].gpu.target._replace(suffix="a")
+    if target not in architectures():
+        pytest.skip(f"there is no {target}")
+    assert dispatch.load(container(stored_image(str(target.as_ptx), "k"))).kernel("k").params == ()
+    assert "linker failed" not in caplog.text
+
+
+@runs_on("h200@580")
+def test_an_array_from_before_a_reset_frees_nothing_after_it(gpu):
+    if dispatch.devices()[0].gpu.driver.cuda < (12, 0):
+        pytest.skip("this driver cannot tell a context from its successor")
+    old = dispatch.zeros(N)
+    assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxReset_v2(0) == 0
+    raw_driver.start()
+    new = dispatch.to_device(X)
+    assert new._context is not old._context
+    del old
+    assert_array_equal(new.to_host(), X)
+
+
 @runs_anywhere
 def test_arguments_variables_and_streams(gpu):
     module, out = dispatch.load(ASSORTED), dispatch.empty(7, "f8")
@@ -79,10 +102,18 @@ def test_a_fault_is_reported(gpu):
         dispatch.synchronize()
 
 
-def assert_shares_memory(to_theirs, to_host, stream=None):
+def assert_shares_memory(to_theirs, to_host):
+    kernel = dispatch.load(SAXPY).kernel("saxpy")  # First, because loading waits for the device.
     x, y = to_theirs(X), to_theirs(Y)
-    dispatch.load(SAXPY).kernel("saxpy").launch(N, 2, x, y, stream=stream, **SHAPE)
+    kernel.launch(N, 2, x, y, **SHAPE)
     assert_array_equal(to_host(y), 2 * X + Y)
+
+
+def slowly(array, ballast):
+    """A copy of another library's array, which is ready only after long work on that library's current stream."""
+    for _ in range(500):
+        ballast += 1
+    return array + 0 * ballast[0]
 
 
 @runs_anywhere
@@ -96,9 +127,16 @@ def test_pytorch(gpu):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
+    ballast, ready = torch.zeros(1 << 24, device="cuda"), {id(host): torch.tensor(host).cuda() for host in (X, Y)}
+    torch.cuda.synchronize()
+
+    def to_host(y):
+        dispatch.synchronize()  # DLPack orders work in one direction only.
+        return y.cpu().numpy()
+
     for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
         with torch.cuda.stream(stream):
-            assert_shares_memory(lambda host: torch.tensor(host).cuda() * 1, lambda y: y.cpu().numpy(), stream)
+            assert_shares_memory(lambda host: slowly(ready[id(host)], ballast), to_host)
     assert torch.as_tensor(dispatch.to_device(X), device="cuda")[7].item() == 7
     with pytest.raises(dispatch.ArgumentError, match="contiguous"):
         assert_shares_memory(lambda host: torch.tensor(host).cuda().repeat(2)[::2], None)
@@ -107,9 +145,11 @@ def test_pytorch(gpu):
 @runs_on()
 def test_cupy(gpu):
     cupy = pytest.importorskip("cupy")
+    ballast, ready = cupy.zeros(1 << 24, "f4"), {id(host): cupy.asarray(host) for host in (X, Y)}
+    cupy.cuda.Device().synchronize()
     for stream in (cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)):
         with stream:
-            assert_shares_memory(cupy.asarray, cupy.asnumpy)
+            assert_shares_memory(lambda host: slowly(ready[id(host)], ballast), cupy.asnumpy)
     x, y = cupy.asarray(X), cupy.asarray(Y)
     kernel = cupy.RawModule(path=str(SAXPY)).get_function("saxpy")
     kernel((SHAPE["grid"],), (256,), (np.int32(N), np.float32(2), x, y))
@@ -138,9 +178,10 @@ def test_the_example_plugin(gpu, here):
     assert run("./plugin").stdout.count("y[100] = 201") == len(dispatch.devices())
 
 
-@runs_anywhere
+@runs_on("k40@470", "a100@535", "h200@580")
 def test_a_recording_from_a_virtual_k40_replays_equal(gpu):
-    assert dispatch.replay_recording(FIXTURES / "formats/saxpy-v1.recording").equal
+    result = dispatch.replay_recording(FIXTURES / "formats/saxpy-v1.recording", repeat=2)
+    assert (result.equal, len(result.seconds)) == (True, 2)
 
 
 @runs_anywhere

@@ -13,9 +13,11 @@ static CUresult current_context(Context **context) {
   return (*context)->fault;
 }
 
+static unsigned long long last_context_id;
+
 static Context *new_context(Device *device, unsigned flags) {
   Context *context = allocate(sizeof *context);
-  *context = (Context){.device = device, .flags = flags, .limits = {1024, 1 << 20, 8 << 20}};
+  *context = (Context){.device = device, .id = ++last_context_id, .flags = flags, .limits = {1024, 1 << 20, 8 << 20}};
   return context;
 }
 
@@ -26,6 +28,7 @@ static void destroy_context(Context *context) {
   for (Stream *stream = context->streams; stream; stream = stream->next) stream->kind = DEAD;
   context->streams = NULL;
   context->fault = SUCCESS;
+  context->id = ++last_context_id; /* A primary context comes back under the same handle. */
   context->kind = DEAD;
 }
 
@@ -102,6 +105,15 @@ EXPORT(4000, cuCtxDestroy_v2, Context *context) {
   return SUCCESS;
 }
 ALIAS(2000, cuCtxDestroy, cuCtxDestroy_v2)
+
+EXPORT(12000, cuCtxGetId, Context *context, unsigned long long *id) {
+  ENTER();
+  if (!context) context = top_context();
+  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  REQUIRE(id, ERROR_INVALID_VALUE);
+  *id = context->id;
+  return SUCCESS;
+}
 
 EXPORT(4000, cuCtxPushCurrent_v2, Context *context) {
   ENTER();

@@ -107,6 +107,7 @@ typedef struct {
 struct Context {
   Kind kind;
   Device *device;
+  unsigned long long id;
   unsigned flags;
   CUresult fault; /* As on hardware, a kernel's fault fails every later call in its context. */
   size_t limits[3], heap_used;

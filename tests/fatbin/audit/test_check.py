@@ -60,7 +60,7 @@ def test_our_loader_unpacks_what_the_driver_cannot(compress, error, here):
 
 def test_a_changed_image_does_not_pass(here):
     (here / "b").write_bytes(bytes(saxpy(compress="none")).replace(b"fma.rn.f32", b"fma.rz.f32"))
-    assert (verdict("b", "h100").verdict, verdict("b", "a100").verdict) == ("fails", "native")
+    assert (verdict("b", "h100").verdict, verdict("b", "a100").verdict) == ("fails", "fails")
 
 
 def test_curand_13():
@@ -136,6 +136,7 @@ def test_the_command(here):
             "missing_kernels": ["saxpy"],
             "reason": "No image for 1 kernel: sm_35 is for 3.5 to 3.7.",
             "fix": "Rebuild with --arch sm_35,sm_70.",
+            "unreadable": False,
         }
     ]
     cli("check", "all.fatbin", "--gpu", "k40,h100")

@@ -122,3 +122,17 @@ def test_retarget_names_what_it_cannot_serve(name, settings, words, here):
     said = cli("retarget", "old", "--gpu", "a100@535", "-o", "new", status=1).stderr
     assert f"old: no sm_80 for mark_{name}: " in said
     assert words in said
+
+
+def test_a_new_cubin_does_not_hide_newer_ptx_of_its_major(here):
+    fatbin.Bundle(container("compute_75", "compute_86")).save("in.fatbin")
+    assert fatbin.retarget("in.fatbin", "out.fatbin", "a100")
+    kernels = {str(image.target): image.kernel_names for image in fatbin.Bundle.open("out.fatbin").images}
+    assert (kernels["sm_80"], kernels["sm_86"]) == ({"mark_compute_75"}, {"mark_compute_86"})
+
+
+def test_code_that_a_program_links_as_it_runs_is_kept(here):
+    fatbin.embed(container(*(image(f"sm_{n}", flags=("-c",)) for n in (75, 80, 90))), "in.o", symbol="callback")
+    assert "link it" in fatbin.check("in.o", "h100")[0].fix
+    assert fatbin.prune("in.o", "out.o", "h100")
+    assert targets(fatbin.inspect("out.o")[0].containers[0]) == ["sm_90"]
