@@ -36,6 +36,7 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ["FATBIN_CACHE_DIR"] = f"{scratch}/cache"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or each of them would spin a thread on every core as NumPy starts.
     if not hardware_only(config):
         from fatbin.progress import Progress
         from fatbin.toolchain.fetch import default_parts, fetch

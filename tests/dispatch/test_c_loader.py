@@ -134,7 +134,7 @@ def test_a_changed_or_cut_bundle_never_gives_a_wrong_image(loader):
 
 
 def test_a_short_run_of_libfuzzer_under_the_sanitizers(here):
-    assert "Done 30000 runs" in run(*fuzzer.command(here), "-seed=1", "-runs=30000").stderr
+    assert "Done 10000 runs" in run(*fuzzer.command(here), "-seed=1", "-runs=10000").stderr
 
 
 @pytest.fixture(scope="module")

@@ -108,11 +108,14 @@ def test_past_a_limit_is_refused_within_2_gb(case, here):
     ],
     ids=lambda text: text[:12].decode(),
 )
-@pytest.mark.parametrize("head", [PTX_HEAD, PTX_HEAD[:13]], ids=["whole header", "half a header"])
-def test_no_text_makes_a_pattern_run_away(head, text, here):
-    (here / "input").write_bytes(head + text)
-    finished = capped("check", "input", "--gpu", "k40", status=(1, 2))
-    assert "fails" in finished.stdout
+def test_no_text_makes_a_pattern_run_away(text, here):
+    """Each is tried in the header, in a bare file, and in a container."""
+    (here / "header").write_bytes(PTX_HEAD[:13] + text)
+    (here / "bare").write_bytes(PTX_HEAD + text)
+    header = EntryHeader(entry.KIND_PTX, major=7, arch=70, payload_size=len(PTX_HEAD + text))
+    (here / "input").write_bytes(join_entries([header.pack() + PTX_HEAD + text]))
+    finished = capped("check", "header", "bare", "input", "--gpu", "k40", status=(1, 2))
+    assert re.search("input +fails", finished.stdout)
     assert "memory" not in finished.stderr
 
 

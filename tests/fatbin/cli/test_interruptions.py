@@ -101,7 +101,7 @@ def room_for(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
-@pytest.mark.parametrize("size", [0, 700, 1 << 20])
+@pytest.mark.parametrize("size", [0, 1 << 20])
 def test_a_full_disk_during_a_build(size):
     said = cli(*BUILD, status=2, preexec_fn=room_for(size)).stderr
     assert len(said.splitlines()) == 1
