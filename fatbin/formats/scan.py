@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fatbin.errors import FormatError, InputError
 from fatbin.files import StrPath, map_file
 from fatbin.formats import archives, host
 from fatbin.formats.archives import Allowance
 from fatbin.formats.binary import MAX_UNPACKED_IN_ALL, Window
-from fatbin.formats.bundle import Bundle
 from fatbin.formats.image import name_foreign
 from fatbin.formats.locate import HEAD_SIZE, Binary, locate, reader_for
+
+if TYPE_CHECKING:
+    from fatbin.formats.bundle import Bundle
 
 _UNOPENED = {
     b"\x1f\x8b": "compressed with gzip",
@@ -29,7 +32,7 @@ def scan(path: StrPath | Bundle) -> Iterator[Binary]:
 
     If there is none, the result is one `Binary` for `path` itself, with no containers.
     """
-    if isinstance(path, Bundle):
+    if not isinstance(path, str | os.PathLike):
         yield from scan_content(Window(bytes(path)), path.name)
         return
     name, found = os.fspath(path), False
