@@ -61,7 +61,7 @@ def test_pinned_memory_is_read_late_and_pageable_memory_at_once():
     raw_driver.start()
     stream, device, pinned = ok(cu.cuStreamCreate(1)), int(ok(cu.cuMemAlloc(8))), ok(cu.cuMemAllocHost(4))
     pageable = np.int32([1])
-    ok(cu.cuMemcpyHtoDAsync(device, pageable, 4, stream))
+    ok(cu.cuMemcpyHtoDAsync(device, pageable.ctypes.data, 4, stream))
     ok(cu.cuMemcpyHtoDAsync(device + 4, pinned, 4, stream))
     pageable[0] = ctypes.c_int.from_address(pinned).value = 9
     back = np.zeros(2, np.int32)
