@@ -97,6 +97,21 @@ class Cache:
         _touch(path)
         return path if intact else None
 
+    def copy_file(self, key: str, destination: str) -> bool:
+        """Give the entry a second name, or a copy, which no trimming can take away."""
+        if not (path := self.get_file(key)):
+            return False
+        with suppress(OSError):
+            os.link(path, destination)
+            return True
+        import shutil
+
+        try:
+            shutil.copyfile(path, destination)
+        except OSError:
+            return False
+        return True
+
     def put_file(self, key: str, data: bytes) -> str | None:
         stored = self._write(f"{key}.file", data) and self.put(key, _checksum(key, data))
         return os.path.join(self.folder, f"{key}.file") if stored else None

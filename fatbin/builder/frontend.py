@@ -159,23 +159,23 @@ class Frontend:
         key = make_key("precompiled", self._identity(command), flags, search, text)
         if key in self._precompiled:
             return self._precompiled[key]
-        file_key = make_key(key, "file")
+        file_key, work = make_key(key, "file"), tempfile.mkdtemp(dir=self._scratch)
+        # The header is used from here, because another build may trim it from the cache at any moment.
+        path = f"{work}/output"
 
         def make() -> Output:
-            work = tempfile.mkdtemp(dir=self._scratch)
             write_file(f"{work}/{_PREFIX}", text)
             emit = ["-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates"]
             emit += ["-Xclang", f"-fmodules-embed-file={work}/{_PREFIX}"]  # It outlives the scratch folder.
             output = self._run([*flags, *emit, *hide_folders([work]), f"{work}/{_PREFIX}"], work, search, None)
             if not output.code:
                 return output
-            path = self._cache.put_file(file_key, output.code) if output.lasting else None
-            return output._replace(code=os.fsencode(path or f"{work}/output"), lasting=bool(path))
+            kept = output.lasting and self._cache.put_file(file_key, output.code)
+            return output._replace(code=os.fsencode(path), lasting=bool(kept))
 
         header = self._cached(key, make)
-        if header.code and header.lasting:
-            path = self._cache.get_file(file_key)
-            header = header._replace(code=os.fsencode(path)) if path else make()
+        if header.code and not os.path.exists(path):
+            header = header._replace(code=os.fsencode(path)) if self._cache.copy_file(file_key, path) else make()
         self._precompiled[key] = header
         return header
 

@@ -10,6 +10,7 @@ import pytest
 
 import fatbin
 from fatbin.cache import Cache, make_key
+from fatbin.toolchain.process import Runner
 from tests.support.making import cli, targets
 from tests.support.peers import run, system_tool
 
@@ -118,6 +119,24 @@ def test_parallel_builds_share_a_small_cache(project, monkeypatch):
     assert [process.wait() for process in [subprocess.Popen([*command, f"{n}.out"]) for n in range(3)]] == [0, 0, 0]
     assert len({path.read_bytes() for path in project.glob("*.out")}) == 1
     assert Cache("build").size() <= 1 << 20
+
+
+def test_a_build_outlives_the_trimming_of_its_precompiled_header(project, monkeypatch):
+    monkeypatch.setenv("FATBIN_CACHE_DIR", str(project / "cache"))
+    real, trimmed = Runner.run, []
+
+    def trim_first(runner, command, **options):
+        if "-include-pch" in command:
+            for file in project.glob("cache/build/*.file"):
+                trimmed.append(file.rename(project / file.name))
+        return real(runner, command, **options)
+
+    monkeypatch.setattr(Runner, "run", trim_first)
+    for edit in range(2):  # With a header that it has just made, and with one from the cache.
+        (project / "new.cu").write_text(f"__global__ void k{edit}() {{}}")
+        assert fatbin.build("new.cu", arch="sm_70").images[0].kernel_names == {f"_Z2k{edit}v"}
+        (header,) = trimmed
+        trimmed.pop().rename(project / "cache/build" / header.name)
 
 
 def test_the_least_recently_used_entries_go_first(here, monkeypatch):
