@@ -104,7 +104,8 @@ class Runner:
             except BaseException as error:
                 errors.append(error)
                 self._cancel()
-            done.set()
+            finally:
+                done.set()
 
         self.progress.update(task, 0, len(work))
         finished = [threading.Event() for _ in range(min(self.jobs, len(work)))]
