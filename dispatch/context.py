@@ -82,11 +82,10 @@ def context_for(device: int | Device | None) -> Context:
     current = driver.get("cuCtxGetCurrent")
     callers = current and driver.get("cuCtxGetDevice") == found.ordinal
     with _lock:
-        if callers:
-            return _context(current, found, _identity(current))
-        if found.ordinal not in _retained:
+        if not callers and found.ordinal not in _retained:
             _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
-        return _context(_retained[found.ordinal], found, _identity(_retained[found.ordinal]))
+        handle = current if callers else _retained[found.ordinal]
+        return _context(handle, found, _identity(handle))
 
 
 @atexit.register

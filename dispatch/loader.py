@@ -12,7 +12,7 @@ from dispatch.selection import candidates, is_set, no_image, refuse
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
 from fatbin.formats.image import Image
 from fatbin.log import log
-from fatbin.targets.ranking import JIT_DISABLED, Judgement, Standing
+from fatbin.targets.ranking import JIT_DISABLED, UNSUPPORTED_PTX_VERSION, Judgement, Standing
 
 if TYPE_CHECKING:
     from dispatch.jit import Compiler
@@ -21,7 +21,7 @@ _NO_JIT_LIBRARY = 221
 #: Errors that are about one image. Any other, such as a lack of memory, would meet the next image too.
 _REFUSALS = {200, 209, 218, 221, 222, 223, 300}
 #: Errors of the JIT itself, whichever call reaches it.
-_FINAL = {221, 222, 223}
+_FINAL = {_NO_JIT_LIBRARY, UNSUPPORTED_PTX_VERSION, JIT_DISABLED}
 
 
 def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
@@ -93,22 +93,23 @@ class _Loading:
         with self._context.entered():
             for compiled in compile_cached(compiler, ptx, image, self._device.gpu, self._bundle.name):
                 outcome = compiled.status or self._hand_over(image, compiled.cubin, source, compiled.cached)
+                if compiled.status and not source and compiled.status not in _FINAL:
+                    outcome = self._without_the_linker(image, ptx, compiled.status)
                 if isinstance(outcome, Module):
                     return outcome
-                if compiled.status and not source and compiled.status not in _FINAL:
-                    # The driver's linker is not its module loader, which may yet take this PTX.
-                    direct = self._hand_over(image, ptx + b"\0", ())
-                    if isinstance(direct, Module):
-                        log.warning(
-                            "%s: the driver's linker failed (%d), so its JIT is not cached", self._bundle.name, outcome
-                        )
-                        return direct
-                    outcome = outcome if outcome in _REFUSALS else direct
                 if not compiled.cached:
                     return self._refuse(
                         image, outcome, compiler.name if compiled.status else "the driver", compiled.log
                     )
         return None
+
+    def _without_the_linker(self, image: Image, ptx: bytes, status: int) -> Module | int:
+        """The driver's linker, which gave `status`, is not its module loader. That may yet take this PTX."""
+        outcome = self._hand_over(image, ptx + b"\0", ())
+        if isinstance(outcome, Module):
+            log.warning("%s: the driver's linker failed (%d), so its JIT is not cached", self._bundle.name, status)
+            return outcome
+        return status if status in _REFUSALS else outcome
 
     def _hand_over(self, image: Image, cubin: bytes, source: Iterable[Image], cached: bool = False) -> Module | int:
         """The module, or the driver's error."""

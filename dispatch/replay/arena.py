@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 #: Below 2**40, which Kepler can address too, and far from where a process has anything.
 _BASES = (0x40_0000_0000, 0x80_0000_0000, 0xC0_0000_0000)
-_SIZES = (0x40_0000_0000, 8 << 30)
+_SIZES = (0x40_0000_0000, mapping.WINDOW)
 _ALIGNMENT = 512
 
 

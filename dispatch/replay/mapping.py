@@ -8,6 +8,9 @@ from contextlib import ExitStack
 
 from dispatch.context import Context
 
+#: The size of the reservations that a real driver is known to grant at the address asked for.
+WINDOW = 8 << 30
+
 _PINNED, _ON_A_DEVICE, _READ_WRITE = 1, 1, 3
 
 

@@ -19,8 +19,6 @@ from fatbin.formats.recording import Memory, Recording
 #: A moved buffer keeps its address modulo this, because kernels choose their loads by alignment.
 _ALIGNMENT = 256
 
-_WINDOW = 8 << 30
-
 
 class Stage:
     """The module's context is current while this is used. `cleanup` frees what it takes."""
@@ -115,8 +113,8 @@ class Stage:
                 runs[-1][1] = end
             else:
                 runs.append([start, end])
-        # The address is only a hint. Whole windows are what a real driver is known to grant, so they are tried first.
-        spans = [(runs[0][0] // unit * unit, align(runs[-1][1], unit)) for unit in (_WINDOW, page)]
+        # The address is only a hint. Whole windows are the likelier to be granted, so they are tried first.
+        spans = [(runs[0][0] // unit * unit, align(runs[-1][1], unit)) for unit in (mapping.WINDOW, page)]
         granted = next((span for span in spans if mapping.reserve_at(context, span[0], span[1] - span[0])), None)
         start, end = granted or spans[-1]
         if not granted:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,13 +53,13 @@ def survey(kernel: Kernel, arguments: bytes, views: Sequence[View | None]) -> tu
 
 def variables(module: Module) -> list[Memory]:
     """Those that the driver will give the address of."""
-    found = []
+    found, text = [], cache(partial(_first_ptx, module))
     for name in Cubin(module._cubin).variables():
         status, address, size = module._context.driver.function("cuModuleGetGlobal")(module.handle, name.encode())
         if not status and size:
             whole, element = (
                 as_bytes(name, "variable", int(address), size),
-                module._variable_types.get(name) or _declared(module, name),
+                module._variable_types.get(name) or _declared(text(), name),
             )
             found.append(
                 _typed(replace(whole, shape=(size // element.itemsize,), itemsize=element.itemsize), element)
@@ -75,13 +76,17 @@ def initial_value(module: Module, name: str) -> bytes:
     return bytes(cubin.content(cubin.section(symbol.section))[symbol.value :][: symbol.size])
 
 
-def _declared(module: Module, name: str) -> np.dtype[Any]:
+def _first_ptx(module: Module) -> bytes:
+    with suppress(FormatError):
+        return next((image.read() for image in module.bundle.images if image.kind == "ptx"), b"")
+    return b""
+
+
+def _declared(ptx: bytes, name: str) -> np.dtype[Any]:
     """PTX gives the type of a scalar. Every array is bytes there."""
     pattern = rb"\.(?:global|const)\s+(?:\.align\s+\d+\s+)?\.([fsub])(16|32|64)\s+" + re.escape(name.encode()) + rb"\b"
-    for image in [image for image in module.bundle.images if image.kind == "ptx"][:1]:
-        with suppress(FormatError):
-            if match := re.search(pattern, image.read()):
-                return np.dtype(f"{'f' if match[1] == b'f' else 'i'}{int(match[2]) // 8}")
+    if match := re.search(pattern, ptx):
+        return np.dtype(f"{'f' if match[1] == b'f' else 'i'}{int(match[2]) // 8}")
     return np.dtype("u1")
 
 

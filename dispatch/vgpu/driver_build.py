@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from fatbin.cache import Cache, make_key
@@ -28,6 +29,7 @@ def link_shared(clang: Clang, arguments: list[str], work: Path, runner: Runner) 
     return output.read_bytes()
 
 
+@cache
 def _sources() -> dict[Path, str]:
     return {path: path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.[ch]"))}
 
@@ -40,9 +42,9 @@ def exports() -> list[tuple[int, str]]:
 def library_folder(cuda: int, clang: Clang, runner: Runner) -> Path:
     """A folder with the library that a driver reporting version `cuda` (such as 11040) has."""
     sources, symbols = _sources(), [name for since, name in exports() if since <= cuda]
-    cache, key = Cache("vgpu"), make_key("libcuda", list(sources.values()), symbols, _LIBRARIES)
-    with cache.lock(key):
-        library = cache.get(key)
+    store, key = Cache("vgpu"), make_key("libcuda", list(sources.values()), symbols, _LIBRARIES)
+    with store.lock(key):
+        library = store.get(key)
         if library is None:
             with tempfile.TemporaryDirectory(prefix="fatbin-") as work:
                 script = Path(work, "exports")
@@ -55,9 +57,9 @@ def library_folder(cuda: int, clang: Clang, runner: Runner) -> Path:
                     *_LIBRARIES,
                 ]
                 library = link_shared(clang, ["-O2", f"-I{SOURCES}", str(whole), *link], Path(work), runner)
-            cache.put(key, library)
+            store.put(key, library)
         try:
-            return _install(library, Path(cache.folder, f"lib-{key[:12]}"))
+            return _install(library, Path(store.folder, f"lib-{key[:12]}"))
         except (InputError, OSError):
             return _install(library, Path(tempfile.mkdtemp(prefix="fatbin-vgpu-")))
 

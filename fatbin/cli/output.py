@@ -16,6 +16,7 @@ import click
 
 if TYPE_CHECKING:
     from fatbin.audit.verdict import Result
+    from fatbin.targets.gpu import Gpu
 
 #: Control characters but for tab and newline, those that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -109,10 +110,14 @@ def verdict(word: str) -> Cell:
     return Cell(word, _VERDICT_COLOURS[word])
 
 
+def which_gpu(gpu: Gpu) -> dict[str, object]:
+    """The JSON keys that name a GPU and its driver."""
+    return {"gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
+
+
 def whose(result: Result) -> dict[str, object]:
     """The JSON keys that say which binary and GPU a verdict is about."""
-    gpu = result.gpu
-    return {"path": result.path, "gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
+    return {"path": result.path, **which_gpu(result.gpu)}
 
 
 def size(count: int) -> str:

@@ -52,8 +52,7 @@ def command(recordings: tuple[str, ...], as_json: bool, **settings: Any) -> None
 
 
 def _show_json(result: Replayed) -> None:
-    gpu = result.device.gpu
-    where = {"gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
+    where = output.which_gpu(result.device.gpu)
     found = {"equal": result.equal, "buffers": list(map(_as_json, result.buffers)), "seconds": result.seconds}
     output.say_json(
         {"kernel": result.kernel, **where, "image": str(result.image.target), **found, "notes": result.notes}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dispatch.vgpu.ptx.instructions.floating import paired
 from dispatch.vgpu.ptx.step import CARRY, Step, c_type
 from dispatch.vgpu.ptx.syntax import type_bits
 
@@ -103,8 +104,8 @@ def translate(step: Step) -> None:
     if element == kind:
         step.write(0, kinds[0], compute(sources))
     else:
-        low, high = (compute([f"(({element})({source} >> {shift}))" for source in sources]) for shift in (0, 16))
-        step.write(0, kind, f"(u16)({low}) | (u32)({high}) << 16")
+        pair = [compute([f"(({element})({source} >> {shift}))" for source in sources]) for shift in (0, 16)]
+        step.write(0, kind, paired(pair))
 
 
 def _extended(step: Step, kind: str, *, carry_out: bool) -> None:
