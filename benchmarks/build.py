@@ -4,7 +4,7 @@ import itertools
 
 import fatbin
 from benchmarks.timing import FATBIN, command, race, report, scratch, seconds
-from fatbin.formats.demangle import demangle, split_signature
+from fatbin.formats.device.demangle import demangle, split_signature
 from tests.support.making import FIXTURES, SAXPY
 from tests.support.peers import cuda_13, run
 

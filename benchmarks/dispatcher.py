@@ -7,7 +7,7 @@ import timeit
 import dispatch
 import fatbin
 from benchmarks.timing import command, race, report, scratch, seconds
-from dispatch.vgpu.launcher import environment
+from fatbin.vgpu.launcher import environment
 from tests.support.making import FIXTURES, container, saxpy
 from tests.support.peers import run
 from tests.support.virtual import in_child

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dispatch.errors import ArgumentError, DriverError, NoDeviceError, NoImageError
-from fatbin import lazy
+from fatbin.support import lazy
 
 __all__ = [
     "ArgumentError",
@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from dispatch.kernel import Kernel
     from dispatch.loader import load
     from dispatch.module import Module
+    from dispatch.replay.controls import record
     from dispatch.replay.player import Replayed, replay_recording
-    from dispatch.replay.switch import record
     from dispatch.selection import Selection, select
 else:
     __getattr__, __dir__ = lazy.exports(
@@ -55,7 +55,7 @@ else:
             "dispatch.loader": "load",
             "dispatch.module": "Module",
             "dispatch.replay.player": "Replayed replay_recording",
-            "dispatch.replay.switch": "record",
+            "dispatch.replay.controls": "record",
             "dispatch.selection": "Selection select",
         },
     )

@@ -11,7 +11,7 @@ import struct
 from typing import Any
 
 from dispatch.errors import ArgumentError
-from fatbin.formats.kernel import Param
+from fatbin.formats.device.kernel_info import Param
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dispatch.context import Context, context_for
 from dispatch.device import Device
 from dispatch.errors import ArgumentError
-from dispatch.replay import switch
+from dispatch.replay import controls as switch
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,8 +8,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from fatbin.files import read_file, write_file
-from fatbin.targets.driver import Driver
+from fatbin.support.files import read_file, write_file
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.tables import architectures, releases
 from fatbin.targets.target import Version
 

@@ -11,7 +11,7 @@ from functools import cache
 from dispatch.device import Device, find_device
 from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
-from dispatch.replay import switch
+from dispatch.replay import controls as switch
 
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dispatch.driver.session import session
 from dispatch.errors import ArgumentError, NoDeviceError
-from fatbin.targets.driver import Driver
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.target import Version
 

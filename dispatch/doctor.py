@@ -14,11 +14,11 @@ from dispatch.device import Device, devices
 from dispatch.driver.session import Session, session
 from dispatch.jit import driver_compiler, local_compiler
 from dispatch.selection import is_set
-from fatbin.cache import AREAS, Cache
 from fatbin.errors import FatbinError
-from fatbin.formats.image import Image
+from fatbin.formats.device.image import Image
+from fatbin.support.cache import AREAS, Cache
 from fatbin.targets.advice import JIT_FIXES
-from fatbin.targets.driver import Driver
+from fatbin.targets.driver_version import Driver
 from fatbin.toolchain.inventory import list_tools
 
 _PROBE = b".version 3.1\n.target sm_30\n.address_size 64\n.visible .entry probe()\n{\nret;\n}\n"

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dispatch.driver.calls import JitOptions
 from dispatch.driver.session import Session
-from fatbin.cache import Cache, file_identity, make_key
 from fatbin.errors import FatbinError
-from fatbin.formats.image import Image
-from fatbin.log import log
+from fatbin.formats.device.image import Image
+from fatbin.support.cache import Cache, file_identity, make_key
+from fatbin.support.log import log
 from fatbin.targets.gpu import Gpu
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from dispatch import foreign
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError, DriverError
 from dispatch.parameters import Parameters
-from dispatch.replay import switch
-from fatbin.log import log
+from dispatch.replay import controls as switch
+from fatbin.support.log import log
 
 if TYPE_CHECKING:
     from dispatch.module import Module
@@ -122,7 +122,7 @@ class Kernel:
         return error
 
     def __str__(self) -> str:
-        from fatbin.formats.demangle import demangle
+        from fatbin.formats.device.demangle import demangle
 
         readable = demangle(self.name)
         return readable if readable.endswith(")") else f"{readable}({', '.join(map(str, self.params))})"

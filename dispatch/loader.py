@@ -10,8 +10,8 @@ from dispatch.device import Device, find_device
 from dispatch.module import Module
 from dispatch.selection import candidates, is_set, no_image, refuse
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
-from fatbin.formats.image import Image
-from fatbin.log import log
+from fatbin.formats.device.image import Image
+from fatbin.support.log import log
 from fatbin.targets.ranking import JIT_DISABLED, UNSUPPORTED_PTX_VERSION, Judgement, Standing
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class _Loading:
         """The module, or the driver's error."""
         data, context = cubin, self._context
         if source and not is_set("CUDA_FORCE_PTX_JIT"):
-            from fatbin.formats.packing import write_container
+            from fatbin.formats.device.packing import write_container
 
             data = write_container([Image.from_bytes(cubin), *source], "none", manifest=False)
         with context.entered() as driver:

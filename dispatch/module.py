@@ -16,10 +16,10 @@ from dispatch.kernel import Kernel
 from dispatch.parameters import Parameters
 from fatbin.errors import FatbinError
 from fatbin.formats.bundle import Bundle
-from fatbin.formats.cubin import Cubin
+from fatbin.formats.device.cubin import Cubin
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.kernel_info import Param
 from fatbin.formats.elf import MAGIC
-from fatbin.formats.image import Image
-from fatbin.formats.kernel import Param
 
 if TYPE_CHECKING:
     import numpy as np
@@ -124,7 +124,7 @@ class Module:
     def _find(self, what: str, name: str, symbols: Collection[str]) -> str:
         if name in symbols:
             return name
-        from fatbin.formats.demangle import demangle
+        from fatbin.formats.device.demangle import demangle
 
         wanted = name.replace(" ", "")
         found = [symbol for symbol in symbols if wanted in _spellings(symbol)]
@@ -139,7 +139,7 @@ class Module:
 
 def _spellings(symbol: str) -> set[str]:
     """With and without its parameters, its template arguments and its namespaces; and with no blanks."""
-    from fatbin.formats.demangle import demangle, split_signature
+    from fatbin.formats.device.demangle import demangle, split_signature
 
     signature = demangle(symbol).removeprefix("void ")
     name = split_signature(signature)[0]

@@ -14,7 +14,7 @@ from dispatch.arrays import DeviceArray
 from dispatch.context import Context
 from dispatch.errors import ArgumentError
 from dispatch.foreign import View
-from fatbin.formats.kernel import Param
+from fatbin.formats.device.kernel_info import Param
 
 Filler = Callable[[Sequence[Any]], bool]
 

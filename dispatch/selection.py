@@ -10,9 +10,9 @@ from dispatch.device import Device, find_device
 from dispatch.errors import NoDeviceError, NoImageError
 from fatbin.errors import FormatError
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
-from fatbin.formats.image import Image
+from fatbin.formats.device.image import Image
 from fatbin.formats.verify import read_checked
-from fatbin.log import log
+from fatbin.support.log import log
 from fatbin.targets.advice import list_reasons, suggest_fix
 from fatbin.targets.ranking import INVALID_IMAGE, NO_BINARY_FOR_GPU, UNSUPPORTED_PTX_VERSION, Judgement, Standing, rank
 

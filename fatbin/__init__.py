@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from fatbin import lazy
 from fatbin.errors import CompileError, FatbinError, FormatError, InputError, ToolchainError
+from fatbin.support import lazy
 
 __version__ = "0.1.0"
 
@@ -35,14 +35,14 @@ if TYPE_CHECKING:
     from fatbin.api import build, check, inspect, plan, prune, retarget
     from fatbin.audit.plan import Plan
     from fatbin.audit.verdict import Result
+    from fatbin.bundling.embed import embed
+    from fatbin.bundling.extract import extract
+    from fatbin.bundling.pack import pack
     from fatbin.formats.bundle import Bundle
-    from fatbin.formats.image import Image
+    from fatbin.formats.device.image import Image
     from fatbin.formats.locate import Binary
     from fatbin.formats.verify import verify
-    from fatbin.rewrite.embed import embed
-    from fatbin.rewrite.extract import extract
-    from fatbin.rewrite.mend import Rewritten
-    from fatbin.rewrite.pack import pack
+    from fatbin.rewrite.rewriter import Rewritten
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
@@ -51,12 +51,12 @@ else:
             "fatbin.audit.plan": "Plan",
             "fatbin.audit.verdict": "Result",
             "fatbin.formats.bundle": "Bundle",
-            "fatbin.formats.image": "Image",
+            "fatbin.formats.device.image": "Image",
             "fatbin.formats.locate": "Binary",
             "fatbin.formats.verify": "verify",
-            "fatbin.rewrite.embed": "embed",
-            "fatbin.rewrite.extract": "extract",
-            "fatbin.rewrite.mend": "Rewritten",
-            "fatbin.rewrite.pack": "pack",
+            "fatbin.bundling.embed": "embed",
+            "fatbin.bundling.extract": "extract",
+            "fatbin.rewrite.rewriter": "Rewritten",
+            "fatbin.bundling.pack": "pack",
         },
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fatbin.errors import InputError
-from fatbin.files import StrPath
+from fatbin.support.files import StrPath
 
 if TYPE_CHECKING:
     from dispatch.device import Device
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fatbin.audit.verdict import Result
     from fatbin.formats.bundle import Bundle
     from fatbin.formats.locate import Binary
-    from fatbin.rewrite.mend import Rewritten
+    from fatbin.rewrite.rewriter import Rewritten
     from fatbin.targets.gpu import Gpu
     from fatbin.targets.ranking import Loader
 
@@ -103,7 +103,7 @@ def build(
     """
     from fatbin.builder import pipeline
     from fatbin.builder.options import Options
-    from fatbin.log import log
+    from fatbin.support.log import log
     from fatbin.targets.arch_list import parse_arch
 
     if isinstance(defines, Mapping):
@@ -175,8 +175,8 @@ def prune(
     keep_ptx: bool = False,
 ) -> Rewritten:
     """Copy `path` with only the images that these GPUs would use, as `fatbin prune` does. No `output` is a dry run."""
-    from fatbin.rewrite.mend import mend
     from fatbin.rewrite.prune import Pruning
+    from fatbin.rewrite.rewriter import mend
 
     chosen = named_gpus(gpus, fleet, driver, required=True)
     return mend(path, output, chosen, Pruning(chosen, keep_ptx))

@@ -38,7 +38,7 @@ def pytest_configure(config):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or each of them would spin a thread on every core as NumPy starts.
     if not hardware_only(config):
-        from fatbin.progress import Progress
+        from fatbin.support.progress import Progress
         from fatbin.toolchain.fetch import default_parts, fetch
 
         for part in default_parts():

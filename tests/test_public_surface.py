@@ -11,8 +11,8 @@ import pytest
 
 import dispatch
 import fatbin
-from dispatch.vgpu.launcher import environment
 from fatbin.cli import cli as root
+from fatbin.vgpu.launcher import environment
 from tests.support.making import FIXTURES, SAXPY, cli, saxpy
 from tests.support.peers import run
 

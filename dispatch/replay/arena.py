@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from dispatch.context import Context
 from dispatch.errors import DriverError
 from dispatch.replay import mapping
-from fatbin.formats.binary import align
+from fatbin.formats.buffers import align
 
 if TYPE_CHECKING:
     from dispatch.arrays import DeviceArray

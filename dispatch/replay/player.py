@@ -11,17 +11,17 @@ from dispatch.errors import ArgumentError
 from dispatch.kernel import Kernel, Shape, three
 from dispatch.loader import load_with_source
 from dispatch.module import Module
-from dispatch.replay.compare import Comparison, compare
+from dispatch.replay.comparison import Comparison, compare
 from dispatch.replay.recorder import read_device
 from dispatch.replay.staging import Stage
 from fatbin.errors import InputError, reading
-from fatbin.files import StrPath, map_file
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
-from fatbin.formats.demangle import plain_name
-from fatbin.formats.image import Image
-from fatbin.formats.kernel import Param
-from fatbin.formats.packing import write_container
+from fatbin.formats.device.demangle import plain_name
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.kernel_info import Param
+from fatbin.formats.device.packing import write_container
 from fatbin.formats.recording import Launch, Recording
+from fatbin.support.files import StrPath, map_file
 
 
 @dataclass(frozen=True)

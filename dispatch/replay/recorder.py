@@ -19,12 +19,12 @@ from dispatch.driver.session import Session
 from dispatch.errors import DriverError
 from dispatch.foreign import View
 from dispatch.replay.arena import arena
-from dispatch.replay.survey import initial_value, survey
+from dispatch.replay.reachable import initial_value, survey
 from fatbin.errors import FatbinError, InputError
-from fatbin.files import replacing
-from fatbin.formats.demangle import matches, plain_name
+from fatbin.formats.device.demangle import matches, plain_name
 from fatbin.formats.recording import Launch, Memory, Writer
-from fatbin.log import log
+from fatbin.support.files import replacing
+from fatbin.support.log import log
 
 if TYPE_CHECKING:
     from dispatch.kernel import Kernel

@@ -10,10 +10,10 @@ import numpy as np
 from dispatch.errors import DriverError
 from dispatch.module import Module
 from dispatch.replay import mapping
+from dispatch.replay.reachable import initial_value, variables
 from dispatch.replay.recorder import read_device
-from dispatch.replay.survey import initial_value, variables
 from fatbin.errors import InputError
-from fatbin.formats.binary import align
+from fatbin.formats.buffers import align
 from fatbin.formats.recording import Memory, Recording
 
 #: A moved buffer keeps its address modulo this, because kernels choose their loads by alignment.

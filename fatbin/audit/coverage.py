@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from fatbin.errors import FormatError
-from fatbin.formats import host
-from fatbin.formats.container import Container
-from fatbin.formats.image import Image
+from fatbin.formats.device.container import Container
+from fatbin.formats.device.image import Image
+from fatbin.formats.host import host_file as host
 from fatbin.formats.locate import Binary
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.ranking import Judgement, Loader, Standing, fit, rank

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 
 from fatbin.errors import InputError
-from fatbin.files import StrPath, decode_text, read_file
-from fatbin.targets.driver import Driver
+from fatbin.support.files import StrPath, decode_text, read_file
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu, parse_gpu
 from fatbin.targets.target import Version
 

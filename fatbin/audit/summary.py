@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fatbin.formats.image import Image
-from fatbin.targets.driver import Driver
+from fatbin.formats.device.image import Image
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.ranking import oldest_driver
 from fatbin.targets.target import Target, Version
 

@@ -9,12 +9,12 @@ from typing import Literal
 
 from fatbin.audit.coverage import Outcome, Service, outcomes
 from fatbin.errors import FormatError
-from fatbin.files import StrPath
 from fatbin.formats.bundle import Bundle
-from fatbin.formats.demangle import matches
+from fatbin.formats.device.demangle import matches
 from fatbin.formats.locate import Binary
 from fatbin.formats.scan import scan
 from fatbin.formats.verify import check_recorded
+from fatbin.support.files import StrPath
 from fatbin.targets.advice import label, suggest_fix
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.ranking import INVALID_IMAGE, NO_BINARY_FOR_GPU, RELOCATABLE, Loader

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import re
 
-from fatbin.files import read_file
+from fatbin.support.files import read_file
 
 _ANNOTATION = re.compile(
     r"\{ ptr [^@{}]*@([\w$]+)[^,]*, ptr @([\w.]+), ptr @[\w.]+, i32 \d+, ptr (?:@([\w.]+)|null) \}"

@@ -16,11 +16,11 @@ from fatbin.builder.annotations import add_directives, kernel_types, read_dump
 from fatbin.builder.command import Command, hide_folders
 from fatbin.builder.headers import HostHeaders, extra_folders, extras_for, extras_included_by, host_headers
 from fatbin.builder.inputs import InputTracker, Snapshot, read_depfile
-from fatbin.builder.mends import mend
 from fatbin.builder.options import Options
+from fatbin.builder.source_patches import mend
 from fatbin.builder.sources import Source
-from fatbin.cache import Cache, make_key
-from fatbin.files import read_file, write_file
+from fatbin.support.cache import Cache, make_key
+from fatbin.support.files import read_file, write_file
 from fatbin.targets.target import Target
 from fatbin.toolchain.parts import toolchain_folder
 from fatbin.toolchain.resolver import Toolchain

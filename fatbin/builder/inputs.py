@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fatbin.cache import make_key
+from fatbin.support.cache import make_key
 
 _PROBED_HEADER = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
 #: Some file systems stamp files in whole seconds, so only an older file's stamp proves that it is unchanged.

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from fatbin.errors import InputError
-from fatbin.formats.packing import COMPRESSIONS
+from fatbin.formats.device.packing import COMPRESSIONS
 
 
 @dataclass(frozen=True)

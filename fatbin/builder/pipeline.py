@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fatbin.builder.assembly import assemble_oldest
+from fatbin.builder.assembler import assemble_oldest
 from fatbin.builder.diagnostics import Diagnostic, advise, merge
 from fatbin.builder.frontend import Frontend
+from fatbin.builder.jobs import Job, plan_jobs
 from fatbin.builder.options import Options
-from fatbin.builder.plan import Job, plan_jobs
 from fatbin.builder.sources import Source, read_sources
-from fatbin.cache import Cache, make_key
 from fatbin.errors import CompileError, InputError, ToolchainError
-from fatbin.files import StrPath
-from fatbin.formats import ptx
 from fatbin.formats.bundle import Bundle
-from fatbin.formats.image import Image
-from fatbin.formats.packing import describe, write_container
-from fatbin.progress import Progress
+from fatbin.formats.device import ptx
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.packing import describe, write_container
+from fatbin.support.cache import Cache, make_key
+from fatbin.support.files import StrPath
+from fatbin.support.progress import Progress
 from fatbin.targets.arch_list import buildable
 from fatbin.targets.gpu import representatives
 from fatbin.targets.ranking import Standing, fit, reach
@@ -142,7 +142,7 @@ class _Build:
         return stored
 
     def _images(self, jobs: list[Job]) -> list[Image]:
-        from fatbin.formats.demangle import declare, demangle, split_signature
+        from fatbin.formats.device.demangle import declare, demangle, split_signature
 
         for_the_jit = " ".join(flag for flag in self.options.assembler_flags if flag not in ("-v", "--verbose"))
         images: dict[Target | None, Image] = {}

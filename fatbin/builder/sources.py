@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.errors import InputError, reading
-from fatbin.files import StrPath, read_file
-from fatbin.formats import ptx
-from fatbin.formats.image import as_ptx_text
+from fatbin.formats.device import ptx
+from fatbin.formats.device.image import as_ptx_text
+from fatbin.support.files import StrPath, read_file
 
 _LANGUAGES = {".cu": "cuda", ".cuh": "cuda", ".cpp": "cuda", ".cc": "cuda", ".ll": "ir", ".bc": "ir", ".ptx": "ptx"}
 

@@ -15,11 +15,11 @@ from fatbin.builder.inputs import write_depfile
 from fatbin.builder.options import Options
 from fatbin.builder.sources import sources_in_current_folder
 from fatbin.cli import output
-from fatbin.cli.options import compress_option, manifest_option, tool_options
-from fatbin.cli.progress import Display
+from fatbin.cli.display import Display
+from fatbin.cli.flags import compress_option, manifest_option, tool_options
 from fatbin.errors import InputError
-from fatbin.files import refuse_overwriting, write_file
 from fatbin.formats.bundle import Bundle
+from fatbin.support.files import refuse_overwriting, write_file
 from fatbin.targets.arch_list import parse_arch, parse_gencode
 from fatbin.targets.ranking import Loader, oldest_driver, reach
 

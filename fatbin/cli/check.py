@@ -11,9 +11,9 @@ import click
 from fatbin.api import local_gpus, named_gpus
 from fatbin.audit.verdict import Result, check_paths
 from fatbin.cli import output
-from fatbin.cli.options import gpu_options, json_option
-from fatbin.formats.demangle import plain_name
-from fatbin.targets.driver import Driver
+from fatbin.cli.flags import gpu_options, json_option
+from fatbin.formats.device.demangle import plain_name
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu, representatives
 from fatbin.targets.ranking import Loader
 

@@ -6,7 +6,7 @@ import click
 
 from dispatch.doctor import diagnose
 from fatbin.cli import output
-from fatbin.cli.options import json_option
+from fatbin.cli.flags import json_option
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
+from fatbin.bundling.embed import MACHINES, embed
 from fatbin.cli import output
-from fatbin.rewrite.embed import MACHINES, embed
 
 
 @click.command("embed", short_help="Turn a bundle into an object file or C source.")

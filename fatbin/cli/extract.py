@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
+from fatbin.bundling.extract import extract
 from fatbin.cli import output
-from fatbin.rewrite.extract import extract
 
 
 @click.command("extract", short_help="Take the images out of any binary.")

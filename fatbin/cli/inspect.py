@@ -11,13 +11,13 @@ import click
 
 from fatbin.audit.summary import Share, Summary
 from fatbin.cli import output
-from fatbin.cli.options import json_option
+from fatbin.cli.flags import json_option
 from fatbin.errors import FormatError
-from fatbin.files import map_file
-from fatbin.formats.container import Container
-from fatbin.formats.image import Image
-from fatbin.formats.kernel import Kernel
+from fatbin.formats.device.container import Container
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.kernel_info import KernelInfo
 from fatbin.formats.scan import scan
+from fatbin.support.files import map_file
 
 if TYPE_CHECKING:
     from fatbin.formats.recording import Launch
@@ -72,8 +72,8 @@ def _launch(container: Container) -> Launch | None:
     return Recording(memoryview(map_file(container.path))).launch
 
 
-def _matching(image: Image, globs: list[str]) -> list[tuple[str, Kernel]]:
-    from fatbin.formats.demangle import demangle
+def _matching(image: Image, globs: list[str]) -> list[tuple[str, KernelInfo]]:
+    from fatbin.formats.device.demangle import demangle
 
     named = ((demangle(kernel.name), kernel) for kernel in image.kernels)
     return [
@@ -172,7 +172,7 @@ def _row(share: Share, total: int, largest: int) -> list[str | output.Cell]:
 
 def _show_kernels(container: Container, globs: list[str]) -> None:
     """Each kernel once, with a row for each cubin. PTX has no figures yet."""
-    rows: dict[str, list[tuple[Image, Kernel]]] = {}
+    rows: dict[str, list[tuple[Image, KernelInfo]]] = {}
     for image in container.images:
         for name, kernel in _matching(image, globs):
             rows.setdefault(name, []).append((image, kernel))

@@ -74,7 +74,7 @@ def showing_warnings() -> Iterator[None]:
     """Print what the library logs as a warning the way that our own are printed."""
     import logging
 
-    from fatbin.log import log
+    from fatbin.support.log import log
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
+from fatbin.bundling.pack import FORMATS, pack
 from fatbin.cli import output
-from fatbin.cli.options import compress_option, manifest_option
-from fatbin.rewrite.pack import FORMATS, pack
+from fatbin.cli.flags import compress_option, manifest_option
 
 
 @click.command("pack", short_help="Join cubins, PTX and bundles into one.")

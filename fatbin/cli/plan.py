@@ -7,7 +7,7 @@ import click
 from fatbin.api import plan
 from fatbin.audit.plan import FORMATS
 from fatbin.cli import output
-from fatbin.cli.options import gpu_options, json_option
+from fatbin.cli.flags import gpu_options, json_option
 
 
 @click.command("plan", short_help="Find the smallest target list for a fleet.")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 
 from fatbin.cli import output
-from fatbin.formats.demangle import demangle, plain_name
-from fatbin.formats.kernel import Param
+from fatbin.formats.device.demangle import demangle, plain_name
+from fatbin.formats.device.kernel_info import Param
 from fatbin.formats.recording import VERSION, Launch
 
 _LISTED = 12

@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from dispatch.replay.compare import Comparison
+from dispatch.replay.comparison import Comparison
 from dispatch.replay.player import Replayed, replay_recording
 from fatbin.cli import output
-from fatbin.cli.options import device_option, json_option, shape_option
-from fatbin.formats.demangle import demangle
+from fatbin.cli.flags import device_option, json_option, shape_option
+from fatbin.formats.device.demangle import demangle
 
 _LISTED_EQUAL = 8
 

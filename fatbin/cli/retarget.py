@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from fatbin.api import named_gpus
-from fatbin.cli.options import tool_options
-from fatbin.cli.progress import Display
+from fatbin.cli.display import Display
+from fatbin.cli.flags import tool_options
 from fatbin.cli.rewriting import destination, report, rewrite_options
 from fatbin.rewrite.retarget import retarget_for
 

@@ -6,8 +6,8 @@ import click
 
 from fatbin.audit.verdict import Result
 from fatbin.cli import output
-from fatbin.cli.options import gpu_options, json_option, together
-from fatbin.rewrite.mend import Rewritten
+from fatbin.cli.flags import gpu_options, json_option, together
+from fatbin.rewrite.rewriter import Rewritten
 
 rewrite_options = together(
     click.argument("path", type=click.Path()),

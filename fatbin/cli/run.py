@@ -13,10 +13,10 @@ import numpy as np
 import dispatch
 from dispatch.loader import load_with_source
 from fatbin.cli import output
-from fatbin.cli.options import device_option, shape_option
+from fatbin.cli.flags import device_option, shape_option
 from fatbin.errors import InputError
-from fatbin.files import read_file, write_file
-from fatbin.formats.kernel import Param
+from fatbin.formats.device.kernel_info import Param
+from fatbin.support.files import read_file, write_file
 
 
 @click.command("run", short_help="Launch one kernel.", context_settings={"ignore_unknown_options": True})

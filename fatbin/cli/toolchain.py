@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from fatbin.cli import output
-from fatbin.cli.options import json_option
-from fatbin.cli.progress import Display
+from fatbin.cli.display import Display
+from fatbin.cli.flags import json_option
 from fatbin.targets.arch_list import parse_arch
 from fatbin.toolchain import fetch, inventory
 from fatbin.toolchain.parts import find_part, parts, toolchain_folder

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from dispatch.vgpu.launcher import environment
-from fatbin.cli.progress import Display
+from fatbin.cli.display import Display
 from fatbin.errors import InputError
+from fatbin.vgpu.launcher import environment
 
 
 @click.command(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from fatbin.errors import FormatError, InputError, reading
-from fatbin.files import StrPath, read_file, write_file
-from fatbin.formats import offload
-from fatbin.formats.container import Container, is_container, read_container
-from fatbin.formats.image import Image
+from fatbin.formats.device import offload
+from fatbin.formats.device.container import Container, is_container, read_container
+from fatbin.formats.device.image import Image
+from fatbin.support.files import StrPath, read_file, write_file
 
 
 class Bundle:

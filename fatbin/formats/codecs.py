@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fatbin.errors import FormatError
-from fatbin.formats.binary import MAX_UNPACKED, Buffer
+from fatbin.formats.buffers import MAX_UNPACKED, Buffer
 
 
 def compress(data: bytes, codec: str, *, hard: bool = False) -> bytes:

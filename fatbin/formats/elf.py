@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from fatbin.errors import FormatError
-from fatbin.formats.binary import Buffer, c_string, cut, unpack
+from fatbin.formats.buffers import Buffer, c_string, cut, unpack
 
 MAGIC = b"\x7fELF"
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from fatbin.errors import FormatError
-from fatbin.formats import clang_bundle, elf, entry, host, offload, ptx
-from fatbin.formats.binary import RECORDING_MAGIC, Buffer, Window
-from fatbin.formats.container import Container, is_container, read_container
-from fatbin.formats.image import as_ptx_text, identify, name_foreign
+from fatbin.formats import elf
+from fatbin.formats.buffers import RECORDING_MAGIC, Buffer, Window
+from fatbin.formats.device import clang_bundle, entry, offload, ptx
+from fatbin.formats.device.container import Container, is_container, read_container
+from fatbin.formats.device.image import as_ptx_text, identify, name_foreign
+from fatbin.formats.host import host_file as host
 
 _Reader = Callable[[Buffer, int, str, str], list[Container]]
 

@@ -17,10 +17,10 @@ import zstandard
 
 from fatbin.errors import FormatError
 from fatbin.formats import codecs
-from fatbin.formats.binary import MAX_UNPACKED, Buffer, cut, unpack
-from fatbin.formats.binary import RECORDING_MAGIC as MAGIC
+from fatbin.formats.buffers import MAX_UNPACKED, Buffer, cut, unpack
+from fatbin.formats.buffers import RECORDING_MAGIC as MAGIC
 from fatbin.formats.bundle import Bundle
-from fatbin.formats.kernel import Param
+from fatbin.formats.device.kernel_info import Param
 
 VERSION = 1
 CHUNK = 1 << 20

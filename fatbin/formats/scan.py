@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fatbin.errors import FormatError, InputError
-from fatbin.files import StrPath, map_file
-from fatbin.formats import archives, host
-from fatbin.formats.archives import Allowance
-from fatbin.formats.binary import MAX_UNPACKED_IN_ALL, Window
-from fatbin.formats.image import name_foreign
+from fatbin.formats.buffers import MAX_UNPACKED_IN_ALL, Window
+from fatbin.formats.device.image import name_foreign
+from fatbin.formats.host import host_file as host
 from fatbin.formats.locate import HEAD_SIZE, Binary, locate, reader_for
+from fatbin.formats.packages import zip_archive as archives
+from fatbin.formats.packages.zip_archive import Allowance
+from fatbin.support.files import StrPath, map_file
 
 if TYPE_CHECKING:
     from fatbin.formats.bundle import Bundle

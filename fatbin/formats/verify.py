@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from fatbin.errors import FormatError
 from fatbin.formats.bundle import BundleLike, as_bundle
-from fatbin.formats.image import Image
+from fatbin.formats.device.image import Image
 
 
 def verify(bundle: BundleLike) -> list[str]:

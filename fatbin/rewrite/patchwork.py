@@ -6,7 +6,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable
 
 from fatbin.errors import InputError
-from fatbin.formats.binary import Buffer
+from fatbin.formats.buffers import Buffer
 
 Pieces = list[Buffer]
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fatbin.audit.coverage import might_run
-from fatbin.formats.container import Container
-from fatbin.formats.image import Image
+from fatbin.formats.device.container import Container
+from fatbin.formats.device.image import Image
 from fatbin.formats.locate import Binary
-from fatbin.rewrite.entries import Entries, rebuilt
 from fatbin.rewrite.readback import Change
+from fatbin.rewrite.rebuild import Entries, rebuilt
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.ranking import RELOCATABLE, best, rank
 

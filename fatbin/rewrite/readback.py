@@ -10,10 +10,11 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from fatbin.audit.verdict import VERDICTS, Result, judge
-from fatbin.formats import elf, host
-from fatbin.formats.archives import BufferFile
-from fatbin.formats.binary import Buffer
+from fatbin.formats import elf
+from fatbin.formats.buffers import Buffer
+from fatbin.formats.host import host_file as host
 from fatbin.formats.locate import Binary
+from fatbin.formats.packages.zip_archive import BufferFile
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.targets.gpu import Gpu
 

@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fatbin.audit.coverage import Service, outcomes, stands_alone
-from fatbin.cache import Cache, make_key
-from fatbin.files import StrPath
-from fatbin.formats import host
-from fatbin.formats.container import Container
-from fatbin.formats.image import Image
+from fatbin.formats.device.container import Container
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.packing import describe, write_entry
+from fatbin.formats.host import host_file as host
 from fatbin.formats.locate import Binary
-from fatbin.formats.packing import describe, write_entry
 from fatbin.formats.verify import read_named
-from fatbin.progress import Progress
-from fatbin.rewrite.entries import Entries, Entry, rebuilt
-from fatbin.rewrite.mend import Rewritten, mend
 from fatbin.rewrite.readback import Change
-from fatbin.targets.driver import Driver
+from fatbin.rewrite.rebuild import Entries, Entry, rebuilt
+from fatbin.rewrite.rewriter import Rewritten, mend
+from fatbin.support.cache import Cache, make_key
+from fatbin.support.files import StrPath
+from fatbin.support.progress import Progress
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.ranking import Standing, best, fit, rank
 from fatbin.targets.target import Target
@@ -183,7 +183,7 @@ def _kernels(container: Container) -> frozenset[str]:
 
 
 def _listed(names: Collection[str]) -> str:
-    from fatbin.formats.demangle import plain_name
+    from fatbin.formats.device.demangle import plain_name
 
     first = sorted(map(plain_name, sorted(names)[:_NAMED_KERNELS]))
     return ", ".join(first) + f" and {len(names) - len(first):,} more" * (len(names) > len(first))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fatbin.targets.driver import Driver
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.ranking import Candidate, Judgement
 from fatbin.targets.target import Target

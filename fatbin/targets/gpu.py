@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fatbin.errors import InputError
-from fatbin.targets.driver import Driver
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.products import find_product
 from fatbin.targets.tables import architecture, architectures, products
 from fatbin.targets.target import Target, Version

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Generic, Literal, Protocol, TypeVar
 
 from fatbin.errors import FormatError, LabelError
-from fatbin.targets.driver import GROUPS_IGNORED_THROUGH, ZSTD_SINCE, Driver
+from fatbin.targets.driver_version import GROUPS_IGNORED_THROUGH, ZSTD_SINCE, Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.tables import architecture, architectures
 from fatbin.targets.target import Target, Version

@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from fatbin.errors import ToolchainError
-from fatbin.progress import Progress
+from fatbin.support.progress import Progress
 from fatbin.toolchain.parts import Package, Part, parts, toolchain_folder
 
 #: What we keep of NVIDIA's wheels. The rest is nvcc and the libraries, nine tenths of their size.

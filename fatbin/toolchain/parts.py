@@ -7,8 +7,8 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from fatbin.cache import make_key, user_folder
 from fatbin.errors import InputError
+from fatbin.support.cache import make_key, user_folder
 from fatbin.targets.tables import read_table
 from fatbin.targets.target import Version
 

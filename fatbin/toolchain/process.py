@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from fatbin.errors import ToolchainError
-from fatbin.progress import Progress
+from fatbin.support.progress import Progress
 
 T = TypeVar("T")
 R = TypeVar("R")

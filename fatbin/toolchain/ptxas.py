@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatbin.cache import Cache, make_key
 from fatbin.errors import FormatError, ToolchainError
-from fatbin.files import read_file, write_file
-from fatbin.formats.image import Image
+from fatbin.formats.device.image import Image
+from fatbin.support.cache import Cache, make_key
+from fatbin.support.files import read_file, write_file
 from fatbin.targets.target import Target
 from fatbin.toolchain.process import Runner, no_room
 from fatbin.toolchain.tools import Toolkit

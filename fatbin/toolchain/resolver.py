@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from fatbin.errors import InputError, ToolchainError
-from fatbin.files import StrPath
-from fatbin.targets.driver import Driver
+from fatbin.support.files import StrPath
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.tables import architectures, ptx_isa_of
 from fatbin.targets.target import Target, Version
 from fatbin.toolchain import tools

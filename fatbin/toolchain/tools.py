@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from fatbin.cache import Cache, file_identity, make_key
 from fatbin.errors import ToolchainError
+from fatbin.support.cache import Cache, file_identity, make_key
 from fatbin.targets.tables import architectures, ptx_isa_of
 from fatbin.targets.target import Target, Version
 from fatbin.toolchain.parts import CLANG, parts, pinned_toolkits

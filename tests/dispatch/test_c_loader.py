@@ -16,10 +16,10 @@ import fatbin
 from dispatch.c_loader import with_fresh_tables
 from dispatch.device import Device
 from dispatch.selection import no_image
-from fatbin.formats.entry import EntryHeader
-from fatbin.formats.offload import write_offload
-from fatbin.formats.packing import join_entries, write_entry
-from fatbin.targets.driver import Driver
+from fatbin.formats.device.entry import EntryHeader
+from fatbin.formats.device.offload import write_offload
+from fatbin.formats.device.packing import join_entries, write_entry
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu, parse_gpu
 from fatbin.targets.ranking import best, rank
 from fatbin.targets.tables import architectures, releases

@@ -8,9 +8,9 @@ import pytest
 
 import dispatch
 import fatbin
-from dispatch.vgpu.launcher import environment
-from fatbin.cache import Cache
+from fatbin.support.cache import Cache
 from fatbin.toolchain.ptxas import stored_options
+from fatbin.vgpu.launcher import environment
 from tests.support.making import NO_PTXAS, cli, cli_json, container, image, toolkit
 from tests.support.peers import run
 from tests.support.virtual import in_child

@@ -12,10 +12,10 @@ import pytest
 
 import dispatch
 import fatbin
-from dispatch.replay.compare import compare
-from dispatch.replay.survey import _typed
-from dispatch.vgpu.launcher import environment
+from dispatch.replay.comparison import compare
+from dispatch.replay.reachable import _typed
 from fatbin.formats import recording
+from fatbin.vgpu.launcher import environment
 from tests.support import raw_driver
 from tests.support.lending import Lent
 from tests.support.making import FIXTURES, ROOT, SAXPY, assorted, cli, cli_json, saxpy
@@ -268,7 +268,7 @@ def test_nothing_is_imported_while_it_is_off():
     script = (
         "import sys, dispatch.loader; print(*(name for name in sys.modules if 'record' in name or 'replay.' in name))"
     )
-    assert run(sys.executable, "-c", script).stdout.split() == ["dispatch.replay.switch"]
+    assert run(sys.executable, "-c", script).stdout.split() == ["dispatch.replay.controls"]
 
 
 def compared(recorded, replayed, rtol=0, atol=0):

@@ -12,9 +12,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["fatbin", "dispatch"], exclude=["fatbin.builder", "fatbin.toolchain"]):
-    import fatbin.rewrite.mend
-    import fatbin.rewrite.pack
+    import fatbin.bundling.pack
     import fatbin.rewrite.prune
+    import fatbin.rewrite.rewriter
     from tests.fuzz.parsers import PARSERS
 
 name, flags = sys.argv[1], sys.argv[2:]

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import dispatch
-from fatbin.formats.offload import write_offload
+from fatbin.formats.device.offload import write_offload
 from tests.support.making import container, image
 from tests.support.peers import run, system_tool
 

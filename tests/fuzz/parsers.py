@@ -11,25 +11,25 @@ from pathlib import Path
 import zstandard
 
 import fatbin
-from dispatch.vgpu.ptx.data import global_variables, initial_bytes
-from dispatch.vgpu.ptx.parser import Module
-from dispatch.vgpu.ptx.translate import translate
 from fatbin.audit.fleet import parse_fleet
 from fatbin.audit.plan import plan_for
 from fatbin.audit.summary import Summary
 from fatbin.audit.verdict import judge
 from fatbin.cli import recordings
 from fatbin.errors import FatbinError
-from fatbin.formats import clang_bundle, manifest, ptx
-from fatbin.formats.binary import Window
-from fatbin.formats.demangle import demangle
-from fatbin.formats.entry import EntryHeader, read_extension
-from fatbin.formats.offload import write_offload
-from fatbin.formats.packing import join_entries, with_spare, write_entry
+from fatbin.formats.buffers import Window
+from fatbin.formats.device import clang_bundle, manifest, ptx
+from fatbin.formats.device.demangle import demangle
+from fatbin.formats.device.entry import EntryHeader, read_extension
+from fatbin.formats.device.offload import write_offload
+from fatbin.formats.device.packing import join_entries, with_spare, write_entry
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import scan_content
 from fatbin.targets.arch_list import parse_arch, parse_gencode
 from fatbin.targets.gpu import parse_gpus
+from fatbin.vgpu.ptx.data import global_variables, initial_bytes
+from fatbin.vgpu.ptx.parser import PtxModule
+from fatbin.vgpu.ptx.translate import translate
 from tests.support.making import FIXTURES, assorted, container, image, saxpy
 from tests.support.peers import run
 
@@ -72,7 +72,7 @@ def as_ptx(data):
 
 
 def as_program(data):
-    module = Module(data)
+    module = PtxModule(data)
     for variable in global_variables(module):
         initial_bytes(module, variable)
     for name, function in module.functions.items():

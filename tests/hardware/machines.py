@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 import fatbin
-from fatbin.formats.image import Image
+from fatbin.formats.device.image import Image
 from tests.support.making import FIXTURES, ptx_text
 
 SAXPY, ASSORTED, MARKS = (FIXTURES / f"hardware/{name}.fatbin" for name in ("saxpy", "assorted", "marks"))

@@ -8,10 +8,10 @@ import pytest
 
 import dispatch
 import fatbin
-from fatbin.formats.entry import CODEC_FLAGS, EntryHeader
-from fatbin.formats.packing import join_entries, write_entry, write_group
+from fatbin.formats.device.entry import CODEC_FLAGS, EntryHeader
+from fatbin.formats.device.packing import join_entries, write_entry, write_group
 from fatbin.targets.arch_list import buildable
-from fatbin.targets.driver import Driver
+from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.ranking import Standing, best, fit, rank
 from fatbin.targets.tables import releases

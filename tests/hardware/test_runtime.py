@@ -11,9 +11,9 @@ import pytest
 
 import dispatch
 import fatbin
-from fatbin.formats.packing import write_entry
-from fatbin.rewrite.entries import Entry, rebuilt
-from fatbin.rewrite.mend import mend
+from fatbin.formats.device.packing import write_entry
+from fatbin.rewrite.rebuild import Entry, rebuilt
+from fatbin.rewrite.rewriter import mend
 from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.ranking import best, rank
 from tests.hardware.machines import SAXPY

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 import dispatch
-from dispatch.vgpu.ptx.syntax import type_bits
+from fatbin.vgpu.ptx.syntax import type_bits
 from tests.support.making import FIXTURES
 
 

@@ -2,8 +2,8 @@
 
 import struct
 
-from fatbin.formats.entry import EntryHeader
-from fatbin.formats.packing import join_entries, with_spare, write_entry, write_group
+from fatbin.formats.device.entry import EntryHeader
+from fatbin.formats.device.packing import join_entries, with_spare, write_entry, write_group
 from tests.support import raw_driver
 from tests.support.making import container, relabelled
 

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 import fatbin
-from fatbin.cache import Cache
-from fatbin.formats.image import Image
-from fatbin.formats.packing import write_container
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.packing import write_container
+from fatbin.support.cache import Cache
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target
 from fatbin.toolchain import ptxas, tools

@@ -25,7 +25,7 @@ def in_child(function, *args, gpus, env=None, **settings):
     """Return `function(*args)` from a child process on the virtual `gpus`, or raise what it raised."""
     added = dict(env or {})
     if gpus != "real":
-        from dispatch.vgpu.launcher import environment
+        from fatbin.vgpu.launcher import environment
 
         added.update(environment(gpus, **settings))
     reader, writer = os.pipe()

@@ -1,7 +1,7 @@
 import pytest
 
 import fatbin
-from fatbin.formats import ptx
+from fatbin.formats.device import ptx
 from fatbin.targets.target import Version
 from tests.support.making import SAXPY, cli, cli_json, saxpy, targets, toolkit
 from tests.support.peers import run

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fatbin
-from fatbin.cache import Cache, make_key
+from fatbin.support.cache import Cache, make_key
 from fatbin.toolchain.process import Runner
 from tests.support.making import cli, targets
 from tests.support.peers import run, system_tool

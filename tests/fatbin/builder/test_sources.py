@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import fatbin
-from fatbin.formats import ptx
-from fatbin.formats.image import Image
+from fatbin.formats.device import ptx
+from fatbin.formats.device.image import Image
 from fatbin.toolchain.parts import parts
 from tests.support.making import FIXTURES, SAXPY, cli, ptx_text, saxpy, targets, toolkit
 from tests.support.peers import nvcc, run, system_tool

@@ -10,9 +10,9 @@ from functools import partial
 import pytest
 import zstandard
 
-from fatbin.formats import entry
-from fatbin.formats.entry import EntryHeader
-from fatbin.formats.packing import join_entries, write_entry
+from fatbin.formats.device import entry
+from fatbin.formats.device.entry import EntryHeader
+from fatbin.formats.device.packing import join_entries, write_entry
 from tests.support.making import cli, cli_json, container, image, saxpy
 
 GIB = 1 << 30

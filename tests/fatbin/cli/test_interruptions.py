@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import fatbin
-from fatbin.cache import Cache
+from fatbin.support.cache import Cache
 from fatbin.targets.target import Target
 from fatbin.toolchain import ptxas
 from fatbin.toolchain.process import Runner

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fatbin
-from dispatch.vgpu.launcher import environment
+from fatbin.vgpu.launcher import environment
 from tests.support.making import FIXTURES, SAXPY, cli, cli_json, container, saxpy, targets
 
 

@@ -3,10 +3,10 @@ import struct
 import pytest
 
 import fatbin
-from fatbin.formats import ptx
-from fatbin.formats.container import entries, read_container
-from fatbin.formats.image import Image
-from fatbin.formats.packing import join_entries, write_container
+from fatbin.formats.device import ptx
+from fatbin.formats.device.container import entries, read_container
+from fatbin.formats.device.image import Image
+from fatbin.formats.device.packing import join_entries, write_container
 from tests.support.making import FIXTURES, SAXPY, cli, container, image, relabelled, saxpy, targets
 from tests.support.peers import cuda_13, cuobjdump, nvcc, run
 

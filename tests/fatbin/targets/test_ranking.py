@@ -3,8 +3,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from fatbin.formats.container import read_container
-from fatbin.formats.image import Image
+from fatbin.formats.device.container import read_container
+from fatbin.formats.device.image import Image
 from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.ranking import Standing, best, rank
 from fatbin.targets.target import Target, Version

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fatbin
-from fatbin.progress import Progress
+from fatbin.support.progress import Progress
 from fatbin.toolchain import fetch
 from fatbin.toolchain.parts import parts
 from tests.support.making import SAXPY, cli, cli_json, toolkit
