@@ -1,56 +1,125 @@
-"""Linking PTX modules into one, as text, for `cuLink*`."""
+"""A linker that joins PTX modules into one, as text.
+
+The driver calls `link` for `cuLink*`, and then treats the result as it does any other PTX module.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 from fatbin.errors import FatbinError
 from fatbin.formats.device import ptx
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.syntax import Declaration, Function
 
-_STRENGTH = {"extern": 0, "weak": 1, "common": 1}
+_LOC_DIRECTIVE = re.compile(r"\.loc\b[^\n]*")
+#: This matches a whole word that is not a directive, a modifier or a register.
+_IDENTIFIER = re.compile(rb"(?<![.\w$%])[\w$]+")
+
+
+class _Strength(IntEnum):
+    """Among the declarations of one name, the strongest is kept."""
+
+    UNDEFINED = 0
+    WEAK = 1
+    STRONG = 2
+
+
+class _LinkedDeclaration(NamedTuple):
+    declaration: Declaration
+    strength: _Strength
+    module_text: str
 
 
 def link(texts: Sequence[bytes]) -> bytes:
-    """Each name keeps its strongest definition. Private names are told apart by the number of their module."""
-    chosen: dict[str, tuple[int, Declaration, str]] = {}
-    for number, text in enumerate(texts):
-        module = PtxModule(_with_private_names(text, number))
-        for declaration in module.declarations:
-            item = declaration.item
-            strength = 0 if isinstance(item, Function) and not item.body else _STRENGTH.get(declaration.linkage, 2)
-            rival = chosen[item.name][0] if item.name in chosen else -1
-            if strength == rival == 2:
-                raise FatbinError(f"multiple definitions of {item.name}")
-            if strength > rival:
-                chosen[item.name] = strength, declaration, module.text
-    prototypes, variables, bodies = [], {}, []
-    for _, (item, _, start, end), source in chosen.values():
+    """Return one module that holds the strongest definition of each name.
+
+    It has the prototypes first, then the variables, then the function bodies, so that each name is declared before
+    it is used.
+    """
+    prototypes = []
+    bodies = []
+    # One statement may declare several variables, so the statements are keys, and each is written once.
+    is_initialised: dict[str, bool] = {}
+    for declaration, _, module_text in _resolve_symbols(texts):
+        item = declaration.item
+        statement = module_text[declaration.start : declaration.end]
         if not isinstance(item, Function):
-            variables[source[start:end]] = bool(item.values)  # One statement may declare several.
+            is_initialised[statement] = bool(item.values)
         elif item.body:
-            prototypes.append(source[start : source.rfind(")", start, item.body[0]) + 1 or item.body[0]] + ";")
-            bodies.append(re.sub(r"\.loc\b[^\n]*", "", source[start:end]))
+            body_start, _ = item.body
+            prototypes.append(_prototype(module_text[declaration.start : body_start]))
+            bodies.append(_LOC_DIRECTIVE.sub("", statement))
         else:
-            prototypes.append(source[start:end])
+            prototypes.append(statement)
+    # An initialiser may hold the address of another variable, so those with initialisers come last.
+    variables = sorted(is_initialised, key=lambda statement: is_initialised[statement])
+    lines = [_module_directives(texts), *prototypes, *variables, *bodies, ""]
+    return "\n".join(lines).encode("latin-1")
+
+
+def _resolve_symbols(texts: Sequence[bytes]) -> list[_LinkedDeclaration]:
+    """Return the first of the strongest declarations of each name. Two strong ones are an error."""
+    chosen: dict[str, _LinkedDeclaration] = {}
+    for module_index, text in enumerate(texts):
+        module = PtxModule(_rename_private_symbols(text, module_index))
+        for declaration in module.declarations:
+            name = declaration.item.name
+            strength = _strength(declaration)
+            earlier = chosen.get(name)
+            if earlier is None or strength > earlier.strength:
+                chosen[name] = _LinkedDeclaration(declaration, strength, module.text)
+            elif strength is _Strength.STRONG:
+                raise FatbinError(f"multiple definitions of {name}")
+    return list(chosen.values())
+
+
+def _strength(declaration: Declaration) -> _Strength:
+    item = declaration.item
+    is_prototype = isinstance(item, Function) and not item.body
+    if is_prototype or declaration.linkage == "extern":
+        return _Strength.UNDEFINED
+    if declaration.linkage in ("weak", "common"):
+        return _Strength.WEAK
+    return _Strength.STRONG
+
+
+def _prototype(header: str) -> str:
+    """Make a prototype of the text before a function's body, without the directives that follow its parameters."""
+    last_parenthesis = header.rfind(")")
+    if last_parenthesis >= 0:
+        header = header[: last_parenthesis + 1]
+    return header + ";"
+
+
+def _module_directives(texts: Sequence[bytes]) -> str:
+    """Return the opening lines of the linked module, with the newest ISA version and target among the inputs."""
     headers = [ptx.read_header(text) for text in texts]
     target = max(header.target for header in headers).as_cubin
-    start_of_file = f".version {max(header.isa for header in headers)}\n.target {target}\n.address_size 64"
-    return "\n".join([start_of_file, *prototypes, *sorted(variables, key=variables.__getitem__), *bodies, ""]).encode(
-        "latin-1"
-    )
+    isa = max(header.isa for header in headers)
+    return f".version {isa}\n.target {target}\n.address_size 64"
 
 
-def _with_private_names(text: bytes, number: int) -> bytes:
-    private = {
-        declaration.item.name.encode("latin-1")
-        for declaration in PtxModule(text).declarations
-        if not declaration.linkage and not (isinstance(declaration.item, Function) and declaration.item.is_kernel)
-    }
-    if not number or not private:
+def _rename_private_symbols(text: bytes, module_index: int) -> bytes:
+    """Append `$` and the module's index to its private names. The first module keeps its names."""
+    if module_index == 0:
         return text
-    return re.sub(
-        rb"(?<![.\w$%])[\w$]+", lambda word: word[0] + b"$%d" % number if word[0] in private else word[0], text
-    )
+    declarations = PtxModule(text).declarations
+    private = {declaration.item.name.encode("latin-1") for declaration in declarations if _is_private(declaration)}
+    if not private:
+        return text
+    suffix = f"${module_index}".encode()
+
+    def rename(match: re.Match[bytes]) -> bytes:
+        name = match[0]
+        return name + suffix if name in private else name
+
+    return _IDENTIFIER.sub(rename, text)
+
+
+def _is_private(declaration: Declaration) -> bool:
+    is_kernel = isinstance(declaration.item, Function) and declaration.item.is_kernel
+    return not declaration.linkage and not is_kernel
