@@ -1,47 +1,68 @@
-"""Control flow within a function: its loops, and the registers that are live at each step."""
+"""Control-flow analysis within one function: its loops, and the registers that are live at each step.
+
+`routine` runs it on the translated steps, to find where a thread may spin and what it must save when it suspends.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from fatbin.vgpu.ptx.step import Step
 from fatbin.vgpu.ptx.syntax import Register
 
 
 def in_loops(steps: Sequence[Step]) -> list[bool]:
-    """Whether each step lies between a backward branch and its target."""
-    opened = [0] * (len(steps) + 1)
+    """Return, for each step, whether it lies between a backward branch and that branch's target."""
+    depth_changes = [0] * (len(steps) + 1)
     for index, step in enumerate(steps):
-        for label in step.jumps:
+        for label in step.branch_targets:
             if label.index <= index:
-                opened[label.index] += 1
-                opened[index + 1] -= 1
-    depth, inside = 0, []
-    for change in opened[:-1]:
-        depth += change
-        inside.append(depth > 0)
-    return inside
+                depth_changes[label.index] += 1
+                depth_changes[index + 1] -= 1
+    return [depth > 0 for depth in accumulate(depth_changes[:-1])]
+
+
+def used_registers(steps: Sequence[Step]) -> set[Register]:
+    """Return every register that one of the steps reads or writes."""
+    registers: set[Register] = set()
+    for step in steps:
+        registers.update(step.reads, step.writes)
+    return registers
 
 
 def live_registers(
-    steps: Sequence[Step], wanted: Sequence[int], at_exit: Sequence[Register]
+    steps: Sequence[Step], indices: Sequence[int], live_at_exit: Sequence[Register]
 ) -> dict[int, list[Register]]:
-    """For each wanted step, the registers that it or a later one may read before writing them."""
-    used = {register for step in steps for register in step.reads | step.writes}
-    registers = sorted(used.union(at_exit), key=lambda register: register.name)
-    bit = {register: 1 << place for place, register in enumerate(registers)}
-    reads = [sum(bit[register] for register in step.reads) for step in steps]
-    # A guarded step may leave its destination as it was.
-    kept = [-1 if step.instruction.guard else ~sum(bit[register] for register in step.writes) for step in steps]
-    live = [0] * len(steps) + [sum(bit[register] for register in at_exit)]
+    """Return, for the step at each of `indices`, the registers that it or a later step may read before writing them.
+
+    This is the usual backward liveness analysis, repeated until nothing changes. A set of registers is held as an
+    integer with one bit for each register.
+    """
+    registers = sorted(used_registers(steps).union(live_at_exit), key=lambda register: register.c_name)
+    bit_of = {register: 1 << position for position, register in enumerate(registers)}
+
+    def bit_set(members: Iterable[Register]) -> int:
+        return sum(bit_of[register] for register in members)
+
+    uses = [bit_set(step.reads) for step in steps]
+    # A guarded step may leave its destinations as they were, so it kills nothing.
+    kills = [0 if step.instruction.guard else bit_set(step.writes) for step in steps]
+    exit_index = len(steps)
+    live_in = [0] * len(steps)
+    live_in.append(bit_set(live_at_exit))
     changed = True
     while changed:
         changed = False
-        for index in range(len(steps) - 1, -1, -1):
+        for index in reversed(range(len(steps))):
             step = steps[index]
-            after = live[index + 1] if step.falls_through or step.instruction.guard else 0
-            for label in step.jumps:
-                after |= live[min(label.index, len(steps))]
-            if (before := after & kept[index] | reads[index]) != live[index]:
-                live[index], changed = before, True
-    return {index: [register for register in registers if live[index] & bit[register]] for index in wanted}
+            live_out = 0
+            if step.falls_through or step.instruction.guard:
+                live_out = live_in[index + 1]
+            for label in step.branch_targets:
+                live_out |= live_in[min(label.index, exit_index)]
+            live = (live_out & ~kills[index]) | uses[index]
+            if live != live_in[index]:
+                live_in[index] = live
+                changed = True
+    return {index: [register for register in registers if live_in[index] & bit_of[register]] for index in indices}

@@ -1,9 +1,17 @@
-"""A recursive-descent parser for PTX. It knows the grammar, and nothing of what instructions mean."""
+"""A recursive-descent parser for PTX. It knows the grammar, and nothing of what instructions mean.
+
+The driver makes a `PtxModule` when it loads a module, which parses only the module scope. `translate` asks for the
+body of each function when a kernel that can reach it is first launched.
+
+A new instruction needs no change here. To accept a directive that has no effect on execution, add it to
+`_skip_directive`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from fatbin.vgpu.ptx.syntax import (
@@ -23,23 +31,27 @@ from fatbin.vgpu.ptx.syntax import (
     Variable,
     Vector,
     type_bits,
+    type_bytes,
 )
 from fatbin.vgpu.ptx.tokens import Tokens, strip_comments
 
-T = TypeVar("T")
+_Item = TypeVar("_Item")
 
-_SPACES = {".reg", ".param", ".local", ".shared", ".global", ".const", ".tex"}
+_STATE_SPACES = {".reg", ".param", ".local", ".shared", ".global", ".const", ".tex"}
 _LINKAGES = {".visible", ".extern", ".weak", ".common"}
-_TO_END_OF_LINE = {".file", ".loc"}
-_CLOSERS = {"{": "}", "(": ")"}
+#: These directives end with their line, and have no semicolon.
+_LINE_DIRECTIVES = {".file", ".loc"}
+_VECTOR_LENGTHS = {"v2": 2, "v4": 4}
+_CLOSING_BRACKETS = {"{": "}", "(": ")"}
+_MAX_ALIGNMENT = 4096
 
 
 class PtxModule:
-    """The top level of a PTX module."""
+    """The functions and variables that a PTX module declares at module scope."""
 
     def __init__(self, text: bytes) -> None:
         self.text = strip_comments(text.decode("latin-1"))
-        self.scope = Scope(None, "")
+        self.scope = Scope(parent=None, tag="")
         self.declarations: list[Declaration] = []
         self.functions: dict[str, Function] = {}
         self.variables: dict[str, Variable] = {}
@@ -47,14 +59,15 @@ class PtxModule:
         tokens = Tokens(self.text)
         try:
             while tokens.next:
-                self._top_level(tokens)
+                self._module_statement(tokens)
         except RecursionError:
             raise UnsupportedError("brackets are nested too deeply", tokens.line) from None
 
     def body(self, function: Function) -> Body:
+        """Return the body of a function that has one. It is parsed on the first request."""
         assert function.body
         if function.name not in self._bodies:
-            body = Body([], [])
+            body = Body(instructions=[], variables=[])
             try:
                 _block(Tokens(self.text, *function.body), function.scope, body)
             except RecursionError:
@@ -62,36 +75,38 @@ class PtxModule:
             self._bodies[function.name] = body
         return self._bodies[function.name]
 
-    def _top_level(self, tokens: Tokens) -> None:
+    def _module_statement(self, tokens: Tokens) -> None:
         start = tokens.position
-        linkage = tokens.take()[1:] if tokens.next in _LINKAGES else ""
+        linkage = _dotted_word(tokens) if tokens.next in _LINKAGES else ""
         items: list[Function | Variable] = []
         if tokens.next in (".entry", ".func"):
             function = _function(tokens, self.scope)
             if function.body or function.name not in self.functions:
                 self.functions[function.name] = function
             items.append(function)
-        elif tokens.next in _SPACES:
-            variables = [item for item in _declaration(tokens, self.scope) if isinstance(item, Variable)]
-            tokens.expect(";")
-            self.variables.update((variable.name, variable) for variable in variables)
-            items += variables
+        elif tokens.next in _STATE_SPACES:
+            for variable in _declaration(tokens, self.scope):
+                self.variables[variable.name] = variable
+                items.append(variable)
         elif tokens.accept(".alias"):
-            names = _separated(tokens, tokens.name)
-            if names[-1] in self.functions:
-                self.functions[names[0]] = self.functions[names[-1]]
+            names = _comma_separated(tokens, tokens.name)
+            alias = names[0]
+            aliasee = names[-1]
+            if aliasee in self.functions:
+                self.functions[alias] = self.functions[aliasee]
         else:
             _skip_directive(tokens)
-        self.declarations += [Declaration(item, linkage, start, tokens.taken_to) for item in items]
+        self.declarations += [Declaration(item, linkage, start, tokens.previous_end) for item in items]
 
 
 def _skip_directive(tokens: Tokens) -> None:
-    if tokens.next in _TO_END_OF_LINE:
+    if tokens.next in _LINE_DIRECTIVES:
         tokens.skip_line()
     elif tokens.next in (".version", ".target", ".address_size"):
-        if tokens.take() == ".address_size" and tokens.next != "64":
+        directive = tokens.take()
+        if directive == ".address_size" and tokens.next != "64":
             raise UnsupportedError("32-bit addresses", tokens.line)
-        _separated(tokens, tokens.take)
+        _comma_separated(tokens, tokens.take)
     elif tokens.accept(".section"):
         while tokens.next != "{":
             tokens.take()
@@ -102,35 +117,37 @@ def _skip_directive(tokens: Tokens) -> None:
         raise tokens.error("a declaration")
 
 
-def _separated(tokens: Tokens, item: Callable[[], T]) -> list[T]:
-    items = [item()]
+def _dotted_word(tokens: Tokens) -> str:
+    """Take a token such as `.global`, and return it without the dot."""
+    return tokens.take()[1:]
+
+
+def _comma_separated(tokens: Tokens, parse_item: Callable[[], _Item]) -> list[_Item]:
+    items = [parse_item()]
     while tokens.accept(","):
-        items.append(item())
+        items.append(parse_item())
     return items
 
 
-def _bracketed(tokens: Tokens, item: Callable[[], T]) -> list[T]:
-    closer = _CLOSERS[tokens.take()]
-    items = [] if tokens.next == closer else _separated(tokens, item)
-    tokens.expect(closer)
+def _bracketed(tokens: Tokens, parse_item: Callable[[], _Item]) -> list[_Item]:
+    """Parse a list in braces or parentheses, which may be empty."""
+    closing = _CLOSING_BRACKETS[tokens.take()]
+    if tokens.accept(closing):
+        return []
+    items = _comma_separated(tokens, parse_item)
+    tokens.expect(closing)
     return items
 
 
-def _function(tokens: Tokens, module: Scope) -> Function:
-    line, is_kernel, scope = tokens.line, tokens.take() == ".entry", Scope(module, "p")
-
-    def parameters() -> list[Variable | Register]:
-        declared = _bracketed(tokens, lambda: _declaration(tokens, scope, several=False)) if tokens.next == "(" else []
-        return [item for items in declared for item in items]
-
-    results, name, params = parameters(), tokens.name(), parameters()
-    function = Function(name, is_kernel, scope, results, params, {}, line)
-    while tokens.next.startswith("."):
-        if tokens.next == ".pragma":
-            tokens.skip_statement()
-        else:
-            directive = tokens.take()[1:]
-            function.directives[directive] = _separated(tokens, tokens.integer) if tokens.next[:1].isdigit() else []
+def _function(tokens: Tokens, module_scope: Scope) -> Function:
+    """Parse a function's header, and note where its body lies."""
+    line = tokens.line
+    is_kernel = tokens.take() == ".entry"
+    scope = Scope(module_scope, tag="p")
+    results = _parameter_list(tokens, scope)
+    name = tokens.name()
+    params = _parameter_list(tokens, scope)
+    function = Function(name, is_kernel, scope, results, params, _function_directives(tokens), line)
     if tokens.next == "{":
         function.body = tokens.skip_block()
     else:
@@ -138,72 +155,134 @@ def _function(tokens: Tokens, module: Scope) -> Function:
     return function
 
 
-def _declaration(tokens: Tokens, scope: Scope, *, several: bool = True) -> list[Variable | Register]:
-    space, kind, alignment, lanes, managed, pointee = tokens.take()[1:], "b64", 0, 1, False, False
+def _parameter_list(tokens: Tokens, scope: Scope) -> list[Variable | Register]:
+    if tokens.next != "(":
+        return []
+    declared = _bracketed(tokens, lambda: _declarator(tokens, scope, _specifiers(tokens)))
+    return [item for item in declared if item]
+
+
+def _function_directives(tokens: Tokens) -> dict[str, list[int]]:
+    directives = {}
     while tokens.next.startswith("."):
-        word = tokens.take()[1:]
+        if tokens.next == ".pragma":
+            tokens.skip_statement()
+            continue
+        name = _dotted_word(tokens)
+        has_arguments = tokens.next[:1].isdigit()
+        directives[name] = _comma_separated(tokens, tokens.integer) if has_arguments else []
+    return directives
+
+
+@dataclass
+class _Specifiers:
+    """What a declaration says before its first name, as in `.global .align 16 .v4 .f32`."""
+
+    space: str
+    type: str = "b64"
+    #: This is 0 if the declaration states no alignment.
+    alignment: int = 0
+    vector_length: int = 1
+    managed: bool = False
+
+
+def _declaration(tokens: Tokens, scope: Scope) -> list[Variable]:
+    """Parse a declaration with its semicolon, and enter its names in the scope. Return those that are not registers."""
+    specifiers = _specifiers(tokens)
+    declared = _comma_separated(tokens, lambda: _declarator(tokens, scope, specifiers))
+    tokens.expect(";")
+    return [item for item in declared if isinstance(item, Variable)]
+
+
+def _specifiers(tokens: Tokens) -> _Specifiers:
+    specifiers = _Specifiers(space=_dotted_word(tokens))
+    after_ptr = False
+    while tokens.next.startswith("."):
+        word = _dotted_word(tokens)
         if word == "align":
-            stated = tokens.integer()
-            alignment = alignment if pointee else stated
+            alignment = tokens.integer()
+            if not after_ptr:  # After `.ptr`, it is the alignment of the memory that the parameter points to.
+                specifiers.alignment = alignment
         elif word == "attribute" and tokens.next == "(":
-            managed = ".managed" in _bracketed(tokens, tokens.take)
-        elif word in ("v2", "v4"):
-            lanes = int(word[1])
+            specifiers.managed = ".managed" in _bracketed(tokens, tokens.take)
+        elif word in _VECTOR_LENGTHS:
+            specifiers.vector_length = _VECTOR_LENGTHS[word]
         elif word == "ptr":
-            pointee = True
+            after_ptr = True
         elif type_bits(word):
-            kind = word
-    bits = type_bits(kind) or 0
-
-    def declarator() -> list[Variable | Register]:
-        name = tokens.name()
-        if space == "reg":
-            return _registers(tokens, scope, name, bits, lanes)
-        shape = [lanes] * (lanes > 1)
-        while tokens.accept("["):
-            shape.insert(len(shape) - (lanes > 1), 0 if tokens.next == "]" else tokens.integer())
-            tokens.expect("]")
-        element = max(bits // 8, 1)
-        variable = Variable(
-            name, space, kind, element * math.prod(shape), alignment or element * lanes, managed=managed
-        )
-        if variable.size < 0 or not 0 < variable.alignment <= 4096:
-            raise tokens.error("a size and an alignment that make sense")
-        if tokens.accept("="):
-            variable.values = dict(_initialiser(tokens, shape, element, 0))
-            variable.size = max(variable.size, max(variable.values, default=-element) + element)
-        scope.names[name] = variable
-        return [variable]
-
-    return [item for items in (_separated(tokens, declarator) if several else [declarator()]) for item in items]
+            specifiers.type = word
+    return specifiers
 
 
-def _registers(tokens: Tokens, scope: Scope, name: str, bits: int, lanes: int) -> list[Variable | Register]:
+def _declarator(tokens: Tokens, scope: Scope, specifiers: _Specifiers) -> Variable | Register | None:
+    """Parse one name of a declaration. Return what it declares, or None if that is several registers."""
+    name = tokens.name()
+    if specifiers.space == "reg":
+        return _register(tokens, scope, name, specifiers)
+    variable = _variable(tokens, name, specifiers)
+    scope.names[name] = variable
+    return variable
+
+
+def _register(tokens: Tokens, scope: Scope, name: str, specifiers: _Specifiers) -> Register | None:
+    bits = type_bits(specifiers.type) or 0
     if tokens.accept("<"):
-        scope.families[name] = tokens.integer(), bits
+        count = tokens.integer()
         tokens.expect(">")
-    elif lanes > 1:
-        scope.names[name] = Vector(tuple(scope.new_register(name + lane, bits) for lane in "xyzw"[:lanes]))
-    else:
-        scope.names[name] = register = scope.new_register(name, bits)
-        return [register]
-    return []
+        scope.register_ranges[name] = (count, bits)
+        return None
+    if specifiers.vector_length > 1:
+        components = "xyzw"[: specifiers.vector_length]
+        scope.names[name] = Vector(tuple(scope.new_register(name + component, bits) for component in components))
+        return None
+    register = scope.new_register(name, bits)
+    scope.names[name] = register
+    return register
+
+
+def _variable(tokens: Tokens, name: str, specifiers: _Specifiers) -> Variable:
+    shape = _array_dimensions(tokens)
+    if specifiers.vector_length > 1:
+        shape.append(specifiers.vector_length)
+    element_size = type_bytes(specifiers.type)
+    size = element_size * math.prod(shape)
+    natural_alignment = element_size * specifiers.vector_length
+    alignment = specifiers.alignment or natural_alignment
+    if size < 0 or not 0 < alignment <= _MAX_ALIGNMENT:
+        raise tokens.error("a size and an alignment that make sense")
+    values = {}
+    if tokens.accept("="):
+        values = dict(_initialiser(tokens, shape, element_size, offset=0))
+    if values:
+        size = max(size, max(values) + element_size)
+    return Variable(name, specifiers.space, specifiers.type, size, alignment, values, specifiers.managed)
+
+
+def _array_dimensions(tokens: Tokens) -> list[int]:
+    """Parse dimensions such as `[][4]`. One that is left open counts as 0."""
+    dimensions = []
+    while tokens.accept("["):
+        dimensions.append(0 if tokens.next == "]" else tokens.integer())
+        tokens.expect("]")
+    return dimensions
 
 
 def _initialiser(
-    tokens: Tokens, shape: list[int], element: int, offset: int
+    tokens: Tokens, shape: list[int], element_size: int, offset: int
 ) -> Iterator[tuple[int, Number | Reference]]:
+    """Yield the offset and the value of each scalar in an initialiser that starts at `offset`."""
     if tokens.accept("{"):
+        inner_shape = shape[1:]
         while not tokens.accept("}"):
-            yield from _initialiser(tokens, shape[1:], element, offset)
-            offset += element * math.prod(shape[1:])
+            yield from _initialiser(tokens, inner_shape, element_size, offset)
+            offset += element_size * math.prod(inner_shape)
             tokens.accept(",")
     elif tokens.at_name():
         yield offset, _reference(tokens)
     else:
         number = tokens.number()
-        if tokens.accept("("):  # 0xFF00(symbol) is the second byte of its address.
-            yield offset, _reference(tokens)._replace(byte=(int(number.value).bit_length() - 1) // 8)
+        if tokens.accept("("):
+            yield offset, _masked_reference(tokens, mask=number)
             tokens.expect(")")
         else:
             yield offset, number
@@ -214,59 +293,86 @@ def _reference(tokens: Tokens) -> Reference:
     if name == "generic" and tokens.accept("("):
         name = tokens.name()
         tokens.expect(")")
-    return Reference(name, tokens.integer() if tokens.next in ("+", "-") else 0)
+    return Reference(name, addend=_optional_offset(tokens))
+
+
+def _masked_reference(tokens: Tokens, mask: Number) -> Reference:
+    """Parse the symbol of `0xFF00(symbol)`, where the mask selects one byte of the address."""
+    reference = _reference(tokens)
+    highest_bit = int(mask.value).bit_length() - 1
+    return Reference(reference.name, reference.addend, byte=highest_bit // 8)
+
+
+def _optional_offset(tokens: Tokens) -> int:
+    return tokens.integer() if tokens.next in ("+", "-") else 0
 
 
 def _block(tokens: Tokens, outer: Scope, body: Body) -> None:
-    scope = Scope(outer, str(tokens.position))
+    """Parse a block in braces, and add its instructions and variables to `body`."""
+    scope = Scope(outer, tag=str(tokens.position))
     tokens.expect("{")
     while not tokens.accept("}"):
         if tokens.next == "{":
             _block(tokens, scope, body)
-        elif tokens.next in _SPACES or tokens.accept(".extern"):
-            body.variables.extend(item for item in _declaration(tokens, scope) if isinstance(item, Variable))
-            tokens.expect(";")
+        elif tokens.next in _STATE_SPACES or tokens.accept(".extern"):
+            body.variables.extend(_declaration(tokens, scope))
         elif tokens.next.startswith((".", ";")):
             _skip_directive(tokens)
         else:
-            _statement(tokens, scope, body)
+            _label_or_instruction(tokens, scope, body)
 
 
-def _statement(tokens: Tokens, scope: Scope, body: Body) -> None:
+def _label_or_instruction(tokens: Tokens, scope: Scope, body: Body) -> None:
     line = tokens.line
     guard = _name(tokens, scope) if tokens.accept("@") else None
-    opcode = tokens.name()
+    word = tokens.name()
     if tokens.accept(":"):
-        scope.names[opcode] = label = Label(len(body.instructions))
-        if tokens.accept(".branchtargets"):
-            label.targets = tuple(_separated(tokens, lambda: _name(tokens, scope)))
-        elif tokens.next in (".callprototype", ".calltargets"):
-            tokens.skip_statement()
+        scope.names[word] = _label(tokens, scope, index=len(body.instructions))
         return
     modifiers = []
     while tokens.next.startswith("."):
-        modifiers.append(tokens.take()[1:])
-    operands = [] if tokens.next == ";" else _separated(tokens, lambda: _operand(tokens, scope, opcode == "call"))
+        modifiers.append(_dotted_word(tokens))
+    operands = []
+    if tokens.next != ";":
+        in_call = word == "call"
+        operands = _comma_separated(tokens, lambda: _operand(tokens, scope, in_call))
     tokens.expect(";")
-    body.instructions.append(Instruction(opcode, tuple(modifiers), tuple(operands), guard, line))
+    body.instructions.append(Instruction(word, tuple(modifiers), tuple(operands), guard, line))
+
+
+def _label(tokens: Tokens, scope: Scope, index: int) -> Label:
+    """Parse the directive that a label may name."""
+    if tokens.accept(".branchtargets"):
+        targets = _comma_separated(tokens, lambda: _name(tokens, scope))
+        return Label(index, tuple(targets))
+    if tokens.next in (".callprototype", ".calltargets"):
+        tokens.skip_statement()
+    return Label(index)
 
 
 def _name(tokens: Tokens, scope: Scope) -> Name:
-    negated, text = tokens.accept("!"), tokens.name()
-    part = tokens.take()[1:] if tokens.next.startswith(".") else ""
-    return Name(text, scope, part, tokens.integer() if tokens.next in ("+", "-") else 0, negated)
+    negated = tokens.accept("!")
+    text = tokens.name()
+    component = _dotted_word(tokens) if tokens.next.startswith(".") else ""
+    return Name(text, scope, component, _optional_offset(tokens), negated)
 
 
 def _operand(tokens: Tokens, scope: Scope, in_call: bool = False) -> Operand:
+    """Parse an operand. A parenthesis opens a list in a call, and a constant expression anywhere else."""
     operand: Operand
     if tokens.next == "{" or (in_call and tokens.next == "("):
-        brackets = tokens.next
-        operand = Vector(tuple(_bracketed(tokens, lambda: _operand(tokens, scope))), brackets)
+        opening = tokens.next
+        items = _bracketed(tokens, lambda: _operand(tokens, scope))
+        operand = Vector(tuple(items), opening)
     elif tokens.accept("["):
-        base, *rest = _separated(tokens, lambda: _operand(tokens, scope))
+        base, *rest = _comma_separated(tokens, lambda: _operand(tokens, scope))
         tokens.expect("]")
         # Only texture and tensor instructions have more between the brackets.
         operand = Address(base) if isinstance(base, Name | Number) and not rest else Vector((base, *rest), "[")
+    elif tokens.next == "!" or tokens.at_name():
+        operand = _name(tokens, scope)
     else:
-        operand = _name(tokens, scope) if tokens.next == "!" or tokens.at_name() else tokens.number()
-    return Vector((operand, _name(tokens, scope)), "|") if tokens.accept("|") else operand
+        operand = tokens.number()
+    if tokens.accept("|"):
+        return Vector((operand, _name(tokens, scope)), "|")
+    return operand

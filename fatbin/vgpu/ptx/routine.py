@@ -1,139 +1,197 @@
-"""One PTX function as one C function.
+"""The translation of one PTX function into one C function, which is called a routine.
 
-Every function has the same C type, `Routine`. Its frame lies in the thread's local memory, at offset `fp`, and holds
-its local variables, the parameters of the calls that it makes, and while it is suspended, its live registers.
-`args` has the offsets of its own results and parameters, which lie in its caller's frame.
+`translate` makes a `Routine` of each function that a kernel can reach, which translates the instructions. Once it
+knows which calls may suspend, it asks each routine for its C.
+
+Every routine has the same C type, `Routine`. Its frame lies in the thread's local memory, at offset `fp`. The frame
+starts with the part that PTX can address: the local variables, and the parameters of the calls that it makes. After
+that comes the save area, which holds the index of the step to resume at and the live registers while the routine is
+suspended. `args` has the offsets of the routine's own results and parameters, which lie in its caller's frame.
 """
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import NamedTuple
 
 from fatbin.formats.buffers import align
 from fatbin.vgpu.ptx import flow
 from fatbin.vgpu.ptx.instructions import translate_step
-from fatbin.vgpu.ptx.step import RESUME, SUSPEND, Step, c_type
+from fatbin.vgpu.ptx.step import RESUME, SUSPEND, EnclosingKernel, Step, c_type
 from fatbin.vgpu.ptx.syntax import Body, Function, Register, UnsupportedError, Variable
 
-FRAME_ALIGNMENT = 64
+_FRAME_ALIGNMENT = 64
+_SAVE_AREA_ALIGNMENT = 16
+_RESUME_INDEX_SIZE = 4
+_MAX_LOCAL_KB = 512
 
 
-class Program(Protocol):
-    """What the functions of one kernel share."""
+class _SaveArea(NamedTuple):
+    """The layout of the save area at one suspension point."""
 
-    def address_of(self, variable: Variable, line: int) -> str: ...
-    def function_named(self, name: str) -> Function | None: ...
-    def take_address(self, function: Function) -> int: ...
-    def new_site(self) -> str: ...
+    #: The C name of each live register, and C for the slot that it is saved in.
+    slots: list[tuple[str, str]]
+    size: int
 
 
 class Routine:
-    def __init__(self, function: Function, body: Body, program: Program) -> None:
-        self.function, self._program = function, program
-        self.function_named, self.take_address, self.new_site = (
-            program.function_named,
-            program.take_address,
-            program.new_site,
-        )
-        #: The part of the frame that PTX can address.
-        self._visible = 0
-        self._addresses = self._formals()
+    def __init__(self, function: Function, body: Body, kernel: EnclosingKernel) -> None:
+        self.function = function
+        self._kernel = kernel
+        #: The size of the part of the frame that PTX can address.
+        self._addressable_size = 0
+        self._addresses = _formal_addresses(function)
         for variable in body.variables:
             if variable.space in ("local", "param"):
-                offset = self._reserve(variable.size, variable.alignment)
-                self._addresses[variable] = f"(LOCAL_WINDOW + fp + {offset})"
-        self.steps = [translate_step(Step(instruction, self)) for instruction in body.instructions]
-        self._let_spinners_yield()
-        self.suspends = any(SUSPEND in step.code and not step.calls for step in self.steps)
+                self._addresses[variable] = self._reserve(variable.size, variable.alignment)
+        self.steps = [Step(instruction, self, kernel) for instruction in body.instructions]
+        for step in self.steps:
+            translate_step(step)
+        self._yield_in_spin_loops()
+        #: The callee of each call that the routine makes. None stands for that of an indirect call.
+        self.callees = [callee for step in self.steps for callee in step.callees]
+        #: Whether the routine may suspend other than in a call.
+        self.suspends = any(SUSPEND in step.code and not step.callees for step in self.steps)
+        #: The size of the whole frame, which `to_c` sets.
         self.frame_size = 0
 
     def address_of(self, variable: Variable) -> str:
-        return self._addresses.get(variable) or self._program.address_of(variable, self.function.line)
+        if variable in self._addresses:
+            return self._addresses[variable]
+        return self._kernel.address_of(variable, self.function.line)
 
     def new_slot(self, size: int) -> str:
-        return f"(LOCAL_WINDOW + fp + {self._reserve(size, size)})"
+        return self._reserve(size, alignment=size)
 
-    def write(self, name: str, suspending_calls: set[Step]) -> str:
-        """The C. `suspending_calls` are the steps whose callee may suspend."""
-        points = [
-            i
-            for i, step in enumerate(self.steps)
-            if SUSPEND in step.code and (not step.calls or step in suspending_calls)
-        ]
-        outputs = [result for result in self.function.results if isinstance(result, Register)]
-        live = flow.live_registers(self.steps, points, outputs) if points else {}
-        saves = {index: _save_area(registers) for index, registers in live.items()}
-        state = align(self._visible, 16)
-        self.frame_size = align(state + max((size for _, size in saves.values()), default=1), FRAME_ALIGNMENT)
+    def to_c(self, c_name: str, suspending_calls: set[Step]) -> str:
+        """Return the C function, and set `frame_size`. `suspending_calls` are the steps whose callee may suspend."""
+        save_areas = self._save_areas(suspending_calls)
+        save_offset = align(self._addressable_size, _SAVE_AREA_ALIGNMENT)
+        # A routine that never suspends still gets one byte, so that no frame is empty.
+        save_size = max((area.size for area in save_areas.values()), default=1)
+        self.frame_size = align(save_offset + save_size, _FRAME_ALIGNMENT)
 
-        formals = [*self.function.results, *self.function.params]
-        passed = [(index, item) for index, item in enumerate(formals) if isinstance(item, Register)]
-        registers = {register for step in self.steps for register in step.reads | step.writes}
-        registers.update(item for _, item in passed)
-        lines = [f"ROUTINE({name}) {{ /* {self.function.name} */"]
-        lines.append(f"enum {{ VISIBLE = {self._visible}, FRAME = {self.frame_size} }};")
-        lines += [f"{_c_type(register)} {register.name} = 0;" for register in sorted(registers, key=lambda r: r.name)]
+        lines = [f"ROUTINE({c_name}) {{ /* {self.function.name} */"]
+        lines.append(f"enum {{ VISIBLE = {self._addressable_size}, FRAME = {self.frame_size} }};")
+        lines += self._register_declarations()
         if not self.function.is_kernel:
             lines.append(f"if (fp + FRAME > w->local_size) fail(STACK_OVERFLOW, 0, 0, {self.function.line});")
-        if points:
-            lines += [f"u8 *state = t->local + fp + {state};", "if (t->resuming) switch (*(u32 *)state) {"]
-            for index, (slots, _) in saves.items():
-                lines.append(
-                    f"case {index}: {' '.join(f'{name} = {slot};' for name, slot in slots)} goto resume{index};"
-                )
-            lines.append("}")
-        lines += [f"{item.name} = *({_c_type(item)} *)(t->local + args[{index}]);" for index, item in passed]
-
-        targets = {label.index for step in self.steps for label in step.jumps}
-        for index, step in enumerate(self.steps):
-            marks = {SUSPEND: "", RESUME: ""}
-            if index in saves:
-                stores = " ".join(f"{slot} = {name};" for name, slot in saves[index][0])
-                marks = {SUSPEND: f"{stores} *(u32 *)state = {index}; return SUSPENDED;", RESUME: f"resume{index}:;"}
-            code = " ".join(marks.get(piece, piece) for piece in step.code)
-            lines.append(f"{f'step{index}: ' * (index in targets)}{code}")
+        if save_areas:
+            lines += _resume_switch(save_areas, save_offset)
+        for register, slot in _argument_slots(self.function.formals):
+            lines.append(f"{register.c_name} = {slot};")
+        lines += self._step_lines(save_areas)
         lines.append(f"step{len(self.steps)}: finish:")
-        lines += [f"*({_c_type(item)} *)(t->local + args[{i}]) = {item.name};" for i, item in passed if item in outputs]
-        return "\n".join([*lines, "return RETURNED;", "}"])
+        for register, slot in _argument_slots(self.function.results):
+            lines.append(f"{slot} = {register.c_name};")
+        lines += ["return RETURNED;", "}"]
+        return "\n".join(lines)
 
-    def _formals(self) -> dict[Variable, str]:
-        addresses, offset = {}, 0
-        for index, item in enumerate([*self.function.results, *self.function.params]):
-            if isinstance(item, Variable):
-                offset = align(offset, item.alignment)
-                in_caller = f"(LOCAL_WINDOW + args[{index}])"
-                addresses[item] = f"(PARAM_WINDOW + {offset})" if self.function.is_kernel else in_caller
-                offset += item.size
-        return addresses
+    def _reserve(self, size: int, alignment: int) -> str:
+        """Reserve addressable bytes in the frame, and return C for their address."""
+        offset = align(self._addressable_size, alignment)
+        self._addressable_size = offset + size
+        if self._addressable_size > _MAX_LOCAL_KB * 1024:
+            raise UnsupportedError(f"more than {_MAX_LOCAL_KB} KB of local memory", self.function.line)
+        return f"(LOCAL_WINDOW + fp + {offset})"
 
-    def _reserve(self, size: int, alignment: int) -> int:
-        offset = align(self._visible, alignment)
-        self._visible = offset + size
-        if self._visible > 512 << 10:
-            raise UnsupportedError("more than 512 KB of local memory", self.function.line)
-        return offset
-
-    def _let_spinners_yield(self) -> None:
-        """A thread that polls must let the others run. Outside a kernel's own body, the loop may be the caller's."""
-        read = {register for step in self.steps for register in step.reads}
-        for step, looped in zip(self.steps, flow.in_loops(self.steps), strict=True):
-            if step.may_spin and step.writes & read and (looped or not self.function.is_kernel):
+    def _yield_in_spin_loops(self) -> None:
+        """Make a thread yield before each step with which it may be polling, so that the other threads can run."""
+        read_registers = {register for step in self.steps for register in step.reads}
+        for step, in_loop in zip(self.steps, flow.in_loops(self.steps), strict=True):
+            if not step.may_spin:
+                continue
+            result_is_used = not step.writes.isdisjoint(read_registers)
+            # In a device function, the loop may be the caller's.
+            may_repeat = in_loop or not self.function.is_kernel
+            if result_is_used and may_repeat:
+                # The yield goes after the piece that opens the step's block, so that the guard applies to it.
                 opening, *rest = step.code
                 step.code = [opening]
                 step.suspend("YIELDING")
                 step.code += rest
 
+    def _save_areas(self, suspending_calls: set[Step]) -> dict[int, _SaveArea]:
+        """Return the save area of each step that may suspend, by the step's index."""
+        suspension_points = []
+        for index, step in enumerate(self.steps):
+            may_suspend = step in suspending_calls if step.callees else SUSPEND in step.code
+            if may_suspend:
+                suspension_points.append(index)
+        if not suspension_points:
+            return {}
+        results = [result for result in self.function.results if isinstance(result, Register)]
+        live = flow.live_registers(self.steps, suspension_points, live_at_exit=results)
+        return {index: _lay_out_save_area(registers) for index, registers in live.items()}
 
-def _c_type(register: Register) -> str:
+    def _register_declarations(self) -> list[str]:
+        registers = flow.used_registers(self.steps)
+        registers.update(formal for formal in self.function.formals if isinstance(formal, Register))
+        ordered = sorted(registers, key=lambda register: register.c_name)
+        return [f"{_register_type(register)} {register.c_name} = 0;" for register in ordered]
+
+    def _step_lines(self, save_areas: dict[int, _SaveArea]) -> list[str]:
+        """Return a line of C for each step, with its placeholders replaced, and with a label if a branch needs one."""
+        branch_targets = {label.index for step in self.steps for label in step.branch_targets}
+        lines = []
+        for index, step in enumerate(self.steps):
+            replacements = {SUSPEND: "", RESUME: ""}
+            if index in save_areas:
+                saves = " ".join(f"{slot} = {name};" for name, slot in save_areas[index].slots)
+                replacements[SUSPEND] = f"{saves} *(u32 *)state = {index}; return SUSPENDED;"
+                replacements[RESUME] = f"resume{index}:;"
+            line = " ".join(replacements.get(piece, piece) for piece in step.code)
+            if index in branch_targets:
+                line = f"step{index}: {line}"
+            lines.append(line)
+        return lines
+
+
+def _formal_addresses(function: Function) -> dict[Variable, str]:
+    """Return C for the address of each result and parameter that is not a register."""
+    addresses = {}
+    offset = 0
+    for index, formal in enumerate(function.formals):
+        if not isinstance(formal, Variable):
+            continue
+        if function.is_kernel:
+            offset = align(offset, formal.alignment)
+            addresses[formal] = f"(PARAM_WINDOW + {offset})"
+            offset += formal.size
+        else:
+            addresses[formal] = f"(LOCAL_WINDOW + args[{index}])"
+    return addresses
+
+
+def _argument_slots(formals: list[Variable | Register]) -> list[tuple[Register, str]]:
+    """Return each register among a function's leading formals, with C for its slot in the caller's frame."""
+    return [
+        (formal, f"*({_register_type(formal)} *)(t->local + args[{index}])")
+        for index, formal in enumerate(formals)
+        if isinstance(formal, Register)
+    ]
+
+
+def _register_type(register: Register) -> str:
     return c_type("pred" if register.bits == 1 else f"b{register.bits}")
 
 
-def _save_area(registers: list[Register]) -> tuple[list[tuple[str, str]], int]:
-    """Where each register is kept, after the number of the step to resume at; and the size of it all."""
-    slots, offset = [], 4
+def _lay_out_save_area(registers: list[Register]) -> _SaveArea:
+    """Place the registers after the index of the step to resume at, the narrowest first."""
+    slots = []
+    offset = _RESUME_INDEX_SIZE
     for register in sorted(registers, key=lambda register: register.bits):
         size = max(register.bits // 8, 1)
         offset = align(offset, size)
-        slots.append((register.name, f"*({_c_type(register)} *)(state + {offset})"))
+        slots.append((register.c_name, f"*({_register_type(register)} *)(state + {offset})"))
         offset += size
-    return slots, offset
+    return _SaveArea(slots, offset)
+
+
+def _resume_switch(save_areas: dict[int, _SaveArea], save_offset: int) -> list[str]:
+    """Return C that restores the registers of a thread that is resuming, and jumps to where it left off."""
+    lines = [f"u8 *state = t->local + fp + {save_offset};", "if (t->resuming) switch (*(u32 *)state) {"]
+    for index, area in save_areas.items():
+        restores = " ".join(f"{name} = {slot};" for name, slot in area.slots)
+        lines.append(f"case {index}: {restores} goto resume{index};")
+    lines.append("}")
+    return lines

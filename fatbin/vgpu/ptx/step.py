@@ -1,10 +1,17 @@
-"""One instruction on its way to C: what the tables in `instructions/` read operands through and write code into."""
+"""A step is one PTX instruction together with its C, and with its effects on registers and on control flow.
+
+`routine` makes a `Step` of each instruction, a handler in `instructions/` fills it in, and `routine` joins the code
+of the steps. A handler reads and writes operands only through the step, which records the registers for `flow`.
+
+In the generated C, `t` is the `Thread` and `w` is the `Worker` of `driver/library/abi.h`. To support another special
+register, add it to `_SPECIAL_REGISTERS`.
+"""
 
 from __future__ import annotations
 
 from typing import Protocol
 
-from fatbin.vgpu.ptx.data import literal_bits
+from fatbin.vgpu.ptx.data import literal_bits, low_bits
 from fatbin.vgpu.ptx.syntax import (
     Address,
     Function,
@@ -17,16 +24,24 @@ from fatbin.vgpu.ptx.syntax import (
     UnsupportedError,
     Variable,
     Vector,
+    is_packed,
+    is_signed,
     type_bits,
 )
 
-#: In a step's code, where the thread leaves for the scheduler and where it comes back.
+#: These placeholders in a step's code mark where the thread leaves for the scheduler and where it comes back.
+#: `routine` replaces them once it knows which registers are live.
 SUSPEND = "@suspend"
 RESUME = "@resume"
 
+#: The carry flag of extended-precision arithmetic, which the PTX manual calls CC.CF.
 CARRY = Register("carry", 1)
 
-_SPECIAL = {
+#: The float types that C computes with directly.
+_NATIVE_FLOATS = ("f32", "f64")
+
+#: The C of each special register. `{}` stands for the index of its component x, y or z.
+_SPECIAL_REGISTERS = {
     "%tid": "t->tid[{}]",
     "%ntid": "w->ntid[{}]",
     "%ctaid": "w->ctaid[{}]",
@@ -54,62 +69,109 @@ _SPECIAL = {
 }
 
 
-def c_type(kind: str) -> str:
-    """Half-precision values are held as their bits."""
-    bits = type_bits(kind)
-    return (
-        "bool" if bits == 1 else kind if kind in ("f32", "f64") or (kind[0] == "s" and "x" not in kind) else f"u{bits}"
-    )
+def c_type(ptx_type: str) -> str:
+    """Return the type of `runtime/kernel.h` that holds a value. Half-precision and packed values are held as bits."""
+    if ptx_type == "pred":
+        return "bool"
+    if ptx_type in _NATIVE_FLOATS:
+        return ptx_type
+    if is_signed(ptx_type) and not is_packed(ptx_type):
+        return ptx_type
+    return f"u{type_bits(ptx_type)}"
 
 
-class Place(Protocol):
-    """What a step needs to know of the function and the kernel around it."""
+def is_sink(operand: Operand | Register) -> bool:
+    """Return whether the operand is the sink symbol `_`, which discards a value."""
+    return isinstance(operand, Name) and operand.text == "_"
+
+
+class EnclosingFunction(Protocol):
+    """What a step needs of the function that it is in. `routine.Routine` provides it."""
 
     function: Function
 
     def address_of(self, variable: Variable) -> str:
-        """The variable's address in its own state space, as C."""
+        """Return C for the variable's address in its own state space."""
 
-    def function_named(self, name: str) -> Function | None: ...
-    def take_address(self, function: Function) -> int: ...
-    def new_site(self) -> str: ...
-    def new_slot(self, size: int) -> str: ...
+    def new_slot(self, size: int) -> str:
+        """Reserve `size` bytes in the function's frame, and return C for their address."""
+
+
+class EnclosingKernel(Protocol):
+    """What all the functions of one kernel share. `translate` provides it."""
+
+    def address_of(self, variable: Variable, line: int) -> str:
+        """Return C for the address of a global, constant or shared variable. An error names `line`."""
+
+    def function_named(self, name: str) -> Function | None:
+        """Return the module's function of this name, if it has one."""
+
+    def take_address(self, function: Function) -> int:
+        """Return the function's address, and note that an indirect call may reach it."""
+
+    def new_site(self) -> str:
+        """Return C for a new `Site`, in which one memory access caches the allocation that it last touched."""
 
 
 class Step:
-    def __init__(self, instruction: Instruction, place: Place) -> None:
-        self.instruction, self.place, self.line = instruction, place, instruction.line
+    """One instruction and its translation.
+
+    A handler must consume every modifier, with `take`, `require`, `accept` or `ignore`. Any that remains makes the
+    instruction unsupported, so that no modifier is ever dropped by accident.
+    """
+
+    def __init__(self, instruction: Instruction, routine: EnclosingFunction, kernel: EnclosingKernel) -> None:
+        self.instruction = instruction
+        self.routine = routine
+        self.kernel = kernel
+        self.line = instruction.line
         self.operands = instruction.operands
+        #: The modifiers that are types, in their order. They need not be consumed.
         self.types = [word for word in instruction.modifiers if type_bits(word)]
-        #: The modifiers that no table has accounted for. Any that is left makes the instruction unsupported.
-        self.modifiers = [word for word in instruction.modifiers if not type_bits(word)]
+        self.remaining_modifiers = [word for word in instruction.modifiers if word not in self.types]
+        #: The pieces of C, which are joined into one line.
         self.code: list[str] = []
         self.reads: set[Register] = set()
         self.writes: set[Register] = set()
-        self.jumps: list[Label] = []
+        self.branch_targets: list[Label] = []
         self.falls_through = True
-        #: For a call: whom, or None if through a pointer.
-        self.calls: list[Function | None] = []
-        #: Whether it may be how a thread waits for another, if it is in a loop and its result is used.
+        #: The function that the step calls, if it is a call. None stands for the callee of an indirect call.
+        self.callees: list[Function | None] = []
+        #: Whether a thread may be polling with this step, provided that it is in a loop and its result is used.
         self.may_spin = False
 
-    def unsupported(self, why: str = "") -> UnsupportedError:
-        return UnsupportedError(f"the instruction {self.instruction}{why}", self.line)
+    def unsupported(self, detail: str = "") -> UnsupportedError:
+        return UnsupportedError(f"the instruction {self.instruction}{detail}", self.line)
 
     @property
     def type(self) -> str:
+        """The instruction's last type. Where it has two, that is the type of the sources."""
         if not self.types:
             raise self.unsupported()
         return self.types[-1]
 
-    def pick(self, *choices: str) -> str | None:
-        """Account for whichever of these modifiers it has."""
-        found = [word for word in self.modifiers if word in choices]
-        self.modifiers = [word for word in self.modifiers if word not in choices]
-        return found[0] if found else None
+    def take(self, *choices: str) -> str | None:
+        """Consume all of these modifiers, and return the first that the instruction has, if any."""
+        found = [word for word in self.remaining_modifiers if word in choices]
+        if not found:
+            return None
+        self.remaining_modifiers = [word for word in self.remaining_modifiers if word not in choices]
+        return found[0]
 
-    def has(self, modifier: str) -> bool:
-        return self.pick(modifier) is not None
+    def require(self, *choices: str) -> str:
+        """Do as `take` does, for an instruction that is unsupported without one of the choices."""
+        modifier = self.take(*choices)
+        if modifier is None:
+            raise self.unsupported()
+        return modifier
+
+    def accept(self, modifier: str) -> bool:
+        """Consume the modifier, and return whether the instruction has it."""
+        return self.take(modifier) is not None
+
+    def ignore(self, *modifiers: str) -> None:
+        """Consume modifiers that make no difference to the translation."""
+        self.take(*modifiers)
 
     def operand(self, index: int) -> Operand:
         if index >= len(self.operands):
@@ -117,41 +179,48 @@ class Step:
         return self.operands[index]
 
     def resolve(self, operand: Operand | Register) -> object:
-        """What a name stands for; any other operand stands for itself."""
+        """Return what a name stands for, or None if it is not declared. Any other operand stands for itself."""
         if not isinstance(operand, Name):
             return operand
-        found = operand.scope.find(operand.text) or self.place.function_named(operand.text)
-        if isinstance(found, Vector) and operand.part:
-            return found.items[max("xyzw".find(operand.part), "rgba".find(operand.part)) % len(found.items)]
+        found = operand.scope.find(operand.text) or self.kernel.function_named(operand.text)
+        if isinstance(found, Vector) and operand.component:
+            index = max("xyzw".find(operand.component), "rgba".find(operand.component))
+            return found.items[index % len(found.items)]
         return found
 
-    def lanes(self, operand: Operand) -> tuple[Operand | Register, ...]:
-        """The elements of a vector; a scalar is its only one."""
+    def elements(self, index: int) -> tuple[Operand | Register, ...]:
+        """Return the elements of the vector operand at `index`. A scalar operand is its own only element."""
+        operand = self.operand(index)
         found = self.resolve(operand)
         return found.items if isinstance(found, Vector) else (operand,)
 
-    def read(self, operand: int | Operand | Register, kind: str) -> str:
-        """The operand's value as a C expression of `c_type(kind)`."""
-        operand = self.operand(operand) if isinstance(operand, int) else operand
-        bits = self._bits(operand, kind)
+    def read(self, operand: int | Operand | Register, ptx_type: str) -> str:
+        """Return the value of an operand, or of the operand at an index, as a C expression of `c_type(ptx_type)`."""
+        if isinstance(operand, int):
+            operand = self.operand(operand)
+        bits = self._read_bits(operand, ptx_type)
         if isinstance(operand, Name) and operand.negated:
             return f"(!{bits})"
-        return f"as_{kind}({bits})" if kind in ("f32", "f64") else f"(({c_type(kind)}){bits})"
+        if ptx_type in _NATIVE_FLOATS:
+            return f"as_{ptx_type}({bits})"
+        return f"(({c_type(ptx_type)}){bits})"
 
-    def write(self, operand: int | Operand | Register, kind: str, value: str) -> None:
-        """A register wider than a signed `kind` gets the sign extended."""
-        operand = self.operand(operand) if isinstance(operand, int) else operand
+    def write(self, operand: int | Operand | Register, ptx_type: str, value: str) -> None:
+        """Add C that stores `value` in an operand. A signed value is sign-extended if the register is wider."""
+        if isinstance(operand, int):
+            operand = self.operand(operand)
         register = self.resolve(operand)
-        if isinstance(operand, Name) and operand.text == "_":
+        if is_sink(operand):
             self.code.append(f"(void)({value});")
         elif isinstance(register, Register):
             self.writes.add(register)
-            cast = f"bits_{kind}" if kind in ("f32", "f64") else f"({c_type(kind)})"
-            self.code.append(f"{register.name} = {cast}({value});")
+            cast = f"bits_{ptx_type}" if ptx_type in _NATIVE_FLOATS else f"({c_type(ptx_type)})"
+            self.code.append(f"{register.c_name} = {cast}({value});")
         else:
             raise self.unsupported(" with this destination")
 
     def address(self, index: int) -> Name | Number:
+        """Return what lies between the square brackets of the operand at `index`."""
         operand = self.operand(index)
         if not isinstance(operand, Address):
             raise self.unsupported(" with this address")
@@ -164,21 +233,28 @@ class Step:
         return found
 
     def suspend(self, wait: str) -> None:
-        """Leave for the scheduler, which resumes the thread once the `Wait` is over."""
+        """Add C that leaves for the scheduler, which resumes the thread once the `Wait` of `abi.h` is over."""
         self.code += [f"t->wait = {wait}; t->line = {self.line};", SUSPEND, RESUME, "t->resuming = false;"]
 
-    def _bits(self, operand: Operand | Register, kind: str) -> str:
+    def _read_bits(self, operand: Operand | Register, ptx_type: str) -> str:
+        """Return C for the operand's bit pattern, as an unsigned integer."""
         found = self.resolve(operand)
-        offset = f" + {operand.offset % (1 << 64)}ull" if isinstance(operand, Name) and operand.offset else ""
+        plus_offset = ""
+        if isinstance(operand, Name) and operand.offset:
+            plus_offset = f" + {low_bits(operand.offset, 64)}ull"
         if isinstance(found, Register):
             self.reads.add(found)
-            return f"({found.name}{offset})" if offset else found.name
+            return f"({found.c_name}{plus_offset})" if plus_offset else found.c_name
         if isinstance(found, Number):
-            return f"{literal_bits(found, kind) % (1 << 64):#x}ull"
+            pattern = low_bits(literal_bits(found, ptx_type), 64)
+            return f"{pattern:#x}ull"
         if isinstance(found, Variable):
-            return f"({self.place.address_of(found)}{offset})"
+            return f"({self.routine.address_of(found)}{plus_offset})"
         if isinstance(found, Function):
-            return f"{self.place.take_address(found):#x}"
-        if isinstance(operand, Name) and operand.text in _SPECIAL:
-            return _SPECIAL[operand.text].format(max("xyz".find(operand.part), 0))
-        raise self.unsupported(f" with {operand.text}" if isinstance(operand, Name) else " with this operand")
+            return f"{self.kernel.take_address(found):#x}"
+        if not isinstance(operand, Name):
+            raise self.unsupported(" with this operand")
+        if operand.text not in _SPECIAL_REGISTERS:
+            raise self.unsupported(f" with {operand.text}")
+        dimension = max("xyz".find(operand.component), 0)
+        return _SPECIAL_REGISTERS[operand.text].format(dimension)

@@ -1,6 +1,13 @@
-"""One kernel, with all that it can call, as a C file."""
+"""The translation of one kernel, with every function that it can reach, into a C file.
+
+This is the translator's entry point: `driver/kernel_library.py` calls `translate` and compiles the result. Each
+function becomes a `Routine`. This module does the work that spans them: it follows the call graph, lays out shared
+memory, finds the calls that may suspend, and sizes the stack.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from fatbin.formats.buffers import align
 from fatbin.vgpu.ptx.data import function_address, global_variables
@@ -8,152 +15,193 @@ from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.routine import Routine
 from fatbin.vgpu.ptx.syntax import Function, Reference, UnsupportedError, Variable
 
-#: What a thread gets on top of the frames, where recursion leaves its need unknown.
-_RECURSIVE_STACK = 64 << 10
+#: The bytes of stack that a thread gets on top of one frame for each function, when recursion makes its need unknown.
+_RECURSIVE_STACK = 64 * 1024
+_MIN_DYNAMIC_SHARED_ALIGNMENT = 16
 
 
 def translate(module: PtxModule, kernel: str) -> str:
-    """Raises `UnsupportedError` for the first thing in the kernel's reach that we cannot run."""
-    return _Program(module, module.functions[kernel]).write()
+    """Return the kernel's C, or raise `UnsupportedError` for the first thing in its reach that we cannot run."""
+    return _TranslationUnit(module, module.functions[kernel]).to_c()
 
 
-class _Program:
+class _TranslationUnit:
+    """The routines of one kernel. Its public methods, other than `to_c`, are those of `step.EnclosingKernel`."""
+
     def __init__(self, module: PtxModule, kernel: Function) -> None:
-        self._module, self._kernel = module, kernel
-        self._globals = {variable: index for index, variable in enumerate(global_variables(module))}
-        self._shared: dict[Variable, int] = {}
-        self._shared_size = self._sites = 0
-        #: The functions that a call through a pointer may reach.
-        self._pointed_at: dict[Function, None] = {}
-        for variable in self._globals:
-            for value in variable.values.values():
-                if isinstance(value, Reference) and value.name in module.functions:
-                    self.take_address(module.functions[value.name])
+        self._module = module
+        self._kernel = kernel
+        self._global_indices = {variable: index for index, variable in enumerate(global_variables(module))}
+        self._shared_offsets: dict[Variable, int] = {}
+        self._shared_size = 0
+        self._site_count = 0
         self._routines: dict[Function, Routine] = {}
-        #: Why a function that only a pointer leads to cannot run. That matters only if it is called.
-        self._broken: dict[Function, UnsupportedError] = {}
-        self._add(kernel)
-        while self._calls_by_pointer() and (
-            more := self._pointed_at.keys() - self._routines.keys() - self._broken.keys()
-        ):
-            for function in sorted(more, key=lambda function: function.line):
-                self._try_adding(function)
+        #: The functions that an indirect call may reach. The dictionary serves as an ordered set.
+        self._address_taken: dict[Function, None] = {}
+        #: Why each of those that cannot be translated failed. That is an error only if a thread calls it.
+        self._untranslatable: dict[Function, UnsupportedError] = {}
+        self._take_addresses_in_initialisers()
+        self._add_with_callees(kernel)
+        self._add_indirect_callees()
 
     def function_named(self, name: str) -> Function | None:
         return self._module.functions.get(name)
 
     def take_address(self, function: Function) -> int:
         if function.body and not function.is_kernel:
-            self._pointed_at[function] = None
+            self._address_taken[function] = None
         return function_address(self._module, function.name)
 
     def new_site(self) -> str:
-        self._sites += 1
-        return f"&w->sites[{self._sites - 1}]"
+        index = self._site_count
+        self._site_count += 1
+        return f"&w->sites[{index}]"
 
     def address_of(self, variable: Variable, line: int) -> str:
-        if variable in self._globals:
-            return f"w->globals[{self._globals[variable]}]"
+        if variable in self._global_indices:
+            return f"w->globals[{self._global_indices[variable]}]"
         if variable.space != "shared":
             raise UnsupportedError(f"the .{variable.space} variable {variable.name}", line)
-        if not variable.size:
+        if _is_dynamic_shared(variable):
             return "(u64)DYNAMIC_SHARED"
-        if variable not in self._shared:
-            self._shared[variable] = align(self._shared_size, variable.alignment)
-            self._shared_size = self._shared[variable] + variable.size
-        return f"{self._shared[variable]}ull"
+        if variable not in self._shared_offsets:
+            offset = align(self._shared_size, variable.alignment)
+            self._shared_offsets[variable] = offset
+            self._shared_size = offset + variable.size
+        return f"{self._shared_offsets[variable]}ull"
 
-    def write(self) -> str:
-        names = {function: f"f{index}" for index, function in enumerate(self._routines)}
-        suspending = self._suspending()
-        bodies = []
-        for function, routine in self._routines.items():
-            calls = {
-                step for step in routine.steps if step.calls and suspending.intersection(self._callees(step.calls))
-            }
-            text = routine.write(names[function], calls)
-            for callee in dict.fromkeys(callee for step in routine.steps for callee in step.calls if callee):
-                text = text.replace(f"CALLEE({callee.name})", names[callee])
-            bodies.append(text)
-        cases = [
-            f"case {function_address(self._module, function.name):#x}: "
-            f"if (count == {len(function.results) + len(function.params)}) return {names[function]}; break;"
-            for function in self._pointed_at
-            if function in names
-        ] + [
-            f'case {function_address(self._module, function.name):#x}: w->refuse(w, t, "{_quoted(error)}", line);'
-            for function, error in self._broken.items()
-        ]
-        alignment = max(
-            (v.alignment for v in self._module.variables.values() if v.space == "shared" and not v.size), default=1
-        )
-        return "\n".join(
-            [
-                '#include "kernel.h"',
-                f"enum {{ DYNAMIC_SHARED = {align(self._shared_size, max(alignment, 16))} }};",
-                *(
-                    f"{'inline __attribute__((always_inline)) ' * (name == 'f0')}ROUTINE({name});"
-                    for name in names.values()
-                ),
-                "static Routine *routine_at(Worker *w, Thread *t, u64 address, int count, int line) {",
-                f"switch (address) {{ {' '.join(cases)} }}",
-                "fail(BAD_CALL, address, 0, line);",
-                "}",
-                *bodies,
-                f"KERNEL(f0, {int(self._kernel in suspending)}, {self._stack_size()}, {self._shared_size}, "
-                f"{self._sites})",
-                "",
-            ]
-        )
+    def to_c(self) -> str:
+        c_names = {function: f"f{index}" for index, function in enumerate(self._routines)}
+        suspending = self._suspending_functions()
 
-    def _add(self, first: Function) -> None:
-        waiting = [first]
-        while waiting:
-            function = waiting.pop()
+        lines = ['#include "kernel.h"', f"enum {{ DYNAMIC_SHARED = {self._dynamic_shared_offset()} }};"]
+        for function, c_name in c_names.items():
+            prototype = f"ROUTINE({c_name});"
+            if function is self._kernel:
+                prototype = f"inline __attribute__((always_inline)) {prototype}"
+            lines.append(prototype)
+        lines += self._indirect_call_lookup(c_names)
+        for routine in self._routines.values():
+            lines.append(self._definition(routine, c_names, suspending))
+
+        stack_size = self._stack_size()  # This needs the frame sizes, which the definitions have set.
+        suspends = int(self._kernel in suspending)
+        c_name = c_names[self._kernel]
+        lines.append(f"KERNEL({c_name}, {suspends}, {stack_size}, {self._shared_size}, {self._site_count})")
+        return "\n".join(lines) + "\n"
+
+    def _take_addresses_in_initialisers(self) -> None:
+        for variable in self._global_indices:
+            for value in variable.values.values():
+                if isinstance(value, Reference) and value.name in self._module.functions:
+                    self.take_address(self._module.functions[value.name])
+
+    def _add_with_callees(self, root: Function) -> None:
+        """Translate a function and everything that it reaches by direct calls."""
+        worklist = [root]
+        while worklist:
+            function = worklist.pop()
             if function not in self._routines:
-                routine = self._routines[function] = Routine(function, self._module.body(function), self)
-                waiting += [callee for step in routine.steps for callee in step.calls if callee]
+                routine = Routine(function, self._module.body(function), self)
+                self._routines[function] = routine
+                worklist += [callee for callee in routine.callees if callee]
+
+    def _add_indirect_callees(self) -> None:
+        """If any routine makes an indirect call, translate every function whose address is taken.
+
+        Those functions may take further addresses, so this repeats until none is left.
+        """
+        while any(None in routine.callees for routine in self._routines.values()):
+            pending = self._address_taken.keys() - self._routines.keys() - self._untranslatable.keys()
+            if not pending:
+                return
+            for function in sorted(pending, key=lambda function: function.line):
+                self._try_adding(function)
 
     def _try_adding(self, function: Function) -> None:
-        before = dict(self._routines)
+        routines_before = dict(self._routines)
         try:
-            self._add(function)
+            self._add_with_callees(function)
         except UnsupportedError as error:
-            self._routines, self._broken[function] = before, error
+            self._routines = routines_before
+            self._untranslatable[function] = error
 
-    def _calls_by_pointer(self) -> bool:
-        return any(None in step.calls for routine in self._routines.values() for step in routine.steps)
-
-    def _callees(self, calls: list[Function | None]) -> set[Function]:
-        pointed_at = self._pointed_at.keys() & self._routines.keys() if None in calls else set()
-        return {callee for callee in calls if callee} | pointed_at
+    def _possible_callees(self, callees: Sequence[Function | None]) -> set[Function]:
+        """Return the callees, with every function that an indirect call may reach in place of None."""
+        functions = {callee for callee in callees if callee}
+        if None in callees:
+            functions |= self._address_taken.keys() & self._routines.keys()
+        return functions
 
     def _call_graph(self) -> dict[Function, set[Function]]:
-        return {
-            function: self._callees([callee for step in routine.steps for callee in step.calls])
-            for function, routine in self._routines.items()
-        }
+        return {function: self._possible_callees(routine.callees) for function, routine in self._routines.items()}
 
-    def _suspending(self) -> set[Function]:
+    def _suspending_functions(self) -> set[Function]:
+        """Return the functions that may suspend, by themselves or in something that they call."""
         graph = self._call_graph()
-        found = {function for function, routine in self._routines.items() if routine.suspends}
-        while more := {function for function, callees in graph.items() if function not in found and callees & found}:
-            found |= more
-        return found
+        suspending = {function for function, routine in self._routines.items() if routine.suspends}
+        while True:
+            callers = {function for function, callees in graph.items() if callees & suspending}
+            if callers <= suspending:
+                return suspending
+            suspending |= callers
 
     def _stack_size(self) -> int:
-        graph, needs = self._call_graph(), dict[Function, int]()
-        while ready := [
-            function for function, callees in graph.items() if function not in needs and callees <= needs.keys()
-        ]:
+        """Return the bytes of local memory that the deepest chain of calls needs, working up from the leaves."""
+        unsized = self._call_graph()
+        sizes: dict[Function, int] = {}
+        while self._kernel not in sizes:
+            ready = [function for function, callees in unsized.items() if callees <= sizes.keys()]
+            if not ready:  # The call graph has a cycle.
+                return _RECURSIVE_STACK + sum(routine.frame_size for routine in self._routines.values())
             for function in ready:
-                needs[function] = self._routines[function].frame_size + max(
-                    map(needs.__getitem__, graph[function]), default=0
-                )
-        return needs.get(
-            self._kernel, _RECURSIVE_STACK + sum(routine.frame_size for routine in self._routines.values())
-        )
+                callees = unsized.pop(function)
+                deepest_call = max((sizes[callee] for callee in callees), default=0)
+                sizes[function] = self._routines[function].frame_size + deepest_call
+        return sizes[self._kernel]
+
+    def _dynamic_shared_offset(self) -> int:
+        """Return where dynamic shared memory starts, which is after the static shared variables."""
+        alignment = _MIN_DYNAMIC_SHARED_ALIGNMENT
+        for variable in self._module.variables.values():
+            if _is_dynamic_shared(variable):
+                alignment = max(alignment, variable.alignment)
+        return align(self._shared_size, alignment)
+
+    def _definition(self, routine: Routine, c_names: dict[Function, str], suspending: set[Function]) -> str:
+        """Return a routine's C, with the C name of each direct callee in place of its `CALLEE(...)` placeholder."""
+        calls = [step for step in routine.steps if step.callees]
+        suspending_calls = {step for step in calls if self._possible_callees(step.callees) & suspending}
+        text = routine.to_c(c_names[routine.function], suspending_calls)
+        for callee in dict.fromkeys(routine.callees):
+            if callee:
+                text = text.replace(f"CALLEE({callee.name})", c_names[callee])
+        return text
+
+    def _indirect_call_lookup(self, c_names: dict[Function, str]) -> list[str]:
+        """Return the C of `routine_at`, which finds the routine at an address and checks its count of arguments."""
+        cases = []
+        for function in self._address_taken:
+            if function in c_names:
+                address = function_address(self._module, function.name)
+                count = len(function.formals)
+                cases.append(f"case {address:#x}: if (count == {count}) return {c_names[function]}; break;")
+        for function, error in self._untranslatable.items():
+            address = function_address(self._module, function.name)
+            cases.append(f"case {address:#x}: w->refuse(w, t, {_c_string(str(error))}, line);")
+        return [
+            "static Routine *routine_at(Worker *w, Thread *t, u64 address, int count, int line) {",
+            f"switch (address) {{ {' '.join(cases)} }}",
+            "fail(BAD_CALL, address, 0, line);",
+            "}",
+        ]
 
 
-def _quoted(error: Exception) -> str:
-    return "".join(character if character.isalnum() or character in " .:()_%$" else "'" for character in str(error))
+def _is_dynamic_shared(variable: Variable) -> bool:
+    return variable.space == "shared" and variable.size == 0
+
+
+def _c_string(text: str) -> str:
+    """Return a C string literal, with an apostrophe in place of any character that might need an escape."""
+    safe = "".join(character if character.isalnum() or character in " .:()_%$" else "'" for character in text)
+    return f'"{safe}"'

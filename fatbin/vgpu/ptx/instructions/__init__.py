@@ -1,4 +1,15 @@
-"""What each instruction means, as C. The helpers that the code calls are in `../runtime/`."""
+"""The meaning of each PTX instruction, as C. `routine` calls `translate_step` for each instruction of a function.
+
+An opcode goes to its entry in the `HANDLERS` of `compare`, `control`, `convert`, `memory` or `warp`. Any other opcode
+is arithmetic, and goes to `floating` or `integer` according to its type.
+
+To add an instruction:
+
+1. If it is arithmetic that fits one C expression, add a row to the table in `integer` or `floating`. Otherwise write
+   a handler that takes the `Step`, and list it in the `HANDLERS` of the module where it belongs.
+2. If it needs a helper in C, put that in `../runtime/`.
+3. Test it in `tests/fatbin/vgpu/test_instructions.py`, or in `test_kernels.py` if it takes several threads.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +17,7 @@ from collections.abc import Callable
 
 from fatbin.vgpu.ptx.instructions import compare, control, convert, floating, integer, memory, warp
 from fatbin.vgpu.ptx.step import Step
+from fatbin.vgpu.ptx.syntax import is_float
 
 _HANDLERS: dict[str, Callable[[Step], None]] = {
     **compare.HANDLERS,
@@ -16,17 +28,20 @@ _HANDLERS: dict[str, Callable[[Step], None]] = {
 }
 
 
-def translate_step(step: Step) -> Step:
-    """Fill in `step.code`. Its first piece opens a block, and its last closes it."""
+def translate_step(step: Step) -> None:
+    """Fill in `step.code`. Its first piece opens a block, under the guard if there is one, and its last closes it."""
     instruction = step.instruction
-    step.code.append(f"if ({step.read(instruction.guard, 'pred')}) {{" if instruction.guard else "{")
+    if instruction.guard:
+        guard = step.read(instruction.guard, "pred")
+        step.code.append(f"if ({guard}) {{")
+    else:
+        step.code.append("{")
     if instruction.opcode in _HANDLERS:
         _HANDLERS[instruction.opcode](step)
-    elif "f" in step.type:
+    elif is_float(step.type):
         floating.translate(step)
     else:
         integer.translate(step)
-    if step.modifiers:
+    if step.remaining_modifiers:
         raise step.unsupported()
     step.code.append("}")
-    return step

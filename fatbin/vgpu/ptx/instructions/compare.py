@@ -1,10 +1,15 @@
-"""Comparison and selection."""
+"""Comparison and selection instructions.
+
+`translate_step` finds them in `HANDLERS`. To add a comparison operator, add a row to `_COMPARISONS`.
+"""
 
 from __future__ import annotations
 
-from fatbin.vgpu.ptx.instructions.floating import halves, paired, widen
+from fatbin.vgpu.ptx.instructions.floating import pack_halves, unpack_halves, widen
 from fatbin.vgpu.ptx.step import Step
+from fatbin.vgpu.ptx.syntax import element_type, is_float
 
+#: The C of each comparison operator. For floats, `ne` is false if an operand is NaN, which C's `!=` is not.
 _COMPARISONS = {
     "eq": "{a} == {b}",
     "ne": "({a} < {b} | {a} > {b})",
@@ -25,8 +30,9 @@ _COMPARISONS = {
     "num": "!__builtin_isunordered({a}, {b})",
     "nan": "__builtin_isunordered({a}, {b})",
 }
-_COMBINERS = {"and": "&", "or": "|", "xor": "^"}
-_CLASSES = {
+_BOOLEAN_OPERATORS = {"and": "&", "or": "|", "xor": "^"}
+#: The C of each property that `testp` tests.
+_FLOAT_PROPERTIES = {
     "finite": "__builtin_isfinite({a})",
     "infinite": "__builtin_isinf({a})",
     "number": "!__builtin_isnan({a})",
@@ -34,54 +40,71 @@ _CLASSES = {
     "normal": "__builtin_isnormal({a}) || {a} == 0",
     "subnormal": "__builtin_isfinite({a}) && !__builtin_isnormal({a}) && {a} != 0",
 }
-#: What `set` writes for true, where that is not all ones.
-_TRUE = {"f32": "1.0f", "f16": "0x3c00", "bf16": "0x3f80"}
+#: `set` writes 1.0 for true in these types, and all ones in any other.
+_FLOAT_ONE = {"f32": "1.0f", "f16": "0x3c00", "bf16": "0x3f80"}
 
 
-def _compare(step: Step) -> tuple[list[str], str]:
-    """Declare the comparison of each element. Returns their names, and what combines one with the last operand."""
-    kind, flush, name = step.type, step.has("ftz"), step.pick(*_COMPARISONS)
-    if not name:
-        raise step.unsupported()
-    template = "{a} != {b}" if name == "ne" and "f" not in kind else _COMPARISONS[name]
-    names: list[str] = []
-    for a, b in zip(halves(step.read(1, kind), kind), halves(step.read(2, kind), kind), strict=True):
-        names.append(f"holds{len(names)}")
-        step.code.append(f"bool {names[-1]} = {template.format(a=widen(a, kind, flush), b=widen(b, kind, flush))};")
-    if combiner := step.pick(*_COMBINERS):
-        step.code.append(f"bool other = {step.read(3, 'pred')};")
-    return names, f" {_COMBINERS[combiner]} other" if combiner else ""
+def _compare_elements(step: Step) -> list[str]:
+    """Declare a C variable that holds the comparison of each element of the sources. Return the variables' names."""
+    ptx_type = step.type
+    flush = step.accept("ftz")
+    comparison = step.require(*_COMPARISONS)
+    template = _COMPARISONS[comparison]
+    if comparison == "ne" and not is_float(ptx_type):
+        template = "{a} != {b}"
+    lefts = unpack_halves(step.read(1, ptx_type), ptx_type)
+    rights = unpack_halves(step.read(2, ptx_type), ptx_type)
+    names = []
+    for index, (left, right) in enumerate(zip(lefts, rights, strict=True)):
+        name = f"holds{index}"
+        condition = template.format(a=widen(left, ptx_type, flush=flush), b=widen(right, ptx_type, flush=flush))
+        step.code.append(f"bool {name} = {condition};")
+        names.append(name)
+    return names
+
+
+def _combine_with_predicate(step: Step, conditions: list[str]) -> list[str]:
+    """Combine each condition with the last operand, if the instruction has a Boolean operator such as `.and`."""
+    operator = step.take(*_BOOLEAN_OPERATORS)
+    if not operator:
+        return conditions
+    step.code.append(f"bool other = {step.read(3, 'pred')};")
+    return [f"{condition} {_BOOLEAN_OPERATORS[operator]} other" for condition in conditions]
 
 
 def _setp(step: Step) -> None:
-    names, combined = _compare(step)
-    values = names if len(names) == 2 else [names[0], f"!{names[0]}"]
-    for destination, value in zip(step.lanes(step.operand(0)), values, strict=False):
-        step.write(destination, "pred", value + combined)
+    """In `p|q`, q gets the comparison of the high elements if the type is packed, or else the complement of p's."""
+    conditions = _compare_elements(step)
+    if len(conditions) == 1:
+        conditions.append(f"!{conditions[0]}")
+    values = _combine_with_predicate(step, conditions)
+    for destination, value in zip(step.elements(0), values, strict=False):
+        step.write(destination, "pred", value)
 
 
 def _set(step: Step) -> None:
-    names, combined = _compare(step)
-    kind = step.types[0]
-    step.write(
-        0, kind, paired([f"({name}{combined}) ? {_TRUE.get(kind.removesuffix('x2'), '-1')} : 0" for name in names])
-    )
+    conditions = _combine_with_predicate(step, _compare_elements(step))
+    result_type = step.types[0]
+    true_value = _FLOAT_ONE.get(element_type(result_type), "-1")
+    results = [f"({condition}) ? {true_value} : 0" for condition in conditions]
+    step.write(0, result_type, pack_halves(results))
 
 
 def _selp(step: Step) -> None:
-    step.write(0, step.type, f"{step.read(3, 'pred')} ? {step.read(1, step.type)} : {step.read(2, step.type)}")
+    ptx_type = step.type
+    predicate = step.read(3, "pred")
+    step.write(0, ptx_type, f"{predicate} ? {step.read(1, ptx_type)} : {step.read(2, ptx_type)}")
 
 
 def _slct(step: Step) -> None:
-    chooser, kind = widen(step.read(3, step.type), step.type, step.has("ftz")), step.types[0]
-    step.write(0, kind, f"{chooser} >= 0 ? {step.read(1, kind)} : {step.read(2, kind)}")
+    selector = widen(step.read(3, step.type), step.type, flush=step.accept("ftz"))
+    result_type = step.types[0]
+    step.write(0, result_type, f"{selector} >= 0 ? {step.read(1, result_type)} : {step.read(2, result_type)}")
 
 
 def _testp(step: Step) -> None:
-    name = step.pick(*_CLASSES)
-    if not name:
-        raise step.unsupported()
-    step.write(0, "pred", _CLASSES[name].format(a=step.read(1, step.type)))
+    template = _FLOAT_PROPERTIES[step.require(*_FLOAT_PROPERTIES)]
+    step.write(0, "pred", template.format(a=step.read(1, step.type)))
 
 
 HANDLERS = {"setp": _setp, "set": _set, "selp": _selp, "slct": _slct, "testp": _testp}

@@ -1,34 +1,60 @@
-"""Branches, calls and the ways in which a thread ends."""
+"""Control flow: branches, calls, and the instructions that end or pause a thread.
+
+`translate_step` finds them in `HANDLERS`. A handler that branches must set `step.branch_targets` and
+`step.falls_through`, which `flow` reads. To add a system call, list it in `_SYSTEM_CALLS` and in the `Provided` enum
+of `driver/library/abi.h`, and implement it in `driver/library/provided.c`.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fatbin.vgpu.ptx.step import RESUME, SUSPEND, Step, c_type
 from fatbin.vgpu.ptx.syntax import Function, Label, Operand, Register, Variable, Vector
 
-#: The functions that the driver provides, and how many results and parameters each has.
-_PROVIDED = {"vprintf": ("PRINTF", 3), "__assertfail": ("ASSERT", 5), "malloc": ("MALLOC", 2), "free": ("FREE", 1)}
+
+class _SystemCall(NamedTuple):
+    """A function that the driver provides."""
+
+    c_name: str
+    #: The number of its results and parameters together.
+    formal_count: int
+
+
+_SYSTEM_CALLS = {
+    "vprintf": _SystemCall("PRINTF", 3),
+    "__assertfail": _SystemCall("ASSERT", 5),
+    "malloc": _SystemCall("MALLOC", 2),
+    "free": _SystemCall("FREE", 1),
+}
+
+#: The size in bytes of a slot that passes a register or a literal, which is enough for the widest register.
+_SLOT_SIZE = 16
 
 
 def _bra(step: Step) -> None:
-    step.has("uni")
+    step.ignore("uni")
     label = step.label(step.operand(0))
-    step.jumps, step.falls_through = [label], False
+    step.branch_targets = [label]
+    step.falls_through = False
     step.code.append(f"goto step{label.index};")
 
 
 def _brx(step: Step) -> None:
-    step.pick("idx", "uni")
-    step.jumps, step.falls_through = list(map(step.label, step.label(step.operand(1)).targets)), False
-    cases = " ".join(f"case {index}: goto step{label.index};" for index, label in enumerate(step.jumps))
-    step.code.append(
-        f"switch ({step.read(0, 'u32')}) {{ {cases} }} fail(BAD_CALL, {step.read(0, 'u32')}, 0, {step.line});"
-    )
+    step.ignore("idx", "uni")
+    table = step.label(step.operand(1))
+    step.branch_targets = [step.label(name) for name in table.targets]
+    step.falls_through = False
+    selector = step.read(0, "u32")
+    cases = " ".join(f"case {index}: goto step{label.index};" for index, label in enumerate(step.branch_targets))
+    step.code.append(f"switch ({selector}) {{ {cases} }} fail(BAD_CALL, {selector}, 0, {step.line});")
 
 
 def _ret(step: Step) -> None:
-    step.has("uni")
+    step.ignore("uni")
     step.falls_through = False
-    step.reads.update(result for result in step.place.function.results if isinstance(result, Register))
+    step.reads.update(result for result in step.routine.function.results if isinstance(result, Register))
     step.code.append("goto finish;")
 
 
@@ -47,40 +73,42 @@ def _nanosleep(step: Step) -> None:
 
 
 def _call(step: Step) -> None:
-    """`call (results), callee, (arguments), prototype`, where all but the callee may be absent."""
-    step.has("uni")
+    """Translate `call (results), callee, (arguments), prototype`, where all but the callee may be absent.
+
+    Each result and argument is passed as its offset in the thread's local memory.
+    """
+    step.ignore("uni")
     operands = list(step.operands)
-    results = _list(operands)
+    results = _pop_list(operands)
     if not operands:
         raise step.unsupported()
-    target, arguments = operands.pop(0), _list(operands)
+    target = operands.pop(0)
+    arguments = _pop_list(operands)
     callee = step.resolve(target)
-    formals = [*callee.results, *callee.params] if isinstance(callee, Function) else []
-    offsets, copies_back = [], []
+    formals = callee.formals if isinstance(callee, Function) else []
+    offsets = []
+    results_in_slots = []
     for index, operand in enumerate([*results, *arguments]):
-        found = step.resolve(operand)
-        if isinstance(found, Variable) and found.space == "param":
-            offsets.append(f"(u32){step.place.address_of(found)}")
+        actual = step.resolve(operand)
+        if isinstance(actual, Variable) and actual.space == "param":
+            offsets.append(f"(u32){step.routine.address_of(actual)}")
             continue
         # Hand-written PTX may pass a register or a literal, which goes through a slot of the frame.
-        formal = formals[index] if index < len(formals) else found
-        kind = (
-            formal.type
-            if isinstance(formal, Variable)
-            else f"b{max(formal.bits, 8) if isinstance(formal, Register) else 64}"
-        )
-        offsets.append(f"(u32){step.place.new_slot(16)}")
-        slot = f"*({c_type(kind)} *)(t->local + {offsets[-1]})"
+        ptx_type = _slot_type(formals[index] if index < len(formals) else actual)
+        offset = f"(u32){step.routine.new_slot(_SLOT_SIZE)}"
+        offsets.append(offset)
+        slot = f"*({c_type(ptx_type)} *)(t->local + {offset})"
         if index < len(results):
-            copies_back.append((operand, kind, slot))
+            results_in_slots.append((operand, ptx_type, slot))
         else:
-            step.code.append(f"{slot} = {step.read(operand, kind)};")
+            step.code.append(f"{slot} = {step.read(operand, ptx_type)};")
     _invoke(step, target, callee, offsets)
-    for operand, kind, slot in copies_back:
-        step.write(operand, kind, slot)
+    for operand, ptx_type, slot in results_in_slots:
+        step.write(operand, ptx_type, slot)
 
 
-def _list(operands: list[Operand]) -> tuple[Operand | Register, ...]:
+def _pop_list(operands: list[Operand]) -> Sequence[Operand | Register]:
+    """If the first operand is a list, remove it and return its items."""
     first = operands[0] if operands else None
     if not isinstance(first, Vector):
         return ()
@@ -88,26 +116,46 @@ def _list(operands: list[Operand]) -> tuple[Operand | Register, ...]:
     return first.items
 
 
+def _slot_type(passed: object) -> str:
+    """Return the type of the slot for a formal parameter, or for the argument itself if the formal is unknown."""
+    if isinstance(passed, Variable):
+        return passed.type
+    if isinstance(passed, Register):
+        return f"b{max(passed.bits, 8)}"  # A predicate takes a byte.
+    return "b64"
+
+
 def _invoke(step: Step, target: Operand, callee: object, offsets: list[str]) -> None:
-    listed = f"(const u32[]){{{', '.join(offsets) or 0}}}"
-    if isinstance(callee, Label | Variable) or callee is None:
+    """Add the C for the call itself. `callee` is what the operand `target` resolves to."""
+    if callee is None or isinstance(callee, Label | Variable):
         raise step.unsupported(" with this callee")
+    initialisers = ", ".join(offsets) or "0"  # C has no empty arrays.
+    args = f"(const u32[]){{{initialisers}}}"
     if not isinstance(callee, Function):
-        routine = f"routine_at(w, t, {step.read(target, 'u64')}, {len(offsets)}, {step.line})"
-    elif callee.body and not callee.is_kernel and len(offsets) == len(callee.results) + len(callee.params):
-        routine = f"CALLEE({callee.name})"
-    elif _PROVIDED.get(callee.name, ("", -1))[1] == len(offsets):
-        step.code.append(f"w->provide(w, t, {_PROVIDED[callee.name][0]}, {listed}, {step.line});")
+        address = step.read(target, "u64")
+        step.callees.append(None)
+        _call_routine(step, f"routine_at(w, t, {address}, {len(offsets)}, {step.line})", args)
         return
+    is_defined_device_function = callee.body is not None and not callee.is_kernel
+    system_call = _SYSTEM_CALLS.get(callee.name)
+    if is_defined_device_function and len(callee.formals) == len(offsets):
+        step.callees.append(callee)
+        # `translate` replaces this placeholder with the callee's C name.
+        _call_routine(step, f"CALLEE({callee.name})", args)
+    elif system_call and system_call.formal_count == len(offsets):
+        step.code.append(f"w->provide(w, t, {system_call.c_name}, {args}, {step.line});")
     else:
         raise step.unsupported(f" to {callee.name}, which the module does not define")
-    step.calls.append(callee if isinstance(callee, Function) else None)
-    # To resume a suspended call is to make it again: the callee then finds its own place.
+
+
+def _call_routine(step: Step, routine: str, args: str) -> None:
+    """A suspended call is resumed by making it again. The callee then jumps to where it left off."""
     step.code += [
         RESUME,
-        f"switch ({routine}(w, t, fp + FRAME, {listed})) {{ case EXITED: return EXITED; case SUSPENDED:",
+        f"switch ({routine}(w, t, fp + FRAME, {args})) {{ case EXITED: return EXITED; case SUSPENDED:",
+        SUSPEND,
+        "case RETURNED:; }",
     ]
-    step.code += [SUSPEND, "case RETURNED:; }"]
 
 
 HANDLERS = {

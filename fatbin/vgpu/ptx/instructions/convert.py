@@ -1,85 +1,133 @@
-"""Moves and conversions."""
+"""Moves and conversions: `mov` and `cvt`.
+
+`translate_step` finds them in `HANDLERS`. To support another form of `cvt`, extend the function that `_cvt` picks for
+its types.
+"""
 
 from __future__ import annotations
 
-from fatbin.vgpu.ptx.instructions.floating import ROUNDINGS, is_half, limited, narrow, paired, widen
-from fatbin.vgpu.ptx.step import Step, c_type
-from fatbin.vgpu.ptx.syntax import type_bits
+from collections.abc import Sequence
 
-_TO_INTEGER = {"rni": "__builtin_rint", "rzi": "__builtin_trunc", "rmi": "__builtin_floor", "rpi": "__builtin_ceil"}
+from fatbin.vgpu.ptx.instructions.floating import clamp, half_format, narrow, pack_halves, take_rounding, widen
+from fatbin.vgpu.ptx.step import Step, c_type
+from fatbin.vgpu.ptx.syntax import Operand, Register, is_float, is_half, is_packed, is_signed, type_bits
+
+#: The C function of each modifier that rounds a float to an integral value.
+_INTEGER_ROUNDINGS = {
+    "rni": "__builtin_rint",
+    "rzi": "__builtin_trunc",
+    "rmi": "__builtin_floor",
+    "rpi": "__builtin_ceil",
+}
 
 
 def _mov(step: Step) -> None:
-    kind = step.type
-    destinations, sources = step.lanes(step.operand(0)), step.lanes(step.operand(1))
-    if step.pick("v2", "v4") or len(destinations) == len(sources):
-        step.code += [f"{c_type(kind)} v{index} = {step.read(source, kind)};" for index, source in enumerate(sources)]
+    ptx_type = step.type
+    destinations = step.elements(0)
+    sources = step.elements(1)
+    if step.take("v2", "v4") or len(destinations) == len(sources):
+        # All sources are read before any destination is written, since a register may be both.
+        for index, source in enumerate(sources):
+            step.code.append(f"{c_type(ptx_type)} v{index} = {step.read(source, ptx_type)};")
         for index, destination in enumerate(destinations[: len(sources)]):
-            step.write(destination, kind, f"v{index}")
-        return
-    # One side is the other's pieces, lowest first.
-    bits = type_bits(kind) or 0
-    whole, width = f"b{bits}", bits // max(len(destinations), len(sources))
-    if not type_bits(f"b{width}"):
+            step.write(destination, ptx_type, f"v{index}")
+    else:
+        _pack_or_unpack(step, destinations, sources)
+
+
+def _pack_or_unpack(
+    step: Step, destinations: Sequence[Operand | Register], sources: Sequence[Operand | Register]
+) -> None:
+    """Translate a `mov` between a scalar and the vector of its pieces, which has the lowest piece first."""
+    bits = type_bits(step.type) or 0
+    piece_bits = bits // max(len(destinations), len(sources))
+    piece_type = f"b{piece_bits}"
+    whole_type = f"b{bits}"
+    if not type_bits(piece_type):
         raise step.unsupported()
     if len(sources) > 1:
-        pieces = (
-            f"(u{bits}){step.read(source, f'b{width}')} << {index * width}" for index, source in enumerate(sources)
-        )
-        step.write(0, whole, " | ".join(pieces))
-        return
-    step.code.append(f"u{bits} whole = {step.read(1, whole)};")
-    for index, destination in enumerate(destinations):
-        step.write(destination, f"b{width}", f"whole >> {index * width}")
-
-
-def _limits(kind: str) -> tuple[str, str]:
-    bits = type_bits(kind)
-    return (f"INT{bits}_MIN", f"INT{bits}_MAX") if kind[0] == "s" else ("0", f"UINT{bits}_MAX")
+        pieces = []
+        for index, source in enumerate(sources):
+            pieces.append(f"(u{bits}){step.read(source, piece_type)} << {index * piece_bits}")
+        step.write(0, whole_type, " | ".join(pieces))
+    else:
+        step.code.append(f"u{bits} whole = {step.read(1, whole_type)};")
+        for index, destination in enumerate(destinations):
+            step.write(destination, piece_type, f"whole >> {index * piece_bits}")
 
 
 def _cvt(step: Step) -> None:
-    if len(step.types) != 2 or step.type.endswith("x2"):
+    if len(step.types) != 2 or is_packed(step.type):
         raise step.unsupported()
-    to, source = step.types
-    if "f" not in to and "f" not in source:
-        value = step.read(1, source)
-        step.write(0, to, "clamp_wide({}, {}, {})".format(value, *_limits(to)) if step.has("sat") else value)
-    elif "f" not in to:
-        _float_to_integer(step, to, source)
+    result_type, source_type = step.types
+    if is_float(result_type):
+        _convert_to_float(step, result_type, source_type)
+    elif is_float(source_type):
+        _convert_float_to_integer(step, result_type, source_type)
     else:
-        # For a pair, the first source becomes the upper half.
-        indices = (2, 1) if to.endswith("x2") else (1,)
-        rounding, whole = ROUNDINGS[step.pick(*ROUNDINGS) or "rn"], step.pick(*_TO_INTEGER)
-        flush, limit, finite = step.has("ftz"), limited(step), step.has("satfinite")
-        if finite and is_half(to):
-            limit = limit.format(f"within_range({{}}, {to.removesuffix('x2').upper()})")
-        results = []
-        for index in indices:
-            value = widen(step.read(index, source), source, flush and source == "f32")
-            value = limit.format(f"{_TO_INTEGER[whole]}({value})" if whole else value)
-            results.append(_to_float(value, to, source, rounding, flush and to == "f32"))
-        step.write(0, to, paired(results))
+        _convert_integer_to_integer(step, result_type, source_type)
 
 
-def _to_float(value: str, to: str, source: str, rounding: str, flush: bool) -> str:
-    if is_half(to):
-        return narrow(value if "f" in source else f"odd_double({value})", to, rounding, False)
-    return narrow(
-        f"({to})({value})" if rounding == "NEAREST" else f"convert_{to}({rounding}, {value})", to, rounding, flush
-    )
+def _convert_integer_to_integer(step: Step, result_type: str, source_type: str) -> None:
+    value = step.read(1, source_type)
+    if step.accept("sat"):
+        low, high = _integer_range(result_type)
+        value = f"clamp_wide({value}, {low}, {high})"
+    step.write(0, result_type, value)
 
 
-def _float_to_integer(step: Step, to: str, source: str) -> None:
-    """It saturates, whether or not it says so."""
-    step.has("sat")
-    whole, bits = step.pick(*_TO_INTEGER), type_bits(to) or 0
-    if not whole:
-        raise step.unsupported()
-    low, high = _limits(to)
-    step.code.append(f"double x = {_TO_INTEGER[whole]}({widen(step.read(1, source), source, step.has('ftz'))});")
-    for_nan = f"({c_type(to)})(1ull << {bits - 1})" if bits == 64 or source == "f64" else "0"
-    step.write(0, to, f"x != x ? {for_nan} : x <= {low} ? {low} : x >= (double){high} ? {high} : ({c_type(to)})x")
+def _convert_float_to_integer(step: Step, result_type: str, source_type: str) -> None:
+    step.ignore("sat")  # The conversion saturates with or without it.
+    round_function = _INTEGER_ROUNDINGS[step.require(*_INTEGER_ROUNDINGS)]
+    value = widen(step.read(1, source_type), source_type, flush=step.accept("ftz"))
+    step.code.append(f"double x = {round_function}({value});")
+
+    bits = type_bits(result_type) or 0
+    cast = f"({c_type(result_type)})"
+    nan_sets_top_bit = bits == 64 or source_type == "f64"
+    nan_result = f"{cast}(1ull << {bits - 1})" if nan_sets_top_bit else "0"
+    low, high = _integer_range(result_type)
+    step.write(0, result_type, f"x != x ? {nan_result} : x <= {low} ? {low} : x >= (double){high} ? {high} : {cast}x")
+
+
+def _convert_to_float(step: Step, result_type: str, source_type: str) -> None:
+    rounding = take_rounding(step)
+    integer_rounding = step.take(*_INTEGER_ROUNDINGS)
+    clamping = step.take("sat", "relu")
+    keep_finite = step.accept("satfinite")
+    flush = step.accept("ftz")  # In `cvt`, this applies only to f32.
+    flush_source = flush and source_type == "f32"
+    flush_result = flush and result_type == "f32"
+    # A packed result has two sources, of which the first becomes the high element.
+    source_indices = (2, 1) if is_packed(result_type) else (1,)
+    results = []
+    for index in source_indices:
+        value = widen(step.read(index, source_type), source_type, flush=flush_source)
+        if integer_rounding:
+            value = f"{_INTEGER_ROUNDINGS[integer_rounding]}({value})"
+        if keep_finite and is_half(result_type):
+            value = f"within_range({value}, {half_format(result_type)})"
+        value = _as_c_float(clamp(value, clamping), result_type, source_type, rounding)
+        results.append(narrow(value, result_type, rounding, flush=flush_result))
+    step.write(0, result_type, pack_halves(results))
+
+
+def _as_c_float(value: str, result_type: str, source_type: str, rounding: str) -> str:
+    """Return the value as the C float or double that `narrow` takes for the result type."""
+    if is_half(result_type):
+        # An integer is rounded to odd on its way to double, which avoids the error of rounding twice.
+        return value if is_float(source_type) else f"odd_double({value})"
+    if rounding == "NEAREST":
+        return f"({result_type})({value})"
+    return f"convert_{result_type}({rounding}, {value})"
+
+
+def _integer_range(ptx_type: str) -> tuple[str, str]:
+    """Return C for the least and the greatest value of an integer type."""
+    bits = type_bits(ptx_type)
+    if is_signed(ptx_type):
+        return f"INT{bits}_MIN", f"INT{bits}_MAX"
+    return "0", f"UINT{bits}_MAX"
 
 
 HANDLERS = {"mov": _mov, "cvt": _cvt}

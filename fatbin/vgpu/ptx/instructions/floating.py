@@ -1,14 +1,22 @@
-"""Floating-point arithmetic: f32, f64, and half and bfloat16 alone or in pairs."""
+"""Floating-point arithmetic on f32 and f64, and on f16 and bf16 alone or packed in pairs.
+
+`translate_step` sends here every instruction that has no handler of its own and whose type is a float. To add one,
+add a row to `_ROUND_TO_NEAREST`, and one to `_DIRECTED_ROUNDING` if it takes `.rz`, `.rm` and `.rp`. The C functions
+that the rows call are in `../runtime/floats.h`. The other handlers use this module's helpers for their own floats.
+"""
 
 from __future__ import annotations
 
 from fatbin.vgpu.ptx.step import Step
+from fatbin.vgpu.ptx.syntax import element_type, is_half, is_packed
 
-ROUNDINGS = {"rn": "NEAREST", "rz": "TO_ZERO", "rm": "DOWN", "rp": "UP"}
+#: The name in `floats.h` of each rounding modifier.
+_ROUNDING_MODES = {"rn": "NEAREST", "rz": "TO_ZERO", "rm": "DOWN", "rp": "UP"}
 
-# For each opcode, its C when rounding to nearest; {f} is the suffix of C's float functions.
+# The C of each opcode when it rounds to nearest. {a}, {b} and {c} are the sources, {f} is the suffix of C's float
+# functions, and {nan} is 1 if the instruction has `.NaN`.
 # An `.approx` instruction gets the exact result, which is within the error that PTX allows it.
-_NEAREST = {
+_ROUND_TO_NEAREST = {
     "add": "{a} + {b}",
     "sub": "{a} - {b}",
     "mul": "{a} * {b}",
@@ -28,8 +36,8 @@ _NEAREST = {
     "min": "minimum{f}({a}, {b}, {nan})",
     "max": "-minimum{f}(-{a}, -{b}, {nan})",
 }
-#: The same in another direction: an operation of `rounded`, and its three arguments.
-_DIRECTED = {
+#: For the other rounding modes, the operation and the three operands to pass to `rounded_f32` or `rounded_f64`.
+_DIRECTED_ROUNDING = {
     "add": "ADD, {a}, {b}, 0",
     "sub": "ADD, {a}, -{b}, 0",
     "mul": "MULTIPLY, {a}, {b}, 0",
@@ -40,61 +48,110 @@ _DIRECTED = {
 }
 
 
-def is_half(kind: str) -> bool:
-    return "f16" in kind
+def half_format(ptx_type: str) -> str:
+    """Return the name in `floats.h` of a half-precision type's format, which is `F16` or `BF16`."""
+    return element_type(ptx_type).upper()
 
 
-def widen(bits: str, kind: str, flush: bool) -> str:
-    """A float operand as a C float or double. Half precision is computed in double, and rounded once."""
-    if is_half(kind):
-        return f"from_half({bits}, {kind.removesuffix('x2').upper()}, {int(flush)})"
-    return f"flush_{kind}({bits})" if flush else bits
+def widen(value: str, ptx_type: str, *, flush: bool = False) -> str:
+    """Return a float operand as a C float or double. With `flush`, a subnormal becomes zero, as `.ftz` asks.
+
+    Half precision is computed in double, so that `narrow` rounds it only once.
+    """
+    if is_half(ptx_type):
+        return f"from_half({value}, {half_format(ptx_type)}, {int(flush)})"
+    return f"flush_{ptx_type}({value})" if flush else value
 
 
-def narrow(value: str, kind: str, rounding: str, flush: bool) -> str:
-    if is_half(kind):
-        return f"to_half({value}, {kind.removesuffix('x2').upper()}, {rounding}, {int(flush)})"
-    return f"flush_{kind}({value})" if flush else value
+def narrow(value: str, ptx_type: str, rounding: str = "NEAREST", *, flush: bool = False) -> str:
+    """Return a C float or double as a result of the type. This is the inverse of `widen`."""
+    if is_half(ptx_type):
+        return f"to_half({value}, {half_format(ptx_type)}, {rounding}, {int(flush)})"
+    return f"flush_{ptx_type}({value})" if flush else value
 
 
-def limited(step: Step) -> str:
-    """A template that applies the `.sat` or `.relu` that the instruction may have."""
-    return {"sat": "saturate({})", "relu": "rectify({})", None: "{}"}[step.pick("sat", "relu")]
+def take_rounding(step: Step) -> str:
+    """Consume the rounding modifier, and return the mode's name in C. The default is to round to nearest."""
+    modifier = step.take(*_ROUNDING_MODES) or "rn"
+    return _ROUNDING_MODES[modifier]
 
 
-def halves(value: str, kind: str) -> list[str]:
-    """The elements of a value that may be a pair, low one first."""
-    return [f"(u16){value}", f"({value} >> 16)"] if kind.endswith("x2") else [value]
+def clamp(value: str, modifier: str | None) -> str:
+    """Apply the instruction's `.sat` or `.relu` modifier, if it has one."""
+    if modifier == "sat":
+        return f"saturate({value})"
+    if modifier == "relu":
+        return f"rectify({value})"
+    return value
 
 
-def paired(values: list[str]) -> str:
-    return values[0] if len(values) == 1 else f"(u16)({values[0]}) | (u32)({values[1]}) << 16"
+def unpack_halves(value: str, ptx_type: str) -> list[str]:
+    """Return the two elements of a packed value, the low one first. Any other value is its own only element."""
+    if is_packed(ptx_type):
+        return [f"(u16){value}", f"({value} >> 16)"]
+    return [value]
+
+
+def pack_halves(elements: list[str]) -> str:
+    """Join one or two elements into a value. This is the inverse of `unpack_halves`."""
+    if len(elements) == 1:
+        return elements[0]
+    low, high = elements
+    return f"(u16)({low}) | (u32)({high}) << 16"
 
 
 def translate(step: Step) -> None:
-    opcode, kind = step.instruction.opcode.replace("mad", "fma"), step.type
-    rounding, flush, limit = step.pick(*ROUNDINGS) or "rn", step.has("ftz"), limited(step)
-    approximate = step.pick("approx", "full")
-    if (
-        opcode not in _NEAREST
-        or len(step.types) > 1
-        or (rounding != "rn" and (is_half(kind) or opcode not in _DIRECTED))
-    ):
+    ptx_type = step.type
+    flush = step.accept("ftz")
+    clamping = step.take("sat", "relu")
+    template = _template(step)
+    source_count = _source_count(template)
+    if len(step.operands) != 1 + source_count:
         raise step.unsupported()
-    suffix = "f" if kind == "f32" else ""
-    template = _NEAREST[opcode] if rounding == "rn" else f"rounded_{kind}({ROUNDINGS[rounding]}, {_DIRECTED[opcode]})"
-    if is_half(kind) and opcode == "fma":
-        template = "odd_sum({a} * {b}, {c})"
-    elif approximate == "approx" and opcode == "div":
-        template = "approximate_quotient({a}, {b})"
-    count = 3 if "{c}" in template else 2 if "{b}" in template else 1
-    if opcode in ("min", "max") and len(step.operands) == 4:
-        template, count = template.replace("{b}", "{c}").replace("{a}", f"({template})"), 3
-    if len(step.operands) != count + 1:
-        raise step.unsupported()
-    facts = {"f": suffix, "nan": int(step.has("NaN"))}
+    placeholders = {"f": "f" if ptx_type == "f32" else "", "nan": int(step.accept("NaN"))}
+    sources = [unpack_halves(step.read(index, ptx_type), ptx_type) for index in range(1, 1 + source_count)]
     results = []
-    for elements in zip(*(halves(step.read(index + 1, kind), kind) for index in range(count)), strict=True):
-        values = {name: widen(element, kind, flush) for name, element in zip("abc", elements, strict=False)}
-        results.append(narrow(limit.format(template.format(**values, **facts)), kind, "NEAREST", flush))
-    step.write(0, kind, paired(results))
+    for elements in zip(*sources, strict=True):
+        values = [widen(element, ptx_type, flush=flush) for element in elements]
+        named_values = dict(zip("abc", values, strict=False))
+        result = clamp(template.format(**named_values, **placeholders), clamping)
+        results.append(narrow(result, ptx_type, flush=flush))
+    step.write(0, ptx_type, pack_halves(results))
+
+
+def _template(step: Step) -> str:
+    """Consume the modifiers for rounding and accuracy, and return the C that computes one element."""
+    opcode = step.instruction.opcode
+    if opcode == "mad":
+        opcode = "fma"
+    ptx_type = step.type
+    rounding = take_rounding(step)
+    accuracy = step.take("approx", "full")
+    is_directed = rounding != "NEAREST"
+    supports_directed = opcode in _DIRECTED_ROUNDING and not is_half(ptx_type)
+    if opcode not in _ROUND_TO_NEAREST or len(step.types) > 1:
+        raise step.unsupported()
+    if is_directed and not supports_directed:
+        raise step.unsupported()
+
+    if opcode == "fma" and is_half(ptx_type):
+        return "odd_sum({a} * {b}, {c})"
+    if opcode == "div" and accuracy == "approx":
+        return "approximate_quotient({a}, {b})"
+    if is_directed:
+        return f"rounded_{ptx_type}({rounding}, {_DIRECTED_ROUNDING[opcode]})"
+    template = _ROUND_TO_NEAREST[opcode]
+    has_three_sources = len(step.operands) == 4
+    if opcode in ("min", "max") and has_three_sources:
+        # min(a, b, c) is min(min(a, b), c).
+        outer = template.replace("{b}", "{c}")
+        return outer.replace("{a}", f"({template})")
+    return template
+
+
+def _source_count(template: str) -> int:
+    if "{c}" in template:
+        return 3
+    if "{b}" in template:
+        return 2
+    return 1

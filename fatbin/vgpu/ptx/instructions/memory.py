@@ -1,22 +1,30 @@
-"""Loads, stores, atomics and addresses. Every access is checked.
+"""Loads, stores, atomics, fences and address conversions. Every access is checked at run time.
 
-Global and constant addresses are generic ones. Shared and local addresses are offsets, with a window of generic
-addresses each. A parameter's address is always generic.
+`translate_step` finds them in `HANDLERS`. To add an atomic operation, add a row to `_ATOMICS`. A new instruction that
+touches memory must get its pointer from `_checked_pointer`.
+
+Global and constant addresses are generic addresses. Shared and local addresses are offsets, and each of the two
+spaces has a window of generic addresses. A parameter's address is always generic.
 """
 
 from __future__ import annotations
 
-from fatbin.vgpu.ptx.instructions.floating import halves, is_half, narrow, paired, widen
-from fatbin.vgpu.ptx.step import Step, c_type
-from fatbin.vgpu.ptx.syntax import Name, Variable, type_bits
+from fatbin.vgpu.ptx.instructions.floating import narrow, pack_halves, unpack_halves, widen
+from fatbin.vgpu.ptx.step import Step, c_type, is_sink
+from fatbin.vgpu.ptx.syntax import Name, Variable, is_half, type_bytes
 
-_SPACES = ("global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func")
+_STATE_SPACES = ("global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func")
 _WINDOWS = {"shared": "SHARED_WINDOW", "local": "LOCAL_WINDOW", "param": "PARAM_WINDOW"}
 _SCOPES = ("cta", "gpu", "sys", "gl", "cluster")
 _ORDERINGS = ("volatile", "relaxed", "acquire", "release", "acq_rel", "sc", "mmio")
 _CACHE_HINTS = ("weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2")
+#: These cache operators bypass L1, so a thread can use them to poll for the writes of another.
+_BYPASSING_L1 = frozenset({"cv", "cg"})
+_VECTOR_LENGTHS = ("v2", "v4", "v8")
+#: The sizes in bytes of the values that an atomic operation can update.
+_ATOMIC_SIZES = (2, 4, 8)
 
-#: The new value, from the `old` one and the operands.
+#: The C for the new value in memory, from the `old` value and the operands `b` and `c`.
 _ATOMICS = {
     "add": "old + b",
     "and": "old & b",
@@ -29,131 +37,158 @@ _ATOMICS = {
     "inc": "old >= b ? 0 : old + 1",
     "dec": "old == 0 || old > b ? b : old - 1",
 }
+#: The same for half-precision elements. Any other operation on them is taken as `add`.
+_HALF_ATOMICS = {"add": "{old} + {b}", "min": "minimum({old}, {b}, 0)", "max": "-minimum(-{old}, -{b}, 0)"}
 
 
-def _space(step: Step) -> str:
-    return (step.pick(*_SPACES) or "generic").partition("::")[0]
+def _without_subqualifier(modifier: str) -> str:
+    """Return the `shared` of `shared::cta`."""
+    return modifier.partition("::")[0]
 
 
-def _drop_hints(step: Step) -> bool:
-    """Returns whether the access is one that threads may use to talk to each other."""
-    step.modifiers = [word for word in step.modifiers if word.partition("::")[0] not in _CACHE_HINTS]
-    step.pick(*_SCOPES)
-    return step.pick(*_ORDERINGS) is not None
+def _take_space(step: Step) -> str:
+    """Consume the state space and return it. An instruction that names none uses `generic` addresses."""
+    return _without_subqualifier(step.take(*_STATE_SPACES) or "generic")
 
 
-def _pointer(step: Step, index: int, space: str, size: int) -> str:
-    """C for the host's pointer to the `size` bytes at operand `index`."""
-    base = step.address(index)
-    address, variable = step.read(base, "u64"), step.resolve(base)
+def _take_ordering(step: Step) -> bool:
+    """Consume the cache hints, the scope and the memory ordering. Return whether there is an ordering."""
+    step.remaining_modifiers = [
+        word for word in step.remaining_modifiers if _without_subqualifier(word) not in _CACHE_HINTS
+    ]
+    step.ignore(*_SCOPES)
+    return step.take(*_ORDERINGS) is not None
+
+
+def _checked_pointer(step: Step, address_index: int, space: str, size: int) -> str:
+    """Return C for the host's pointer to the `size` bytes that the operand at `address_index` addresses."""
+    base = step.address(address_index)
+    address = step.read(base, "u64")
+    variable = step.resolve(base)
     if isinstance(variable, Variable) and isinstance(base, Name):
-        if variable.space == "param" and 0 <= base.offset <= variable.size - size:
-            return f"param_bytes({address})"
         space = variable.space
+        in_bounds = 0 <= base.offset <= variable.size - size
+        if space == "param" and in_bounds:
+            return f"param_bytes({address})"
     if space in ("global", "const"):
-        return f"global_bytes({step.place.new_site()}, {address}, {size}, {step.line})"
+        return f"global_bytes({step.kernel.new_site()}, {address}, {size}, {step.line})"
     if space in ("shared", "local"):
         return f"{space}_bytes({address}, {size}, {step.line})"
-    return f"generic_bytes({step.place.new_site()}, {address}, {size}, {step.line})"
+    return f"generic_bytes({step.kernel.new_site()}, {address}, {size}, {step.line})"
 
 
-def _access(step: Step, index: int, count: int) -> tuple[str, bool]:
-    """Declare `p`. Returns the type of an element, and whether the access is ordered."""
-    space, ordered = _space(step), _drop_hints(step)
-    step.pick("v2", "v4", "v8")
-    kind = step.type
-    if "volatile" in step.instruction.modifiers and space != "local":
-        step.suspend("YIELDING")  # Old code counts on a warp's threads making these accesses in step.
-    elif ordered or {"cv", "cg"} & {*step.instruction.modifiers}:
+def _begin_access(step: Step, address_index: int, element_count: int) -> bool:
+    """Declare the C pointer `p` for a load or a store. Return whether the access has a memory ordering."""
+    space = _take_space(step)
+    is_ordered = _take_ordering(step)
+    step.ignore(*_VECTOR_LENGTHS)
+    ptx_type = step.type
+    modifiers = step.instruction.modifiers
+    if "volatile" in modifiers and space != "local":
+        step.suspend("YIELDING")  # Warp-synchronous code relies on a warp making these accesses in lockstep.
+    elif is_ordered or not _BYPASSING_L1.isdisjoint(modifiers):
         step.may_spin = True
-    pointer = _pointer(step, index, space, max((type_bits(kind) or 0) // 8, 1) * count)
-    step.code.append(f"{'volatile ' * ordered}{c_type(kind)} *p = {pointer};")
-    return kind, ordered
+    pointer = _checked_pointer(step, address_index, space, type_bytes(ptx_type) * element_count)
+    qualifier = "volatile " if is_ordered else ""
+    step.code.append(f"{qualifier}{c_type(ptx_type)} *p = {pointer};")
+    return is_ordered
 
 
 def _ld(step: Step) -> None:
-    destinations = step.lanes(step.operand(0))
-    kind, ordered = _access(step, 1, len(destinations))
+    destinations = step.elements(0)
+    is_ordered = _begin_access(step, address_index=1, element_count=len(destinations))
     for index, destination in enumerate(destinations):
-        step.write(destination, kind, f"p[{index}]")
-    if ordered:
+        step.write(destination, step.type, f"p[{index}]")
+    if is_ordered:
         step.code.append("__atomic_thread_fence(__ATOMIC_ACQUIRE);")
 
 
 def _st(step: Step) -> None:
-    sources = step.lanes(step.operand(1))
-    kind, ordered = _access(step, 0, len(sources))
-    if ordered:
+    sources = step.elements(1)
+    is_ordered = _begin_access(step, address_index=0, element_count=len(sources))
+    if is_ordered:
         step.code.append("__atomic_thread_fence(__ATOMIC_RELEASE);")
     for index, source in enumerate(sources):
-        if not (isinstance(source, Name) and source.text == "_"):
-            step.code.append(f"p[{index}] = {step.read(source, kind)};")
+        if not is_sink(source):
+            step.code.append(f"p[{index}] = {step.read(source, step.type)};")
 
 
 def _atomic(step: Step) -> None:
-    """`red` is `atom` with no result."""
-    first = int(step.instruction.opcode == "atom")
-    space, operation, kind = _space(step), step.pick(*_ATOMICS), step.type
-    _drop_hints(step)
-    step.pick("noftz", "v2", "v4", "v8")
-    size = (type_bits(kind) or 0) // 8
-    if not operation or not 2 <= size <= 8:
+    """Translate `atom d, [a], b, c` or `red [a], b`, which is the same without a result."""
+    has_result = step.instruction.opcode == "atom"
+    address_index = 1 if has_result else 0
+    space = _take_space(step)
+    operation = step.require(*_ATOMICS)
+    _take_ordering(step)
+    step.ignore("noftz", *_VECTOR_LENGTHS)
+    ptx_type = step.type
+    size = type_bytes(ptx_type)
+    if size not in _ATOMIC_SIZES:
         raise step.unsupported()
-    sources = step.lanes(step.operand(first + 1))
-    step.may_spin = bool(first)
-    step.code.append(f"{c_type(kind)} *p = {_pointer(step, first, space, size * len(sources))};")
-    step.code += [f"{c_type(kind)} b{index} = {step.read(source, kind)};" for index, source in enumerate(sources)]
+    step.may_spin = has_result
+
+    sources = step.elements(address_index + 1)
+    value_type = c_type(ptx_type)
+    pointer = _checked_pointer(step, address_index, space, size * len(sources))
+    step.code.append(f"{value_type} *p = {pointer};")
+    for index, source in enumerate(sources):
+        step.code.append(f"{value_type} b{index} = {step.read(source, ptx_type)};")
     if operation == "cas":
-        step.code.append(f"{c_type(kind)} c = {step.read(first + 2, kind)};")
+        step.code.append(f"{value_type} c = {step.read(address_index + 2, ptx_type)};")
+    new_value = _new_value(operation, ptx_type, space)
     for index in range(len(sources)):
-        step.code.append(
-            f"{{ {c_type(kind)} b = b{index}, old; UPDATE(p + {index}, {_new_value(operation, kind, space)});"
-        )
-        if first:
-            step.write(step.lanes(step.operand(0))[index % len(step.lanes(step.operand(0)))], kind, "old")
+        step.code.append(f"{{ {value_type} b = b{index}, old; UPDATE(p + {index}, {new_value});")
+        if has_result:
+            destinations = step.elements(0)
+            step.write(destinations[index % len(destinations)], ptx_type, "old")
         step.code.append("}")
 
 
-def _new_value(operation: str, kind: str, space: str) -> str:
-    if kind == "f32" and operation == "add" and space != "shared":
+def _new_value(operation: str, ptx_type: str, space: str) -> str:
+    """Return C for the value that an atomic operation stores."""
+    flushes_subnormals = ptx_type == "f32" and operation == "add" and space != "shared"
+    if flushes_subnormals:
         return "flush_f32(flush_f32(old) + flush_f32(b))"
-    if not is_half(kind):
+    if not is_half(ptx_type):
         return _ATOMICS[operation]
-    template = {"min": "minimum({}, {}, 0)", "max": "-minimum(-{}, -{}, 0)"}.get(operation, "{} + {}")
-    pairs = zip(halves("old", kind), halves("b", kind), strict=True)
-    return paired(
-        [
-            narrow(template.format(widen(a, kind, False), widen(b, kind, False)), kind, "NEAREST", False)
-            for a, b in pairs
-        ]
-    )
+    template = _HALF_ATOMICS.get(operation, _HALF_ATOMICS["add"])
+    results = []
+    for old, operand in zip(unpack_halves("old", ptx_type), unpack_halves("b", ptx_type), strict=True):
+        result = template.format(old=widen(old, ptx_type), b=widen(operand, ptx_type))
+        results.append(narrow(result, ptx_type))
+    return pack_halves(results)
 
 
 def _cvta(step: Step) -> None:
-    from_generic, space, address = step.has("to"), _space(step), step.read(1, step.type)
+    from_generic = step.accept("to")
+    space = _take_space(step)
+    address = step.read(1, step.type)
     if space in ("shared", "local"):
-        address = f"(u32){address}" if from_generic else f"{_WINDOWS[space]} + (u32){address}"
+        offset = f"(u32){address}"
+        address = offset if from_generic else f"{_WINDOWS[space]} + {offset}"
     step.write(0, step.type, address)
 
 
 def _isspacep(step: Step) -> None:
-    space, address = _space(step), step.read(1, "u64")
+    space = _take_space(step)
+    address = step.read(1, "u64")
     tests = {name: f"IN_WINDOW({address}, {window})" for name, window in _WINDOWS.items()}
     tests["const"] = f"w->is_constant(w, {address})"
     tests["global"] = f"!({tests['shared']} || {tests['local']} || {tests['const']})"
-    step.write(0, "pred", tests.get(space, "1"))
+    tests["generic"] = "1"
+    step.write(0, "pred", tests[space])
 
 
 def _fence(step: Step) -> None:
-    _drop_hints(step)
+    _take_ordering(step)
     if "cta" not in step.instruction.modifiers:  # A block's threads all run on one core.
         step.code.append("__atomic_thread_fence(__ATOMIC_SEQ_CST);")
 
 
 def _prefetch(step: Step) -> None:
-    """Only ever a hint."""
-    _space(step)
-    _drop_hints(step)
+    """A prefetch is only a hint, so it needs no code."""
+    _take_space(step)
+    _take_ordering(step)
 
 
 HANDLERS = {

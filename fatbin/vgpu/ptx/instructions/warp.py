@@ -1,7 +1,9 @@
-"""Barriers, and instructions that the threads of a warp execute together.
+"""Barriers, and the instructions that the threads of a warp execute together.
 
-For the latter the scheduler does one thing: once all of a group have arrived, it puts the value that each brought in
-`t->peers` and the group in `t->group`. Each thread then works out its own result.
+`translate_step` finds them in `HANDLERS`. For a warp-level instruction the scheduler does only one thing: once all
+the lanes of a group have arrived, it puts the value of each in `t->peers` and their mask in `t->group`. Each thread
+then works out its own result. To add such an instruction, write a handler that calls `_gather` and then computes its
+result from those two fields.
 """
 
 from __future__ import annotations
@@ -10,6 +12,8 @@ import zlib
 
 from fatbin.vgpu.ptx.step import Step
 
+_SHUFFLE_MODES = {"up": "SHUFFLE_UP", "down": "SHUFFLE_DOWN", "bfly": "SHUFFLE_BFLY", "idx": "SHUFFLE_IDX"}
+#: The C with which `redux` combines the result so far, `a`, with the value of another lane, `b`.
 _REDUCTIONS = {
     "add": "a + b",
     "min": "a < b ? a : b",
@@ -18,99 +22,132 @@ _REDUCTIONS = {
     "or": "a | b",
     "xor": "a ^ b",
 }
+#: The result of `vote`, where `yes` is the mask of the lanes whose predicate is true.
 _VOTES = {"ballot": "yes", "any": "yes != 0", "all": "yes == t->group", "uni": "yes == 0 || yes == t->group"}
-_BARRIER_RESULTS = {"popc": "t->value", "and": "t->value == t->group", "or": "t->value != 0"}
+#: The result of `match`, where `same` is the mask of the lanes that have this lane's value.
+_MATCHES = {"any": "same", "all": "same == t->group ? same : 0"}
+#: The result of `bar.red`. `t->value` counts the threads whose predicate is true, and `t->group` all that took part.
+_BARRIER_REDUCTIONS = {"popc": "t->value", "and": "t->value == t->group", "or": "t->value != 0"}
 
 
-def _gather(step: Step, value: str, mask: int | None) -> None:
-    """With a member `mask`, wait for its lanes to reach such an instruction. With none, take who reaches this one."""
+def _gather(step: Step, value: str, mask_index: int | None) -> None:
+    """Offer `value` to the other lanes, and wait for theirs.
+
+    If `mask_index` is the index of a member mask operand, the group is the lanes of that mask, once each has reached
+    an instruction with the same opcode and modifiers. If it is None, the group is the lanes that reach this very one.
+    """
     step.code.append(f"t->value = {value};")
-    if mask is None:
+    if mask_index is None:
         step.code.append(f"t->tag = {step.line};")
         step.suspend("CONVERGING")
     else:
         tag = zlib.crc32(str(step.instruction).encode())
-        step.code.append(f"t->tag = {tag}u; t->group = {step.read(mask, 'u32')} | 1u << LANE;")
+        member_mask = step.read(mask_index, "u32")
+        step.code.append(f"t->tag = {tag}u; t->group = {member_mask} | 1u << LANE;")
         step.suspend("GATHERING")
 
 
-def _choose(step: Step, choices: dict[str, str]) -> str:
-    if name := step.pick(*choices):
-        return choices[name]
-    raise step.unsupported()
+def _choose(step: Step, table: dict[str, str]) -> str:
+    """Consume the modifier that selects a row of the table, and return that row's C."""
+    return table[step.require(*table)]
 
 
 def _shfl(step: Step) -> None:
-    mode = _choose(step, {name: f"SHUFFLE_{name.upper()}" for name in ("up", "down", "bfly", "idx")})
-    _gather(step, step.read(1, "b32"), 4 if step.has("sync") else None)
+    """Translate `shfl d|p, a, b, c, membermask`, which has the mask only with `.sync`."""
+    mode = _choose(step, _SHUFFLE_MODES)
+    mask_index = 4 if step.accept("sync") else None
+    _gather(step, step.read(1, "b32"), mask_index)
     step.code.append(f"int from = shuffle_source({mode}, LANE, {step.read(2, 'u32')}, {step.read(3, 'u32')});")
-    value, *in_range = step.lanes(step.operand(0))
-    step.write(value, "b32", "t->peers[from >= 0 && t->group >> from & 1 ? from : LANE]")
-    for predicate in in_range:
+    destination, *predicates = step.elements(0)
+    step.write(destination, "b32", "t->peers[from >= 0 && t->group >> from & 1 ? from : LANE]")
+    for predicate in predicates:
         step.write(predicate, "pred", "from >= 0")
 
 
 def _vote(step: Step) -> None:
+    """Translate `vote d, a, membermask`, which has the mask only with `.sync`."""
     result = _choose(step, _VOTES)
-    _gather(step, step.read(1, "pred"), 2 if step.has("sync") else None)
+    mask_index = 2 if step.accept("sync") else None
+    _gather(step, step.read(1, "pred"), mask_index)
     step.code.append("u32 yes = lanes_with(t, 1);")
     step.write(0, step.type, result)
 
 
 def _match(step: Step) -> None:
-    result = _choose(step, {"any": "same", "all": "same == t->group ? same : 0"})
-    step.has("sync")
-    _gather(step, step.read(1, step.type), 2)
+    """Translate `match.sync d|p, a, membermask`."""
+    result = _choose(step, _MATCHES)
+    step.ignore("sync")
+    _gather(step, step.read(1, step.type), mask_index=2)
     step.code.append("u32 same = lanes_with(t, t->value);")
-    mask, *all_same = step.lanes(step.operand(0))
-    step.write(mask, "b32", result)
-    for predicate in all_same:
+    destination, *predicates = step.elements(0)
+    step.write(destination, "b32", result)
+    for predicate in predicates:
         step.write(predicate, "pred", "same == t->group")
 
 
 def _redux(step: Step) -> None:
-    combine, kind = _choose(step, _REDUCTIONS), step.type.replace("b", "u")
-    if not step.has("sync") or kind == "f32":
+    """Translate `redux.sync d, a, membermask`."""
+    combined = _choose(step, _REDUCTIONS)
+    value_type = step.type.replace("b", "u")  # The C has u32, but no b32.
+    step.require("sync")
+    if value_type == "f32":
         raise step.unsupported()
-    _gather(step, step.read(1, kind), 2)
+    _gather(step, step.read(1, value_type), mask_index=2)
     step.code.append(
-        f"{kind} a = t->value; FOR_LANES(lane, t->group & ~(1u << LANE)) "
-        f"{{ {kind} b = t->peers[lane]; a = {combine}; }}"
+        f"{value_type} a = t->value; FOR_LANES(lane, t->group & ~(1u << LANE)) "
+        f"{{ {value_type} b = t->peers[lane]; a = {combined}; }}"
     )
-    step.write(0, kind, "a")
+    step.write(0, value_type, "a")
 
 
 def _activemask(step: Step) -> None:
-    _gather(step, "0", None)
+    _gather(step, "0", mask_index=None)
     step.write(0, "b32", "t->group")
 
 
 def _elect(step: Step) -> None:
-    step.has("sync")
-    _gather(step, "0", 1)
-    leader, elected = step.lanes(step.operand(0))[0], step.lanes(step.operand(0))[-1]
-    step.write(leader, "b32", "__builtin_ctz(t->group)")
-    step.write(elected, "pred", "__builtin_ctz(t->group) == LANE")
+    """Translate `elect.sync d|p, membermask`. The leader is the lowest lane of the group."""
+    step.ignore("sync")
+    _gather(step, "0", mask_index=1)
+    destinations = step.elements(0)
+    step.write(destinations[0], "b32", "__builtin_ctz(t->group)")
+    step.write(destinations[-1], "pred", "__builtin_ctz(t->group) == LANE")
 
 
 def _barrier(step: Step) -> None:
-    """After a reduction, `t->value` counts the threads that said yes and `t->group` all that took part."""
-    step.pick("cta", "aligned")
-    if step.has("warp"):
-        step.has("sync")
-        _gather(step, "0", 0)
+    step.ignore("cta", "aligned")
+    if step.accept("warp"):
+        step.ignore("sync")
+        _gather(step, "0", mask_index=0)
         return
-    kind = step.pick("sync", "arrive", "red")
-    if not kind:
-        raise step.unsupported()
-    reduces = kind == "red"
-    last = len(step.operands) - 1
-    count = step.read(1 + reduces, "u32") if last - reduces > reduces else "0"
-    vote = step.read(last, "pred") if reduces else "0"
-    step.code.append(f"t->tag = {step.read(int(reduces), 'u32')} & 15; t->group = {count}; t->value = {vote};")
-    step.suspend("ARRIVING" if kind == "arrive" else "AT_BARRIER")
-    if reduces:
-        step.write(0, step.type, _choose(step, _BARRIER_RESULTS))
+    mode = step.require("sync", "arrive", "red")
+    if mode == "red":
+        _reducing_barrier(step)
+    else:
+        _plain_barrier(step, wait="ARRIVING" if mode == "arrive" else "AT_BARRIER")
+
+
+def _plain_barrier(step: Step, wait: str) -> None:
+    """Translate `bar.sync barrier, threads` or `bar.arrive`. The count of threads is optional."""
+    has_thread_count = len(step.operands) > 1
+    thread_count = step.read(1, "u32") if has_thread_count else "0"
+    _arrive(step, step.read(0, "u32"), thread_count, predicate="0")
+    step.suspend(wait)
+
+
+def _reducing_barrier(step: Step) -> None:
+    """Translate `bar.red d, barrier, threads, predicate`. The count of threads is optional."""
+    has_thread_count = len(step.operands) > 3
+    thread_count = step.read(2, "u32") if has_thread_count else "0"
+    predicate = step.read(len(step.operands) - 1, "pred")
+    _arrive(step, step.read(1, "u32"), thread_count, predicate)
+    step.suspend("AT_BARRIER")
+    step.write(0, step.type, _choose(step, _BARRIER_REDUCTIONS))
+
+
+def _arrive(step: Step, barrier: str, thread_count: str, predicate: str) -> None:
+    """Tell the scheduler which of the block's 16 barriers the thread is at. A count of 0 means the whole block."""
+    step.code.append(f"t->tag = {barrier} & 15; t->group = {thread_count}; t->value = {predicate};")
 
 
 HANDLERS = {
