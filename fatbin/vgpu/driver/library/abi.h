@@ -1,4 +1,5 @@
-/* What the driver library and a translated kernel agree on. */
+/* The interface between the driver library and a translated kernel. The C that ../../ptx/ generates uses these
+   names, so renaming one means changing the translator too. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -7,38 +8,45 @@
 #define SHARED_WINDOW 0xfe00000100000000ull
 #define LOCAL_WINDOW 0xfe00000200000000ull
 #define PARAM_WINDOW 0xfe00000300000000ull
-#define IN_WINDOW(address, window) ((address) >> 32 == (window) >> 32)
+#define IN_WINDOW(address, window) (((address) >> 32) == ((window) >> 32))
 
+/* Runs the next statement for each set bit of `mask`, lowest first, with the bit's number in `lane`. */
 #define FOR_LANES(lane, mask) \
   for (uint32_t left = (mask), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
+/* The lane's bit of a mask if `condition` holds, or else 0, without a branch. */
+#define LANE_BIT_IF(condition, lane) ((uint32_t)(bool)(condition) << (lane))
 
+/* What a thread is waiting for. It can run in the first two states. */
 typedef enum {
   RUNNABLE,
   YIELDING,   /* It could go on, but may be waiting for another thread. */
-  GATHERING,  /* For the lanes in `group` to reach an instruction with the same `tag`. */
-  CONVERGING, /* For whichever lanes reach this instruction. */
-  AT_BARRIER, /* At barrier `tag`, for `group` threads, or for all if that is 0. */
-  ARRIVING,   /* The same, but it goes on once its warp has been counted. */
-  COUNTED,    /* At a barrier that has counted its warp. */
+  GATHERING,  /* It waits for the lanes in `group` to reach an instruction with the same `tag`. */
+  CONVERGING, /* It waits for whichever lanes reach this instruction. */
+  AT_BARRIER, /* It waits at barrier `tag` for `group` threads, or for all if that is 0. */
+  ARRIVING,   /* As AT_BARRIER, but it goes on once its warp has been counted. */
+  COUNTED,    /* It waits at a barrier that has counted its warp. */
   DONE,
 } Wait;
 
 typedef struct {
   Wait wait;
   bool resuming;
-  uint32_t tid[3], index, line, tag, group;
-  uint64_t value;
-  const uint64_t *peers;
+  uint32_t tid[3], index; /* `index` is its linear place in the block. */
+  uint32_t line;          /* The line of PTX at which it waits. */
+  uint32_t tag, group;    /* See Wait. */
+  uint64_t value;         /* What it contributes to a warp instruction or to a barrier's vote. */
+  const uint64_t *peers;  /* What each lane of its warp contributed. */
   uint8_t *local;
 } Thread;
 
-/* The allocation that one instruction last touched: `host = address + shift` for `count` aligned accesses from `start`.
- */
+/* The allocation that one instruction last touched. For `count` aligned accesses from `start`, the host's pointer is
+   `address + shift`. */
 typedef struct {
   uint64_t start, count, shift;
 } Site;
 
 typedef enum { BAD_GLOBAL, BAD_SHARED, BAD_LOCAL, BAD_PARAM, BAD_CALL, STACK_OVERFLOW, TRAP } Fault;
+/* PTX's system calls, which provided.c implements. */
 typedef enum { PRINTF, ASSERT, MALLOC, FREE } Provided;
 typedef enum { RETURNED, SUSPENDED, EXITED } Outcome;
 
@@ -51,6 +59,7 @@ struct Worker {
   uint8_t *shared, *params;
   const uint64_t *globals;
   Site *sites;
+  /* The driver's callbacks. `locate` handles an access that misses its site: it refills the site, or faults. */
   void *(*locate)(Worker *, Thread *, Site *, uint64_t address, uint32_t size, int line);
   __attribute__((noreturn)) void (*fail)(Worker *, Thread *, Fault, uint64_t address, uint32_t size, int line);
   __attribute__((noreturn)) void (*refuse)(Worker *, Thread *, const char *what, int line);

@@ -1,7 +1,9 @@
 /* Contexts: the primary one of each device, those that clients create, and each thread's stack of them. */
 #include "vgpu.h"
 
-static __thread Context *stack[64];
+enum { MAX_CONTEXT_DEPTH = 64 };
+
+static __thread Context *stack[MAX_CONTEXT_DEPTH];
 static __thread int depth;
 
 static Context *top_context(void) { return depth ? stack[depth - 1] : NULL; }
@@ -10,14 +12,17 @@ static CUresult current_context(Context **context) {
   *context = top_context();
   REQUIRE(*context, ERROR_INVALID_CONTEXT);
   REQUIRE(IS(*context, CONTEXT), ERROR_CONTEXT_IS_DESTROYED);
-  return (*context)->fault;
+  return (*context)->sticky_error;
 }
 
 static unsigned long long last_context_id;
 
 static Context *new_context(Device *device, unsigned flags) {
   Context *context = allocate(sizeof *context);
-  *context = (Context){.device = device, .id = ++last_context_id, .flags = flags, .limits = {1024, 1 << 20, 8 << 20}};
+  *context = (Context){.device = device, .id = ++last_context_id, .flags = flags};
+  context->limits[CU_LIMIT_STACK_SIZE] = DEFAULT_STACK_SIZE;
+  context->limits[CU_LIMIT_PRINTF_FIFO_SIZE] = 1 << 20;
+  context->limits[CU_LIMIT_MALLOC_HEAP_SIZE] = 8 << 20;
   return context;
 }
 
@@ -27,14 +32,14 @@ static void destroy_context(Context *context) {
   release_regions_of(context);
   for (Stream *stream = context->streams; stream; stream = stream->next) stream->kind = DEAD;
   context->streams = NULL;
-  context->fault = SUCCESS;
+  context->sticky_error = SUCCESS;
   context->id = ++last_context_id; /* A primary context comes back under the same handle. */
   context->kind = DEAD;
 }
 
 static CUresult push_context(Context *context) {
   REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
-  REQUIRE(depth < 64, ERROR_OUT_OF_MEMORY);
+  REQUIRE(depth < MAX_CONTEXT_DEPTH, ERROR_OUT_OF_MEMORY);
   stack[depth++] = context;
   return SUCCESS;
 }
@@ -48,14 +53,15 @@ EXPORT(7000, cuDevicePrimaryCtxRetain, Context **context, int ordinal) {
   ENTER_DEVICE(ordinal, context);
   *context = primary_context(device);
   (*context)->kind = CONTEXT;
-  device->retains++;
+  device->retain_count++;
   return SUCCESS;
 }
 
 EXPORT(11000, cuDevicePrimaryCtxRelease_v2, int ordinal) {
   ENTER_DEVICE(ordinal, true);
-  REQUIRE(device->retains, ERROR_INVALID_CONTEXT);
-  if (!--device->retains) destroy_context(device->primary);
+  REQUIRE(device->retain_count, ERROR_INVALID_CONTEXT);
+  device->retain_count--;
+  if (!device->retain_count) destroy_context(device->primary);
   return SUCCESS;
 }
 ALIAS(7000, cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2)
@@ -63,7 +69,7 @@ ALIAS(7000, cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2)
 EXPORT(11000, cuDevicePrimaryCtxReset_v2, int ordinal) {
   ENTER_DEVICE(ordinal, true);
   destroy_context(primary_context(device));
-  if (device->retains) device->primary->kind = CONTEXT;
+  if (device->retain_count) device->primary->kind = CONTEXT;
   return SUCCESS;
 }
 ALIAS(7000, cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2)
@@ -78,7 +84,7 @@ ALIAS(7000, cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2)
 EXPORT(7000, cuDevicePrimaryCtxGetState, int ordinal, unsigned *flags, int *active) {
   ENTER_DEVICE(ordinal, flags && active);
   *flags = primary_context(device)->flags;
-  *active = device->retains > 0;
+  *active = device->retain_count > 0;
   return SUCCESS;
 }
 
@@ -100,7 +106,7 @@ EXPORT(12050, cuCtxCreate_v4, Context **context, void *parameters, unsigned flag
 EXPORT(4000, cuCtxDestroy_v2, Context *context) {
   ENTER();
   REQUIRE(IS(context, CONTEXT) && context != context->device->primary, ERROR_INVALID_CONTEXT);
-  depth -= top_context() == context;
+  if (top_context() == context) depth--;
   destroy_context(context);
   return SUCCESS;
 }
@@ -133,7 +139,7 @@ ALIAS(2000, cuCtxPopCurrent, cuCtxPopCurrent_v2)
 EXPORT(4000, cuCtxSetCurrent, Context *context) {
   ENTER();
   REQUIRE(!context || IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
-  depth -= depth > 0;
+  if (depth > 0) depth--; /* The new context replaces the top of the stack. */
   return context ? push_context(context) : SUCCESS;
 }
 
@@ -163,7 +169,8 @@ EXPORT(7000, cuCtxGetFlags, unsigned *flags) {
 
 EXPORT(3020, cuCtxGetApiVersion, Context *context, unsigned *version) {
   ENTER();
-  REQUIRE(IS(context ? context : top_context(), CONTEXT), ERROR_INVALID_CONTEXT);
+  if (!context) context = top_context();
+  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
   *version = 3020;
   return SUCCESS;
 }
@@ -179,14 +186,14 @@ EXPORT(2000, cuCtxSynchronize, void) { return cuCtxSynchronize_v2(NULL); }
 
 EXPORT(3010, cuCtxGetLimit, size_t *value, unsigned limit) {
   ENTER_CONTEXT();
-  REQUIRE(limit <= HEAP_LIMIT, ERROR_UNSUPPORTED_LIMIT);
+  REQUIRE(limit < LIMIT_COUNT, ERROR_UNSUPPORTED_LIMIT);
   *value = context->limits[limit];
   return SUCCESS;
 }
 
 EXPORT(3010, cuCtxSetLimit, unsigned limit, size_t value) {
   ENTER_CONTEXT();
-  REQUIRE(limit <= HEAP_LIMIT, ERROR_UNSUPPORTED_LIMIT);
+  REQUIRE(limit < LIMIT_COUNT, ERROR_UNSUPPORTED_LIMIT);
   context->limits[limit] = value;
   return SUCCESS;
 }

@@ -1,23 +1,40 @@
-/* Starting the driver, and what it says of its devices. */
+/* cuInit, which reads the machine's devices from the environment, and the calls that describe a device. */
 #include "vgpu.h"
 
 static bool is_set(const char *variable) { return getenv(variable) && atoi(getenv(variable)); }
 
+/* ../../launcher.py lists the devices with semicolons between them. Returns how many were read. */
+static int read_devices(Device *all) {
+  int count = 0;
+  const char *rest = getenv("FATBIN_VGPU_DEVICES");
+  while (rest && *rest && count < MAX_DEVICES) {
+    if (*rest == ';') rest++;
+    Device *device = &all[count];
+    device->position = count;
+    int fields = sscanf(rest, "%d %d %d %d %127[^;]", &device->sm, &device->shared_opt_in_kib,
+                        &device->shared_per_sm_kib, &device->threads_per_sm, device->name);
+    if (fields == 5) count++;
+    rest = strchr(rest, ';');
+  }
+  return count;
+}
+
 /* As on a real machine, CUDA_VISIBLE_DEVICES ends at its first entry that names no device. */
 static void choose_visible(const Device *all, int count) {
   const char *list = getenv("CUDA_VISIBLE_DEVICES");
-  bool taken[64] = {false};
   driver.device_count = 0;
-  for (int next = 0; list ? *list : next < count; next++) {
-    long position = next;
-    if (list) {
-      char *end;
-      position = strtol(list, &end, 10);
-      if (end == list || position < 0 || position >= count || taken[position]) return;
-      list = end + strspn(end, ", ");
-    }
+  if (!list) {
+    for (int i = 0; i < count; i++) driver.devices[driver.device_count++] = all[i];
+    return;
+  }
+  bool taken[MAX_DEVICES] = {false};
+  while (*list) {
+    char *end;
+    long position = strtol(list, &end, 10);
+    if (end == list || position < 0 || position >= count || taken[position]) return;
     taken[position] = true;
     driver.devices[driver.device_count++] = all[position];
+    list = end + strspn(end, ", ");
   }
 }
 
@@ -25,21 +42,14 @@ EXPORT(2000, cuInit, unsigned flags) {
   ENTER_ANY_TIME();
   REQUIRE(!flags, ERROR_INVALID_VALUE);
   REQUIRE(!driver.forked, ERROR_NOT_INITIALIZED);
-  if (driver.started) return SUCCESS;
-  Device all[64] = {0};
-  int count = 0;
-  for (const char *rest = getenv("FATBIN_VGPU_DEVICES"); rest && *rest && count < 64; rest = strchr(rest, ';')) {
-    rest += *rest == ';';
-    Device *device = &all[count];
-    device->position = count;
-    count += sscanf(rest, "%d %d %d %d %127[^;]", &device->sm, &device->shared_opt_in, &device->shared_per_sm,
-                    &device->threads_per_sm, device->name) == 5;
-  }
+  if (driver.initialized) return SUCCESS;
+  Device all[MAX_DEVICES] = {0};
+  int count = read_devices(all);
   choose_visible(all, count);
   REQUIRE(driver.device_count, ERROR_NO_DEVICE);
   driver.force_jit = is_set("CUDA_FORCE_PTX_JIT");
   driver.disable_jit = is_set("CUDA_DISABLE_PTX_JIT");
-  driver.started = true;
+  driver.initialized = true;
   return SUCCESS;
 }
 
@@ -103,33 +113,77 @@ EXPORT(4000, cuDeviceCanAccessPeer, int *can, int ordinal, int peer) {
 }
 FAILING(4000, cuCtxEnablePeerAccess, ERROR_PEER_ACCESS_UNSUPPORTED)
 
-/* By the numbers of CUdevice_attribute. A feature that is not listed is one that this device lacks. */
+/* The values of CUdevice_attribute, without the prefix CU_DEVICE_. */
+enum {
+  ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
+  ATTRIBUTE_MAX_BLOCK_DIM_X = 2,
+  ATTRIBUTE_MAX_BLOCK_DIM_Y = 3,
+  ATTRIBUTE_MAX_BLOCK_DIM_Z = 4,
+  ATTRIBUTE_MAX_GRID_DIM_X = 5,
+  ATTRIBUTE_MAX_GRID_DIM_Y = 6,
+  ATTRIBUTE_MAX_GRID_DIM_Z = 7,
+  ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
+  ATTRIBUTE_TOTAL_CONSTANT_MEMORY = 9,
+  ATTRIBUTE_WARP_SIZE = 10,
+  ATTRIBUTE_MAX_PITCH = 11,
+  ATTRIBUTE_MAX_REGISTERS_PER_BLOCK = 12,
+  ATTRIBUTE_CLOCK_RATE = 13,
+  ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
+  ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+  ATTRIBUTE_CAN_MAP_HOST_MEMORY = 19,
+  ATTRIBUTE_PCI_BUS_ID = 33,
+  ATTRIBUTE_MEMORY_CLOCK_RATE = 36,
+  ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH = 37,
+  ATTRIBUTE_L2_CACHE_SIZE = 38,
+  ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
+  ATTRIBUTE_ASYNC_ENGINE_COUNT = 40,
+  ATTRIBUTE_UNIFIED_ADDRESSING = 41,
+  ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+  ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
+  ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR = 82,
+  ATTRIBUTE_MANAGED_MEMORY = 83,
+  ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+  ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+  ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
+  ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK = 111,
+};
+
+/* A feature that is not listed is one that this device lacks. */
 static int device_attribute(const Device *device, int attribute) {
   switch (attribute) {
-    case 1: case 2: case 3: return 1024;            /* threads in a block, and in its x and y */
-    case 4: return 64;                              /* and in its z */
-    case 5: return INT32_MAX;                       /* blocks in a grid's x */
-    case 6: case 7: return 65535;                   /* and in its y and z */
-    case 8: return 48 << 10;                        /* shared memory of a block, without opting in */
-    case 9: return 64 << 10;                        /* constant memory */
-    case 10: return 32;                             /* warp size */
-    case 11: return INT32_MAX;                      /* pitch */
-    case 12: case 82: return 64 << 10;              /* registers of a block, and of a multiprocessor */
-    case 13: case 36: return 1000000;               /* clocks, in kHz */
-    case 14: return 512;                            /* texture alignment */
-    case 16: return 8;                              /* multiprocessors */
-    case 19: case 41: case 83: case 102: return 1;  /* mapped host memory, unified addresses, managed, reservation */
-    case 33: return device->position + 1;           /* PCI bus */
-    case 37: return 256;                            /* memory bus width */
-    case 38: return 4 << 20;                        /* L2 cache */
-    case 39: return device->threads_per_sm;
-    case 40: return 1;                              /* copy engines */
-    case 75: return device->sm / 10;
-    case 76: return device->sm % 10;
-    case 81: return device->shared_per_sm << 10;
-    case 97: return device->shared_opt_in << 10;
-    case 106: return 16;                            /* blocks of a multiprocessor */
-    case 111: return device->sm >= 80 ? 1024 : 0;   /* shared memory that the driver keeps for each block */
+    case ATTRIBUTE_MAX_THREADS_PER_BLOCK: return MAX_THREADS_PER_BLOCK;
+    case ATTRIBUTE_MAX_BLOCK_DIM_X: return MAX_BLOCK_DIM_XY;
+    case ATTRIBUTE_MAX_BLOCK_DIM_Y: return MAX_BLOCK_DIM_XY;
+    case ATTRIBUTE_MAX_BLOCK_DIM_Z: return MAX_BLOCK_DIM_Z;
+    case ATTRIBUTE_MAX_GRID_DIM_X: return MAX_GRID_DIM_X;
+    case ATTRIBUTE_MAX_GRID_DIM_Y: return MAX_GRID_DIM_YZ;
+    case ATTRIBUTE_MAX_GRID_DIM_Z: return MAX_GRID_DIM_YZ;
+    case ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return MAX_SHARED_PER_BLOCK;
+    case ATTRIBUTE_TOTAL_CONSTANT_MEMORY: return 64 * 1024;
+    case ATTRIBUTE_WARP_SIZE: return WARP_SIZE;
+    case ATTRIBUTE_MAX_PITCH: return INT32_MAX;
+    case ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: return MAX_REGISTERS;
+    case ATTRIBUTE_CLOCK_RATE: return 1000000; /* kHz */
+    case ATTRIBUTE_TEXTURE_ALIGNMENT: return TEXTURE_ALIGNMENT;
+    case ATTRIBUTE_MULTIPROCESSOR_COUNT: return MULTIPROCESSOR_COUNT;
+    case ATTRIBUTE_CAN_MAP_HOST_MEMORY: return true;
+    case ATTRIBUTE_PCI_BUS_ID: return device->position + 1;
+    case ATTRIBUTE_MEMORY_CLOCK_RATE: return 1000000; /* kHz */
+    case ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 256;
+    case ATTRIBUTE_L2_CACHE_SIZE: return 4 << 20;
+    case ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return device->threads_per_sm;
+    case ATTRIBUTE_ASYNC_ENGINE_COUNT: return 1;
+    case ATTRIBUTE_UNIFIED_ADDRESSING: return true;
+    case ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return device->sm / 10;
+    case ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return device->sm % 10;
+    case ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return device->shared_per_sm_kib * 1024;
+    case ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return MAX_REGISTERS;
+    case ATTRIBUTE_MANAGED_MEMORY: return true;
+    case ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return device->shared_opt_in_kib * 1024;
+    case ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return true;
+    case ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return MAX_BLOCKS_PER_MULTIPROCESSOR;
+    case ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return device->sm >= 80 ? 1024 : 0;
     default: return 0;
   }
 }

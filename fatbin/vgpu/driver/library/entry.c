@@ -1,4 +1,5 @@
-/* What every call passes through, and the calls that need no device: versions, error names, symbol lookup. */
+/* What every call passes through (the lock, the trace and injected failures), and the calls that need no device:
+   the version, error names and symbol lookup. */
 #include "vgpu.h"
 
 #include <fcntl.h>
@@ -19,7 +20,7 @@ static void report(const char *format, ...) {
   va_end(arguments);
 }
 
-/* For the driver's own small records. Memory that a client asks for is checked where it is allocated. */
+/* This is for the driver's own small records. Memory that a client asks for is checked where it is allocated. */
 static void *allocate(size_t size) {
   void *memory = calloc(1, size ? size : 1);
   if (!memory) {
@@ -29,28 +30,42 @@ static void *allocate(size_t size) {
   return memory;
 }
 
-static struct {
+/* A failure that `fatbin vgpu --fail` asks for. */
+typedef struct {
   char function[64];
-  int result, times; /* Fewer than 0 times is always. */
-} faults[32];
-static int fault_count, trace_file = -1;
+  int result;
+  int times; /* How many more calls fail. A negative number means all of them. */
+} InjectedFailure;
 
+enum { MAX_INJECTED = 32 };
+static InjectedFailure injected[MAX_INJECTED];
+static int injected_count;
+static int trace_file = -1;
+
+/* As on a real driver, a child that is forked after cuInit cannot use CUDA. */
 static void after_fork(void) {
   driver_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-  driver.forked |= driver.started;
-  driver.started = false;
+  if (driver.initialized) driver.forked = true;
+  driver.initialized = false;
   forget_service();
+}
+
+/* The list has commas between its entries. Each is FUNCTION=RESULT, or FUNCTION=RESULTxTIMES. */
+static void read_injected_failures(const char *rest) {
+  while (rest && *rest && injected_count < MAX_INJECTED) {
+    if (*rest == ',') rest++;
+    InjectedFailure *failure = &injected[injected_count];
+    failure->times = -1;
+    int fields = sscanf(rest, "%63[^=]=%dx%d", failure->function, &failure->result, &failure->times);
+    if (fields >= 2) injected_count++;
+    rest = strchr(rest, ',');
+  }
 }
 
 __attribute__((constructor)) static void read_settings(void) {
   const char *trace = getenv("FATBIN_VGPU_TRACE");
   if (trace && *trace) trace_file = open(trace, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  for (const char *rest = getenv("FATBIN_VGPU_FAULTS"); rest && *rest && fault_count < 32; rest = strchr(rest, ',')) {
-    rest += *rest == ',';
-    __typeof__(*faults) *fault = &faults[fault_count];
-    fault->times = -1;
-    fault_count += sscanf(rest, "%63[^=]=%dx%d", fault->function, &fault->result, &fault->times) >= 2;
-  }
+  read_injected_failures(getenv("FATBIN_VGPU_FAULTS"));
   pthread_atfork(NULL, NULL, after_fork);
 }
 
@@ -62,11 +77,12 @@ static bool is_version_of(const char *symbol, const char *name) {
 
 static CUresult begin_call(const char *function) {
   if (trace_file >= 0) dprintf(trace_file, "%s\n", function);
-  for (int i = 0; i < fault_count; i++)
-    if (faults[i].times && is_version_of(function, faults[i].function)) {
-      faults[i].times -= faults[i].times > 0;
-      return faults[i].result;
-    }
+  for (int i = 0; i < injected_count; i++) {
+    InjectedFailure *failure = &injected[i];
+    if (!failure->times || !is_version_of(function, failure->function)) continue;
+    if (failure->times > 0) failure->times--;
+    return failure->result;
+  }
   return SUCCESS;
 }
 
@@ -85,8 +101,13 @@ EXPORT(2020, cuDriverGetVersion, int *version) {
 
 EXPORT(6000, cuGetErrorName, CUresult result, const char **name) {
 #define AS_CASE(enumerator, value) \
-  case value: *name = "CUDA_" #enumerator; return SUCCESS;
-  switch ((int)result) { AS_CASE(SUCCESS, 0) RESULTS(AS_CASE) }
+  case value:                      \
+    *name = "CUDA_" #enumerator;   \
+    return SUCCESS;
+  switch ((int)result) {
+    AS_CASE(SUCCESS, 0)
+    RESULTS(AS_CASE)
+  }
   *name = NULL;
   return ERROR_INVALID_VALUE;
 }
@@ -96,8 +117,10 @@ static const char *explanation;
 
 static CUresult explain(CUresult result, const char *text) {
   report("%s", text);
-  if (!explanation || strcmp(explanation, text)) explanation = strdup(text); /* A client may still hold the old one. */
-  return explained = result;
+  /* The previous text is not freed, because a client may still hold it. */
+  if (!explanation || strcmp(explanation, text)) explanation = strdup(text);
+  explained = result;
+  return result;
 }
 
 EXPORT(6000, cuGetErrorString, CUresult result, const char **text) {
@@ -108,9 +131,12 @@ EXPORT(6000, cuGetErrorString, CUresult result, const char **text) {
 
 static CUresult not_supported(void) { return ERROR_NOT_SUPPORTED; }
 
-/* The newest form of the function that is not newer than the version asked for. A client asks for the version that
-   brought a function, so a real driver of ours or later has it: one that we lack is found, and fails when called. */
-EXPORT(12000, cuGetProcAddress_v2, const char *name, void **address, int version, uint64_t flags, int *outcome) {
+enum { CU_GET_PROC_ADDRESS_SUCCESS = 0, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND = 1 };
+
+/* Finds the newest form of the function that is not newer than `version`. A client asks for the version that
+   introduced a function, so a real driver of that version or later has it. A function that this library does not
+   implement is therefore found too, and fails when it is called. */
+EXPORT(12000, cuGetProcAddress_v2, const char *name, void **address, int version, uint64_t flags, int *status) {
   extern const Export __start_vgpu_exports[], __stop_vgpu_exports[];
   REQUIRE(name && address, ERROR_INVALID_VALUE);
   const Export *best = NULL;
@@ -120,8 +146,11 @@ EXPORT(12000, cuGetProcAddress_v2, const char *name, void **address, int version
       known = true;
       if (export->since <= version && (!best || export->since > best->since)) best = export;
     }
-  *address = version > driver_version() ? NULL : best ? best->address : known ? NULL : (void *)not_supported;
-  if (outcome) *outcome = !*address;
+  if (version > driver_version()) *address = NULL;
+  else if (best) *address = best->address;
+  else if (known) *address = NULL;
+  else *address = (void *)not_supported;
+  if (status) *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   return SUCCESS;
 }
 

@@ -1,31 +1,50 @@
-/* What clients hand to the loader and the linker: images without a length, files, and JIT options. */
+/* Reading what clients hand to the loader and the linker: images without a length, files, and JIT options. */
 #include "vgpu.h"
 
 #include <elf.h>
 
+/* A host program's wrapper holds a pointer to its fatbin. A fatbin's header holds the length of what follows it. */
+#define WRAPPER_MAGIC "\xb1\x43\x62\x46"
+#define FATBIN_MAGIC "\x50\xed\x55\xba"
+enum { MAGIC_SIZE = 4, WRAPPER_POINTER_OFFSET = 8, FATBIN_LENGTH_OFFSET = 8, FATBIN_HEADER_SIZE = 16 };
+
+enum {
+  CU_JIT_MAX_REGISTERS = 0,
+  CU_JIT_INFO_LOG_BUFFER = 3,
+  CU_JIT_ERROR_LOG_BUFFER = 5,
+  CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+};
+
 static size_t elf_length(const char *image) {
   Elf64_Ehdr header;
   memcpy(&header, image, sizeof header);
-  size_t end = header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);
-  size_t segments = header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr);
-  return segments > end ? segments : end; /* NVIDIA's tools put these two tables last. */
+  size_t sections_end = header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);
+  size_t segments_end = header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr);
+  return segments_end > sections_end ? segments_end : sections_end; /* NVIDIA's tools put these two tables last. */
 }
 
 /* The driver's interface gives no length, so it comes from the image's own headers. */
 static Blob measure_image(const void *pointer) {
   const char *image = pointer;
-  if (!strncmp(image, "\xb1\x43\x62\x46", 4)) memcpy(&image, image + 8, sizeof image); /* A host program's wrapper. */
+  if (!strncmp(image, WRAPPER_MAGIC, MAGIC_SIZE)) memcpy(&image, image + WRAPPER_POINTER_OFFSET, sizeof image);
   uint64_t size;
-  if (!strncmp(image, "\x50\xed\x55\xba", 4)) {
-    memcpy(&size, image + 8, sizeof size);
-    size += 16;
+  if (!strncmp(image, FATBIN_MAGIC, MAGIC_SIZE)) {
+    memcpy(&size, image + FATBIN_LENGTH_OFFSET, sizeof size);
+    size += FATBIN_HEADER_SIZE;
+  } else if (!strncmp(image, ELFMAG, SELFMAG)) {
+    size = elf_length(image);
   } else {
-    size = strncmp(image, ELFMAG, SELFMAG) ? strlen(image) : elf_length(image);
+    size = strlen(image); /* PTX. */
   }
   return (Blob){size, (char *)image};
 }
 
-static Blob copy_blob(Blob blob) { return (Blob){blob.size, memcpy(allocate(blob.size + 1), blob.data, blob.size)}; }
+/* The copy has a NUL after it. */
+static Blob copy_blob(Blob blob) {
+  char *data = allocate(blob.size + 1);
+  memcpy(data, blob.data, blob.size);
+  return (Blob){blob.size, data};
+}
 
 static CUresult read_image(const char *path, Blob *image) {
   REQUIRE(path, ERROR_INVALID_VALUE);
@@ -34,21 +53,35 @@ static CUresult read_image(const char *path, Blob *image) {
   *image = (Blob){0};
   FILE *copy = open_memstream(&image->data, &image->size);
   char block[1 << 14];
-  for (size_t size; (size = fread(block, 1, sizeof block, file));) fwrite(block, 1, size, copy);
+  for (;;) {
+    size_t size = fread(block, 1, sizeof block, file);
+    if (!size) break;
+    fwrite(block, 1, size, copy);
+  }
   fclose(copy);
   fclose(file);
   return SUCCESS;
 }
 
 static JitOptions read_options(unsigned count, const int *keys, void **values) {
-  enum { MAX_REGISTERS = 0, INFO_LOG = 3, INFO_LOG_SIZE, ERROR_LOG, ERROR_LOG_SIZE };
   JitOptions options = {0};
   for (unsigned i = 0; i < count; i++) {
     unsigned number = (uintptr_t)values[i];
-    if (keys[i] == MAX_REGISTERS) snprintf(options.flags, sizeof options.flags, "--maxrregcount=%u", number);
-    if (keys[i] == INFO_LOG && values[i]) *(char *)values[i] = 0;
-    if (keys[i] == ERROR_LOG) options.log = values[i];
-    if (keys[i] == ERROR_LOG_SIZE) options.log_size = number, options.log_used = &values[i];
+    switch (keys[i]) {
+      case CU_JIT_MAX_REGISTERS:
+        snprintf(options.flags, sizeof options.flags, "--maxrregcount=%u", number);
+        break;
+      case CU_JIT_INFO_LOG_BUFFER:
+        if (values[i]) *(char *)values[i] = 0;
+        break;
+      case CU_JIT_ERROR_LOG_BUFFER:
+        options.log = values[i];
+        break;
+      case CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES:
+        options.log_size = number;
+        options.log_used = &values[i];
+        break;
+    }
   }
   return options;
 }

@@ -1,6 +1,8 @@
-/* Libraries: images that belong to no context, and become a module in each one that uses them. */
+/* The cuLibrary calls. A library is an image that belongs to no context, and becomes a module in each context that
+   uses it. */
 #include "vgpu.h"
 
+/* A library's module in one context. */
 typedef struct Instance {
   Module *module;
   struct Instance *next;
@@ -20,13 +22,16 @@ typedef struct Kernel {
   struct Kernel *next;
 } Kernel;
 
+/* Finds the library's module in the current context, and loads it on first use. */
 static CUresult module_of(Library *library, Module **module) {
   Context *context;
   REQUIRE(IS(library, LIBRARY), ERROR_INVALID_HANDLE);
   TRY(current_context(&context));
   for (Instance *instance = library->instances; instance; instance = instance->next)
-    if (IS(instance->module, MODULE) && instance->module->context == context)
-      return *module = instance->module, SUCCESS;
+    if (IS(instance->module, MODULE) && instance->module->context == context) {
+      *module = instance->module;
+      return SUCCESS;
+    }
   TRY(load_module(context, library->image, (JitOptions){0}, module));
   Instance *instance = allocate(sizeof *instance);
   *instance = (Instance){*module, library->instances};
@@ -35,11 +40,15 @@ static CUresult module_of(Library *library, Module **module) {
 }
 
 static CUresult as_function(void *handle, Function **function) {
-  if (IS(handle, FUNCTION)) return *function = handle, SUCCESS;
+  if (IS(handle, FUNCTION)) {
+    *function = handle;
+    return SUCCESS;
+  }
   REQUIRE(IS(handle, KERNEL), ERROR_INVALID_HANDLE);
+  Kernel *kernel = handle;
   Module *module;
-  TRY(module_of(((Kernel *)handle)->library, &module));
-  return find_function(module, ((Kernel *)handle)->name, function);
+  TRY(module_of(kernel->library, &module));
+  return find_function(module, kernel->name, function);
 }
 
 static CUresult new_library(Library **library, Blob image) {
@@ -48,8 +57,8 @@ static CUresult new_library(Library **library, Blob image) {
   return SUCCESS;
 }
 
-EXPORT(12000, cuLibraryLoadData, Library **library,
-       const void *image) { /* Options follow, which change nothing here. */
+/* In cuda.h, this call and the next take further parameters for options, which change nothing here. */
+EXPORT(12000, cuLibraryLoadData, Library **library, const void *image) {
   ENTER();
   REQUIRE(library && image, ERROR_INVALID_VALUE);
   return new_library(library, copy_blob(measure_image(image)));
@@ -78,12 +87,18 @@ EXPORT(12000, cuLibraryGetKernel, Kernel **handle, Library *library, const char 
   ENTER();
   REQUIRE(IS(library, LIBRARY), ERROR_INVALID_HANDLE);
   REQUIRE(handle && name, ERROR_INVALID_VALUE);
-  Kernel *kernel = library->kernels, wanted = {KERNEL, library, (char *)name, library->kernels};
+  Kernel *kernel = library->kernels;
   while (kernel && strcmp(kernel->name, name)) kernel = kernel->next;
   if (!kernel) {
-    if (top_context()) TRY(as_function(&wanted, &(Function *){0}));
-    wanted.name = strdup(name);
-    library->kernels = kernel = memcpy(allocate(sizeof wanted), &wanted, sizeof wanted);
+    if (top_context()) {
+      Module *module;
+      Function *function;
+      TRY(module_of(library, &module));
+      TRY(find_function(module, name, &function));
+    }
+    kernel = allocate(sizeof *kernel);
+    *kernel = (Kernel){KERNEL, library, strdup(name), library->kernels};
+    library->kernels = kernel;
   }
   *handle = kernel;
   return SUCCESS;

@@ -1,4 +1,4 @@
-/* cuLink*: inputs are judged as they are added, and linked by the service. */
+/* The cuLink calls. ../service.py checks each input as it is added, and links them all in cuLinkComplete. */
 #include "vgpu.h"
 
 typedef struct {
@@ -12,9 +12,12 @@ typedef struct {
 EXPORT(6050, cuLinkCreate_v2, unsigned count, const int *keys, void **values, Link **handle) {
   ENTER_CONTEXT();
   REQUIRE(handle, ERROR_INVALID_VALUE);
-  Link *link = *handle = allocate(sizeof *link);
-  *link = (Link){LINK, context->device, read_options(count, keys, values), allocate(sizeof(Blob)), .count = 1};
+  Link *link = allocate(sizeof *link);
+  *link = (Link){.kind = LINK, .device = context->device, .options = read_options(count, keys, values)};
+  link->inputs = allocate(sizeof(Blob));
   link->inputs[0] = copy_blob(text_blob(link->options.flags));
+  link->count = 1;
+  *handle = link;
   return SUCCESS;
 }
 ALIAS(5050, cuLinkCreate, cuLinkCreate_v2)
@@ -22,7 +25,7 @@ ALIAS(5050, cuLinkCreate, cuLinkCreate_v2)
 static CUresult add_input(Link *link, Blob input) {
   REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
   Reply reply;
-  CUresult result = ask("admit", link->device, &input, 1, &reply);
+  CUresult result = call_service("admit", link->device, &input, 1, &reply);
   write_log(&link->options, reply.log);
   free_reply(&reply);
   TRY(result);
@@ -57,7 +60,7 @@ EXPORT(5050, cuLinkComplete, Link *link, void **cubin, size_t *size) {
   REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
   REQUIRE(link->count > 1, ERROR_INVALID_VALUE);
   Reply reply;
-  CUresult result = ask("link", link->device, link->inputs, link->count, &reply);
+  CUresult result = call_service("link", link->device, link->inputs, link->count, &reply);
   write_log(&link->options, reply.log);
   if (!result) {
     free(link->output.data);

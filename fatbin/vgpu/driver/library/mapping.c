@@ -1,10 +1,11 @@
-/* Reserving addresses and mapping memory into them, by the real driver's rules. */
+/* Virtual memory management: reserving addresses and mapping memory into them, by the real driver's rules. */
 #include "vgpu.h"
 
 #include <sys/mman.h>
 
 #define GRANULARITY (2u << 20)
 
+/* The physical memory behind a CUmemGenericAllocationHandle. */
 typedef struct Backing {
   Kind kind;
   Device *device;
@@ -17,18 +18,20 @@ typedef struct Reservation {
   struct Reservation *next;
 } Reservation;
 
-/* The starts of CUmemAllocationProp and of CUmemAccessDesc. */
+/* These are the first fields of CUmemAllocationProp, and the fields of CUmemAccessDesc. */
 typedef struct {
   int type, handle_types, location_type, ordinal;
 } Properties;
 typedef struct {
   int location_type, ordinal, flags;
 } Access;
-enum { PINNED_ALLOCATION = 1, ON_A_DEVICE = 1 };
+enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1, CU_MEM_LOCATION_TYPE_DEVICE = 1 };
 
 static Reservation *reservations;
 
-static bool is_granular(uint64_t start, size_t size) { return size && (start | size) % GRANULARITY == 0; }
+static bool is_granular(uint64_t start, size_t size) {
+  return size && start % GRANULARITY == 0 && size % GRANULARITY == 0;
+}
 
 static bool is_unmapped(uint64_t start, size_t size) {
   Region last;
@@ -46,7 +49,8 @@ static bool is_mapped(uint64_t start, size_t size) {
 }
 
 static void release_backing(Backing *backing) {
-  if (--backing->users) return;
+  backing->users--;
+  if (backing->users) return;
   munmap(backing->host, backing->size);
   backing->device->used -= backing->size;
 }
@@ -61,20 +65,23 @@ EXPORT(10020, cuMemGetAllocationGranularity, size_t *granularity, const Properti
 EXPORT(10020, cuMemAddressReserve, CUdeviceptr *start, size_t size, size_t alignment, CUdeviceptr hint,
        uint64_t flags) {
   ENTER();
-  REQUIRE(start && is_granular(hint, size) && !(alignment & (alignment - 1)) && !flags, ERROR_INVALID_VALUE);
+  bool zero_or_power_of_two = (alignment & (alignment - 1)) == 0;
+  REQUIRE(start && is_granular(hint, size) && zero_or_power_of_two && !flags, ERROR_INVALID_VALUE);
   if (alignment < GRANULARITY) alignment = GRANULARITY;
   char *range = hint ? reserve_addresses((void *)hint, size) : NULL;
   if (!range || (uint64_t)range % alignment) {
     if (range) munmap(range, size);
+    /* Reserve more than is needed, and give back what lies on either side of an aligned range. */
     char *wider = reserve_addresses(NULL, size + alignment);
     REQUIRE(wider, ERROR_OUT_OF_MEMORY);
-    range = wider + -(uint64_t)wider % alignment;
+    range = (char *)align_up((uint64_t)wider, alignment);
     if (range > wider) munmap(wider, range - wider);
     munmap(range + size, wider + alignment - range);
   }
   Reservation *reservation = allocate(sizeof *reservation);
-  *reservation = (Reservation){*start = (uint64_t)range, size, reservations};
+  *reservation = (Reservation){(uint64_t)range, size, reservations};
   reservations = reservation;
+  *start = reservation->start;
   return SUCCESS;
 }
 
@@ -92,12 +99,13 @@ EXPORT(10020, cuMemAddressFree, CUdeviceptr start, size_t size) {
 
 EXPORT(10020, cuMemCreate, Backing **handle, size_t size, const Properties *properties, uint64_t flags) {
   ENTER_DEVICE(properties ? properties->ordinal : 0, handle && properties && is_granular(0, size) && !flags);
-  REQUIRE(properties->type == PINNED_ALLOCATION && properties->location_type == ON_A_DEVICE, ERROR_INVALID_VALUE);
+  REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, ERROR_INVALID_VALUE);
+  REQUIRE(properties->location_type == CU_MEM_LOCATION_TYPE_DEVICE, ERROR_INVALID_VALUE);
   REQUIRE(size <= DEVICE_MEMORY - device->used, ERROR_OUT_OF_MEMORY);
   void *host = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   REQUIRE(host != MAP_FAILED, ERROR_OUT_OF_MEMORY);
   *handle = allocate(sizeof **handle);
-  **handle = (Backing){BACKING, device, host, size, 1};
+  **handle = (Backing){.kind = BACKING, .device = device, .host = host, .size = size, .users = 1};
   device->used += size;
   return SUCCESS;
 }
@@ -118,7 +126,13 @@ EXPORT(10020, cuMemMap, CUdeviceptr start, size_t size, size_t offset, Backing *
   while (within && (start < within->start || start + size > within->start + within->size)) within = within->next;
   REQUIRE(within && is_unmapped(start, size), ERROR_INVALID_VALUE);
   backing->users++;
-  add_region((Region){start, size, backing->host, MAPPED, backing->device, NULL, true, backing});
+  add_region((Region){.start = start,
+                      .size = size,
+                      .host = backing->host,
+                      .placement = MAPPED,
+                      .device = backing->device,
+                      .no_access = true,
+                      .backing = backing});
   return SUCCESS;
 }
 
@@ -128,11 +142,11 @@ EXPORT(10020, cuMemSetAccess, CUdeviceptr start, size_t size, const Access *acce
   Region region;
   find_region(start, &region);
   for (size_t i = 0; i < count; i++) {
-    REQUIRE(access[i].location_type == ON_A_DEVICE, ERROR_INVALID_VALUE);
+    REQUIRE(access[i].location_type == CU_MEM_LOCATION_TYPE_DEVICE, ERROR_INVALID_VALUE);
     REQUIRE(access[i].ordinal == region.device - driver.devices, ERROR_INVALID_DEVICE); /* There are no peers. */
   }
   for (uint64_t address = start; address < start + size && remove_region(address, &region); address += region.size) {
-    region.locked = !access[count - 1].flags;
+    region.no_access = !access[count - 1].flags;
     add_region(region);
   }
   return SUCCESS;

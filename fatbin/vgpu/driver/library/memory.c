@@ -9,15 +9,15 @@ static CUresult allocate_in(Context *context, size_t size, Placement placement, 
   return SUCCESS;
 }
 
-/* Freeing waits for the work that may still use the memory, as it does on hardware. */
+/* Frees memory that has one of two placements. As on hardware, this waits for the work that may still use it. */
 static CUresult free_as(uint64_t address, Placement one, Placement other) {
   Region region;
   REQUIRE(find_region(address, &region) && region.start == address, ERROR_INVALID_VALUE);
   REQUIRE(region.placement == one || region.placement == other, ERROR_INVALID_VALUE);
-  CUresult fault = finish_context(region.context);
+  CUresult sticky_error = finish_context(region.context);
   remove_region(address, &region);
   release_region(region);
-  return fault;
+  return sticky_error;
 }
 
 EXPORT(3020, cuMemAlloc_v2, CUdeviceptr *address, size_t size) {
@@ -27,7 +27,7 @@ EXPORT(3020, cuMemAlloc_v2, CUdeviceptr *address, size_t size) {
 
 EXPORT(3020, cuMemAllocPitch_v2, CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
   REQUIRE(pitch, ERROR_INVALID_VALUE);
-  *pitch = (width + 511) & ~(size_t)511;
+  *pitch = align_up(width, TEXTURE_ALIGNMENT);
   return cuMemAlloc_v2(address, *pitch * height);
 }
 
@@ -49,11 +49,11 @@ EXPORT(11020, cuMemAllocAsync, CUdeviceptr *address, size_t size, Stream *handle
 typedef struct {
   Work work;
   CUdeviceptr address;
-} LateFree;
+} AsyncFree;
 
 static void perform_free(Context *context, Work *work) {
   Region region;
-  if (remove_region(((LateFree *)work)->address, &region)) release_region(region);
+  if (remove_region(((AsyncFree *)work)->address, &region)) release_region(region);
 }
 
 EXPORT(11020, cuMemFreeAsync, CUdeviceptr address, Stream *handle) {
@@ -61,9 +61,9 @@ EXPORT(11020, cuMemFreeAsync, CUdeviceptr address, Stream *handle) {
   Region region;
   REQUIRE(find_region(address, &region) && region.start == address && region.placement == ON_DEVICE,
           ERROR_INVALID_VALUE);
-  LateFree *late = allocate(sizeof *late);
-  *late = (LateFree){{perform_free}, address};
-  submit(context, stream, &late->work);
+  AsyncFree *pending = allocate(sizeof *pending);
+  *pending = (AsyncFree){{perform_free}, address};
+  submit(context, stream, &pending->work);
   return SUCCESS;
 }
 
@@ -98,7 +98,7 @@ EXPORT(4000, cuMemHostUnregister, void *pointer) {
 EXPORT(3020, cuMemHostGetDevicePointer_v2, CUdeviceptr *address, void *pointer, unsigned flags) {
   ENTER_CONTEXT();
   Region region;
-  REQUIRE(address && find_region((uint64_t)pointer, &region) && region.placement >= PINNED, ERROR_INVALID_VALUE);
+  REQUIRE(address && find_region((uint64_t)pointer, &region) && is_host_memory(region.placement), ERROR_INVALID_VALUE);
   *address = (uint64_t)pointer;
   return SUCCESS;
 }
@@ -119,18 +119,41 @@ EXPORT(3020, cuMemGetAddressRange_v2, CUdeviceptr *start, size_t *size, CUdevice
   return SUCCESS;
 }
 
-/* By the numbers of CUpointer_attribute. An unknown address has a region of all zeros. */
+enum {
+  CU_POINTER_ATTRIBUTE_CONTEXT = 1,
+  CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
+  CU_POINTER_ATTRIBUTE_HOST_POINTER = 4,
+  CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
+  CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+  CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+  CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+};
+enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
+enum { CU_DEVICE_INVALID = -2 };
+
+static unsigned memory_type(Region region) {
+  if (!region.size) return 0;
+  return is_host_memory(region.placement) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+}
+
+/* An unknown address has a region of all zeros. */
 static CUresult pointer_attribute(void *value, int attribute, CUdeviceptr address, Region region) {
-#define ANSWER(type, answer) return *(type *)value = (type)(answer), SUCCESS
+#define ANSWER(type, answer)       \
+  *(type *)value = (type)(answer); \
+  return SUCCESS
   switch (attribute) {
-    case 1: ANSWER(Context *, region.context);
-    case 2: ANSWER(unsigned, !region.size ? 0 : region.placement >= PINNED ? 1 : 2); /* host or device */
-    case 3: ANSWER(CUdeviceptr, region.size ? address : 0);
-    case 4: ANSWER(uint64_t, region.placement >= MANAGED ? address : 0);
-    case 7: case 11: ANSWER(uint64_t, region.start); /* an identity, and the start */
-    case 8: ANSWER(unsigned, region.placement == MANAGED);
-    case 9: ANSWER(int, region.size ? region.device - driver.devices : -2);
-    case 12: ANSWER(size_t, region.size);
+    case CU_POINTER_ATTRIBUTE_CONTEXT: ANSWER(Context *, region.context);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: ANSWER(unsigned, memory_type(region));
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: ANSWER(CUdeviceptr, region.size ? address : 0);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER: ANSWER(uint64_t, is_host_accessible(region.placement) ? address : 0);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: ANSWER(uint64_t, region.start);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: ANSWER(unsigned, region.placement == MANAGED);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+      ANSWER(int, region.size ? region.device - driver.devices : CU_DEVICE_INVALID);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: ANSWER(uint64_t, region.start);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: ANSWER(size_t, region.size);
     default: return ERROR_NOT_SUPPORTED;
   }
 }

@@ -1,4 +1,5 @@
-/* Modules: their functions and their variables. */
+/* The cuModule calls. ../service.py checks an image and describes its kernels and variables, and this file builds a
+   Module from that description. */
 #include "vgpu.h"
 
 static uint64_t next_number(char **line) { return strtoull(*line, line, 10); }
@@ -6,66 +7,91 @@ static uint64_t next_number(char **line) { return strtoull(*line, line, 10); }
 static void read_function(Module *module, char *name, char *line) {
   Function *function = &module->functions[module->function_count++];
   *function = (Function){FUNCTION, module, strdup(name)};
-  int *figures[] = {&function->registers,   &function->static_shared, &function->local,      &function->max_threads,
-                    &function->required[0], &function->required[1],   &function->required[2]};
-  for (size_t i = 0; i < sizeof figures / sizeof *figures; i++) *figures[i] = next_number(&line);
-  function->dynamic_limit = (48 << 10) - function->static_shared;
-  function->params = allocate((function->param_count = next_number(&line)) * sizeof *function->params);
+  function->registers = next_number(&line);
+  function->static_shared = next_number(&line);
+  function->local = next_number(&line);
+  function->max_threads = next_number(&line);
+  for (int axis = 0; axis < 3; axis++) function->required_block[axis] = next_number(&line);
+  function->max_dynamic_shared = MAX_SHARED_PER_BLOCK - function->static_shared;
+  function->param_count = next_number(&line);
+  function->params = allocate(function->param_count * sizeof *function->params);
   for (unsigned i = 0; i < function->param_count; i++) {
-    function->params[i][0] = next_number(&line);
-    function->params[i][1] = next_number(&line);
-    if (function->param_size < function->params[i][0] + function->params[i][1])
-      function->param_size = function->params[i][0] + function->params[i][1];
+    Param *param = &function->params[i];
+    param->offset = next_number(&line);
+    param->size = next_number(&line);
+    unsigned end = param->offset + param->size;
+    if (function->param_size < end) function->param_size = end;
   }
 }
 
-/* modules.py describes a module as a line and a blob for each kernel and variable. */
+static Placement placement_of(const char *space) {
+  if (!strcmp(space, "managed")) return MANAGED;
+  if (!strcmp(space, "const")) return CONSTANT;
+  return VARIABLE;
+}
+
+/* Writes addresses into variable `index`. `line` holds the fields of each Relocation of ../../ptx/data.py. */
+static void relocate(Module *module, size_t index, char *line) {
+  Region region;
+  find_region(module->addresses[index], &region);
+  while (*line) {
+    uint64_t offset = next_number(&line);
+    uint64_t first_byte = next_number(&line);
+    uint64_t size = next_number(&line);
+    uint64_t variable = next_number(&line);
+    uint64_t addend = next_number(&line);
+    uint64_t bytes = (module->addresses[variable] + addend) >> (8 * (first_byte & 7));
+    memcpy(region.host + offset, &bytes, size);
+  }
+}
+
+/* The reply is the module's name, and then a line and a blob for each kernel and each variable, kernels first.
+   ../virtual_module.py writes it. */
 static CUresult read_module(Module *module, Reply *reply) {
   size_t most = reply->count / 2;
   snprintf(module->id, sizeof module->id, "%s", reply->parts[0].data);
   module->functions = allocate(most * sizeof *module->functions);
   module->globals = allocate(most * sizeof *module->globals);
   module->addresses = allocate(most * sizeof *module->addresses);
-  for (Blob *part = reply->parts + 1; part < reply->parts + reply->count; part += 2) {
-    char *line = part->data, *kind = strsep(&line, " "), *name = strsep(&line, " ");
+  char **relocations = allocate(most * sizeof *relocations);
+  CUresult result = SUCCESS;
+  for (size_t i = 1; i < reply->count; i += 2) {
+    char *line = reply->parts[i].data;
+    char *kind = strsep(&line, " ");
+    char *name = strsep(&line, " ");
     if (!strcmp(kind, "kernel")) {
       read_function(module, name, line);
       continue;
     }
     size_t size = next_number(&line);
-    Placement placement = !strcmp(kind, "managed") ? MANAGED : !strcmp(kind, "const") ? CONSTANT : VARIABLE;
     Region region;
-    TRY(new_region(module->context, size ? size : 1, placement, &region));
-    memcpy(region.host, part[1].data, part[1].size < size ? part[1].size : size);
-    module->addresses[module->global_count] = region.start;
-    module->globals[module->global_count++] = (Global){strdup(name), size};
-    part[1].size = line - part->data; /* What is left of the line is its relocations. */
+    result = new_region(module->context, size ? size : 1, placement_of(kind), &region);
+    if (result) break;
+    Blob initial = reply->parts[i + 1];
+    memcpy(region.host, initial.data, initial.size < size ? initial.size : size);
+    size_t index = module->global_count++;
+    module->addresses[index] = region.start;
+    module->globals[index] = (Global){strdup(name), size};
+    relocations[index] = line; /* They are the rest of the line. */
   }
-  /* Now that every variable has its address, fill in those that point at others. */
-  for (size_t i = 0; i < module->global_count; i++) {
-    Blob *part = reply->parts + 1 + 2 * (module->function_count + i);
-    Region region;
-    find_region(module->addresses[i], &region);
-    for (char *line = part->data + part[1].size; *line;) {
-      uint64_t offset = next_number(&line), first = next_number(&line), count = next_number(&line);
-      uint64_t address = module->addresses[next_number(&line)];
-      address = (address + next_number(&line)) >> 8 * (first & 7);
-      memcpy(region.host + offset, &address, count);
-    }
-  }
-  return SUCCESS;
+  /* A variable may point at a later one, so relocation waits until every variable has its address. */
+  if (!result)
+    for (size_t i = 0; i < module->global_count; i++) relocate(module, i, relocations[i]);
+  free(relocations);
+  return result;
 }
 
 static CUresult load_module(Context *context, Blob image, JitOptions options, Module **handle) {
   REQUIRE(handle, ERROR_INVALID_VALUE);
   Reply reply;
-  CUresult result = ask("load", context->device, (Blob[]){text_blob(options.flags), image}, 2, &reply);
+  CUresult result = call_service("load", context->device, (Blob[]){text_blob(options.flags), image}, 2, &reply);
   write_log(&options, reply.log);
   if (!result) {
     Module *module = allocate(sizeof *module);
     *module = (Module){MODULE, context, context->modules};
     context->modules = module;
-    if ((result = read_module(module, &reply))) unload_module(module);
+    result = read_module(module, &reply);
+    if (result) unload_module(module);
     else *handle = module;
   }
   free_reply(&reply);
@@ -91,14 +117,17 @@ static void unload_module(Module *module) {
   free(module->globals);
   free(module->addresses);
   Reply reply;
-  ask("unload", module->context->device, (Blob[]){text_blob(module->id)}, 1, &reply);
+  call_service("unload", module->context->device, (Blob[]){text_blob(module->id)}, 1, &reply);
   free_reply(&reply);
 }
 
 static CUresult find_function(Module *module, const char *name, Function **function) {
   REQUIRE(name && function, ERROR_INVALID_VALUE);
   for (size_t i = 0; i < module->function_count; i++)
-    if (!strcmp(module->functions[i].name, name)) return *function = &module->functions[i], SUCCESS;
+    if (!strcmp(module->functions[i].name, name)) {
+      *function = &module->functions[i];
+      return SUCCESS;
+    }
   return ERROR_NOT_FOUND;
 }
 
@@ -154,8 +183,10 @@ EXPORT(3020, cuModuleGetGlobal_v2, CUdeviceptr *address, size_t *size, Module *m
   return find_global(module, name, address, size);
 }
 
+enum { CU_MODULE_EAGER_LOADING = 1 };
+
 EXPORT(11070, cuModuleGetLoadingMode, int *mode) {
   ENTER();
-  *mode = 1; /* Eager. */
+  *mode = CU_MODULE_EAGER_LOADING;
   return SUCCESS;
 }

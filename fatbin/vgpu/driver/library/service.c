@@ -1,9 +1,15 @@
-/* The line to service.py, which judges images and compiles PTX. Its docstring gives the protocol. */
+/* The connection to ../service.py, a child process that checks images and compiles PTX. Its docstring gives the
+   protocol. */
 #include "vgpu.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
+
+enum { SERVICE_CHANNEL_FD = 3 }; /* Where the service expects its end of the socket. */
+/* A request starts with its name and the machine, and a reply with a status and a log. */
+enum { LEADING_PARTS = 2 };
 
 static int channel = -1;
 
@@ -12,13 +18,15 @@ static void forget_service(void) {
   channel = -1;
 }
 
-/* The client's environment, less what was meant for the client's own process, such as a sanitizer. */
+static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+/* Returns the client's environment, less what was meant for the client's own process, such as a sanitizer. */
 static char **service_environment(void) {
   size_t count = 0, kept = 0;
   while (environ[count]) count++;
   char **copy = allocate((count + 1) * sizeof *copy);
   for (size_t i = 0; i < count; i++)
-    if (strncmp(environ[i], "LD_PRELOAD=", 11) && strncmp(environ[i], "PYTHONHOME=", 11)) copy[kept++] = environ[i];
+    if (!starts_with(environ[i], "LD_PRELOAD=") && !starts_with(environ[i], "PYTHONHOME=")) copy[kept++] = environ[i];
   return copy;
 }
 
@@ -29,10 +37,11 @@ static bool start_service(void) {
   if (!python || !packages || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return false;
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], 3);
-  posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", 0, 0);
-  posix_spawn_file_actions_adddup2(&actions, 2, 1);
-  char *arguments[] = {python, "-c", program, packages, NULL}, **environment = service_environment();
+  posix_spawn_file_actions_adddup2(&actions, ends[1], SERVICE_CHANNEL_FD);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  char *arguments[] = {python, "-c", program, packages, NULL};
+  char **environment = service_environment();
   pid_t child;
   bool started = !posix_spawn(&child, python, &actions, NULL, arguments, environment);
   posix_spawn_file_actions_destroy(&actions);
@@ -53,12 +62,17 @@ static bool transfer(void *data, size_t size, bool sending) {
   return true;
 }
 
-static bool send_blob(Blob blob) { return transfer(&blob.size, 8, true) && transfer(blob.data, blob.size, true); }
+static bool send_bytes(void *data, size_t size) { return transfer(data, size, true); }
+static bool receive_bytes(void *data, size_t size) { return transfer(data, size, false); }
+
+static bool send_blob(Blob blob) {
+  return send_bytes(&blob.size, sizeof blob.size) && send_bytes(blob.data, blob.size);
+}
 
 static bool receive_blob(Blob *blob) {
-  if (!transfer(&blob->size, 8, false)) return false;
+  if (!receive_bytes(&blob->size, sizeof blob->size)) return false;
   blob->data = allocate(blob->size + 1);
-  return transfer(blob->data, blob->size, false);
+  return receive_bytes(blob->data, blob->size);
 }
 
 static void free_reply(Reply *reply) {
@@ -68,18 +82,19 @@ static void free_reply(Reply *reply) {
   *reply = (Reply){0};
 }
 
-/* The caller frees the reply, whatever the result. */
-static CUresult ask(const char *request, const Device *device, const Blob *parts, size_t count, Reply *reply) {
+/* Calls the method of the service that `request` names. The caller frees the reply, whatever the result. */
+static CUresult call_service(const char *request, const Device *device, const Blob *parts, size_t count, Reply *reply) {
   char machine[64];
   snprintf(machine, sizeof machine, "%d %d %d %d", device->sm, driver_version(), driver.force_jit, driver.disable_jit);
-  size_t total = count + 2;
-  bool ok = (channel >= 0 || start_service()) && transfer(&total, 8, true) && send_blob(text_blob(request)) &&
-            send_blob(text_blob(machine));
+  size_t total = LEADING_PARTS + count;
+  bool ok = channel >= 0 || start_service();
+  ok = ok && send_bytes(&total, sizeof total) && send_blob(text_blob(request)) && send_blob(text_blob(machine));
   for (size_t i = 0; ok && i < count; i++) ok = send_blob(parts[i]);
 
   Blob status = {0}, log = {0};
-  ok = ok && transfer(&total, 8, false) && receive_blob(&status) && receive_blob(&log);
-  *reply = (Reply){log.data ? log.data : allocate(1), ok ? total - 2 : 0};
+  ok = ok && receive_bytes(&total, sizeof total) && receive_blob(&status) && receive_blob(&log);
+  reply->log = log.data ? log.data : allocate(1);
+  reply->count = ok ? total - LEADING_PARTS : 0;
   reply->parts = allocate(reply->count * sizeof(Blob));
   for (size_t i = 0; ok && i < reply->count; i++) ok = receive_blob(&reply->parts[i]);
   CUresult result = ok ? atoi(status.data) : ERROR_OPERATING_SYSTEM;
