@@ -1,27 +1,38 @@
-/* Floating-point instructions that C has no operator for. */
+/* Floating-point instructions that C has no operator for. kernel.h includes this, and the C that ../instructions/
+   generates calls these functions by name. */
 #pragma once
 #include <fenv.h>
 
 enum { NEAREST = FE_TONEAREST, TO_ZERO = FE_TOWARDZERO, DOWN = FE_DOWNWARD, UP = FE_UPWARD };
 enum { ADD, MULTIPLY, DIVIDE, FUSED, ROOT };
 
-/* `volatile` keeps an operation between the two changes of the rounding mode. */
+/* Defines the helpers for one type. `word` is the integer of its size, and `f` is the suffix of its functions in
+   math.h. `volatile` keeps an operation between the two changes of the rounding mode. */
 #define DEFINE_FLOAT(type, word, f, least_normal)                                                           \
   INLINE type as_##type(word bits) { return ((union { word bits; type value; }){.bits = bits}).value; }     \
   INLINE word bits_##type(type value) { return ((union { word bits; type value; }){.value = value}).bits; } \
-  INLINE type flush_##type(type x) { return __builtin_fabs##f(x) < least_normal ? __builtin_copysign##f(0, x) : x; } \
+  INLINE type flush_##type(type x) {                                                                        \
+    return __builtin_fabs##f(x) < least_normal ? __builtin_copysign##f(0, x) : x;                           \
+  }                                                                                                         \
   /* -0 is less than +0. A NaN is passed over, unless `keep_nan`. */                                        \
   INLINE type minimum##f(type a, type b, bool keep_nan) {                                                   \
-    if (RARELY(a != a || b != b)) return keep_nan ? a + b : a != a ? b : a;                                 \
-    return a == b ? as_##type(bits_##type(a) | bits_##type(b)) : a < b ? a : b;                             \
+    if (RARELY(__builtin_isnan(a) || __builtin_isnan(b))) {                                                 \
+      if (keep_nan) return a + b;                                                                           \
+      return __builtin_isnan(a) ? b : a;                                                                    \
+    }                                                                                                       \
+    if (a == b) return as_##type(bits_##type(a) | bits_##type(b));                                          \
+    return a < b ? a : b;                                                                                   \
   }                                                                                                         \
   OUTLINE type rounded_##type(int mode, int operation, volatile type a, volatile type b, volatile type c) { \
     fesetround(mode);                                                                                       \
-    volatile type result = operation == ADD        ? a + b                                                  \
-                           : operation == MULTIPLY ? a * b                                                  \
-                           : operation == DIVIDE   ? a / b                                                  \
-                           : operation == FUSED    ? __builtin_fma##f(a, b, c)                              \
-                                                   : __builtin_sqrt##f(a);                                  \
+    volatile type result;                                                                                   \
+    switch (operation) {                                                                                    \
+      case ADD: result = a + b; break;                                                                      \
+      case MULTIPLY: result = a * b; break;                                                                 \
+      case DIVIDE: result = a / b; break;                                                                   \
+      case FUSED: result = __builtin_fma##f(a, b, c); break;                                                \
+      default: result = __builtin_sqrt##f(a);                                                               \
+    }                                                                                                       \
     fesetround(NEAREST);                                                                                    \
     return result;                                                                                          \
   }                                                                                                         \
@@ -35,7 +46,13 @@ enum { ADD, MULTIPLY, DIVIDE, FUSED, ROOT };
 DEFINE_FLOAT(f32, u32, f, 0x1p-126f)
 DEFINE_FLOAT(f64, u64, , 0x1p-1022)
 
-INLINE double saturate(double x) { return x > 0 ? x < 1 ? x : 1 : 0; }
+/* Clamps to the range from 0 to 1. A NaN gives 0. */
+INLINE double saturate(double x) {
+  if (!(x > 0)) return 0;
+  return x < 1 ? x : 1;
+}
+
+/* This is .relu. A NaN stays a NaN. */
 INLINE double rectify(double x) { return x <= 0 ? 0 : x; }
 
 /* div.approx multiplies by the reciprocal, which is zero for a divisor this large. */
@@ -47,45 +64,71 @@ INLINE f32 approximate_quotient(f32 a, f32 b) {
 
 enum { F16 = 10, BF16 = 7 };
 
-INLINE double power_of_two(int exponent) { return as_f64((u64)(exponent + 1023) << 52); }
+enum { HALF_SIGN = 0x8000, HALF_MAGNITUDE = 0x7fff, HALF_NAN = 0x7fff };
+enum { F64_FRACTION_BITS = 52, F64_EXPONENT_MASK = 0x7ff, F64_BIAS = 1023, F64_MIN_EXPONENT = -1022 };
+
+INLINE double power_of_two(int exponent) { return as_f64((u64)(exponent + F64_BIAS) << F64_FRACTION_BITS); }
 INLINE int half_bias(int format) { return format == F16 ? 15 : 127; }
+INLINE int half_infinity(int format) { return (2 * half_bias(format) + 1) << format; }
 
 INLINE double from_half(u16 bits, int format, bool flush) {
-  int bias = half_bias(format), exponent = (bits & 0x7fff) >> format, fraction = bits & ((1 << format) - 1);
-  double size = exponent == 2 * bias + 1 ? fraction ? __builtin_nan("") : __builtin_inf()
-                : exponent               ? (fraction | 1 << format) * power_of_two(exponent - bias - format)
-                                         : (flush ? 0 : fraction) * power_of_two(1 - bias - format);
-  return bits & 0x8000 ? -size : size;
+  int bias = half_bias(format);
+  int leading_one = 1 << format;
+  int exponent = (bits & HALF_MAGNITUDE) >> format;
+  int fraction = bits & (leading_one - 1);
+  double magnitude;
+  if (exponent == 2 * bias + 1) magnitude = fraction ? __builtin_nan("") : __builtin_inf();
+  else if (exponent) magnitude = (fraction | leading_one) * power_of_two(exponent - bias - format);
+  else magnitude = (flush ? 0 : fraction) * power_of_two(1 - bias - format);
+  return (bits & HALF_SIGN) ? -magnitude : magnitude;
 }
 
 OUTLINE u16 to_half(double x, int format, int mode, bool flush) {
-  if (x != x) return 0x7fff;
-  int bias = half_bias(format), infinity = (2 * bias + 1) << format, sign = bits_f64(x) >> 48 & 0x8000;
+  if (__builtin_isnan(x)) return HALF_NAN;
+  int bias = half_bias(format);
+  int infinity = half_infinity(format);
+  int sign = (bits_f64(x) >> 48) & HALF_SIGN;
   if (__builtin_isinf(x)) return sign | infinity;
-  int exponent = (bits_f64(x) >> 52 & 0x7ff) - 1023;
-  exponent = exponent < 1 - bias ? 1 - bias : exponent;
-  bool away = mode == (sign ? DOWN : UP);
-  double units = __builtin_fabs(x) * power_of_two(format - exponent > -1022 ? format - exponent : -1022);
-  units = mode == NEAREST ? __builtin_rint(units) : away ? __builtin_ceil(units) : __builtin_trunc(units);
+  int exponent = ((bits_f64(x) >> F64_FRACTION_BITS) & F64_EXPONENT_MASK) - F64_BIAS;
+  if (exponent < 1 - bias) exponent = 1 - bias;
+
+  /* Measure x in units of the result's last place, and round that to a whole number. */
+  int scale = format - exponent;
+  if (scale < F64_MIN_EXPONENT) scale = F64_MIN_EXPONENT;
+  double units = __builtin_fabs(x) * power_of_two(scale);
+  bool away_from_zero = mode == (sign ? DOWN : UP);
+  if (mode == NEAREST) units = __builtin_rint(units);
+  else if (away_from_zero) units = __builtin_ceil(units);
+  else units = __builtin_trunc(units);
+
   int bits = ((exponent + bias - 1) << format) + (int)units; /* The leading one carries into the exponent. */
-  if (bits >= infinity) bits = infinity - !(mode == NEAREST || away);
-  return sign | (flush && bits < 1 << format ? 0 : bits);
+  if (bits >= infinity) bits = (mode == NEAREST || away_from_zero) ? infinity : infinity - 1;
+  bool is_subnormal = bits < (1 << format);
+  if (flush && is_subnormal) bits = 0;
+  return sign | bits;
 }
 
+/* This is .satfinite: it clamps to the format's finite values. */
 INLINE double within_range(double x, int format) {
-  double largest = from_half(((2 * half_bias(format) + 1) << format) - 1, format, false);
-  return x > largest ? largest : x < -largest ? -largest : x;
+  double largest = from_half(half_infinity(format) - 1, format, false);
+  if (x > largest) return largest;
+  return x < -largest ? -largest : x;
 }
 
-/* An inexact result with its last bit set lies on the right side of every tie of a narrower format. */
+/* Rounds to odd. An inexact result with its last bit set lies on the correct side of every tie of a narrower format,
+   so it can be rounded a second time. */
 INLINE double made_odd(double rounded, double error) {
-  if (error == 0 || !__builtin_isfinite(rounded) || bits_f64(rounded) & 1) return rounded;
-  return as_f64(bits_f64(rounded) + ((error > 0) == (rounded > 0) ? 1 : -1));
+  if (error == 0 || !__builtin_isfinite(rounded) || (bits_f64(rounded) & 1)) return rounded;
+  bool exact_is_larger = (error > 0) == (rounded > 0); /* In magnitude. */
+  return as_f64(bits_f64(rounded) + (exact_is_larger ? 1 : -1));
 }
 
+/* Rounds a + b to odd. Knuth's two-sum gives the error of the addition exactly. */
 INLINE double odd_sum(double a, double b) {
-  double sum = a + b, from_b = sum - a;
-  return made_odd(sum, (a - (sum - from_b)) + (b - from_b));
+  double sum = a + b;
+  double from_b = sum - a;
+  double error = (a - (sum - from_b)) + (b - from_b);
+  return made_odd(sum, error);
 }
 
 INLINE double odd_double(long double exact) { return made_odd(exact, exact - (double)exact); }

@@ -1,4 +1,7 @@
-/* Included by every translated kernel: its types, its checked memory accesses, and how it is run. */
+/* What every translated kernel includes: its types, its checked memory accesses, and how it is run.
+ *
+ * The macros use names from the C that ../routine.py and ../translate.py generate: `w` is the Worker, `t` is the
+ * Thread, `fp` is the frame's offset in local memory, and VISIBLE is how much of the frame PTX can address. */
 #pragma once
 #include "abi.h"
 
@@ -51,10 +54,10 @@ OUTLINE void *checked_generic(Worker *w, Thread *t, u32 top, Site *site, u64 add
 #define generic_bytes(...) checked_generic(w, t, fp + VISIBLE, __VA_ARGS__)
 #define shared_bytes(...) checked(w, t, w->shared, w->shared_size, BAD_SHARED, __VA_ARGS__)
 #define local_bytes(...) checked(w, t, t->local, fp + VISIBLE, BAD_LOCAL, __VA_ARGS__)
-/* For a parameter that is named, at an offset that the translator has checked. */
+/* This is for a parameter that is named, at an offset that the translator has checked. */
 #define param_bytes(address) (void *)((IN_WINDOW(address, PARAM_WINDOW) ? w->params : t->local) + (u32)(address))
 
-/* Atomically replace `old`, the value at `pointer`, with `value`. */
+/* Atomically replaces `old`, the value at `pointer`, with `value`. */
 #define UPDATE(pointer, value)                                                                         \
   do {                                                                                                 \
     __typeof__(old) next;                                                                              \
@@ -67,19 +70,23 @@ OUTLINE void *checked_generic(Worker *w, Thread *t, u32 top, Site *site, u64 add
 
 enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX };
 
-/* The lane to read from, or -1 if it is outside this lane's segment. */
+/* Returns the lane to read from, or -1 if it is outside this lane's segment. `b` and `c` are shfl's operands. */
 INLINE int shuffle_source(int mode, int lane, u32 b, u32 c) {
-  int step = b & 31, segment = c >> 8 & 31, bound = (lane & segment) | (c & 31 & ~segment);
+  int step = b & 31;
+  int segment = (c >> 8) & 31;
+  int bound = (lane & segment) | (c & 31 & ~segment);
   if (mode == SHUFFLE_UP) return lane - step >= bound ? lane - step : -1;
-  int from = mode == SHUFFLE_DOWN   ? lane + step
-             : mode == SHUFFLE_BFLY ? lane ^ step
-                                    : (lane & segment) | (step & ~segment);
+  int from;
+  if (mode == SHUFFLE_DOWN) from = lane + step;
+  else if (mode == SHUFFLE_BFLY) from = lane ^ step;
+  else from = (lane & segment) | (step & ~segment);
   return from <= bound ? from : -1;
 }
 
+/* Returns a mask of the lanes in the thread's group that contributed `value`. */
 OUTLINE u32 lanes_with(const Thread *t, u64 value) {
   u32 found = 0;
-  FOR_LANES(lane, t->group) found |= (u32)(t->peers[lane] == value) << lane;
+  FOR_LANES(lane, t->group) found |= LANE_BIT_IF(t->peers[lane] == value, lane);
   return found;
 }
 
@@ -107,6 +114,9 @@ INLINE void run_threads(Worker *w, Thread *t, u32 count, Routine *kernel, bool s
       }
 }
 
-#define KERNEL(routine, suspends, local_size, static_shared, site_count)                              \
-  static void run(Worker *restrict w, Thread *restrict t, u32 count) { run_threads(w, t, count, routine, suspends); } \
+/* Defines the CompiledKernel that the driver looks up. */
+#define KERNEL(routine, suspends, local_size, static_shared, site_count) \
+  static void run(Worker *restrict w, Thread *restrict t, u32 count) {   \
+    run_threads(w, t, count, routine, suspends);                         \
+  }                                                                      \
   const CompiledKernel vgpu_kernel = {run, suspends, local_size, static_shared, DYNAMIC_SHARED, site_count};
