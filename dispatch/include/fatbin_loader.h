@@ -96,17 +96,117 @@ static const uint32_t fatbin__sha256_rounds[] = {
 /* End of the generated part. */
 
 #define FATBIN__COUNT(table) (sizeof(table) / sizeof *(table))
+/* Each of these gives two arguments, for "%d.%d". */
 #define FATBIN__VERSION(number) (number) / 100, (number) % 100
 #define FATBIN__CAPABILITY(number) (number) / 10, (number) % 10
 
+/* The values of CUresult, CUdevice_attribute and CUjit_option that the loader uses. */
 enum {
-  FATBIN__INVALID_VALUE = 1, FATBIN__NO_MEMORY = 2, FATBIN__NO_DEVICE = 100, FATBIN__INVALID_IMAGE = 200,
-  FATBIN__NO_BINARY = 209, FATBIN__INVALID_PTX = 218, FATBIN__NO_JIT = 221, FATBIN__PTX_TOO_NEW = 222,
-  FATBIN__JIT_DISABLED = 223, FATBIN__MISLABELLED = 300
+  FATBIN__INVALID_VALUE = 1,
+  FATBIN__OUT_OF_MEMORY = 2,
+  FATBIN__NOT_INITIALIZED = 3,
+  FATBIN__STUB_LIBRARY = 34,
+  FATBIN__NO_DEVICE = 100,
+  FATBIN__INVALID_DEVICE = 101,
+  FATBIN__INVALID_IMAGE = 200,
+  FATBIN__INVALID_CONTEXT = 201,
+  FATBIN__NO_BINARY_FOR_GPU = 209,
+  FATBIN__INVALID_PTX = 218,
+  FATBIN__JIT_COMPILER_NOT_FOUND = 221,
+  FATBIN__UNSUPPORTED_PTX_VERSION = 222,
+  FATBIN__JIT_COMPILATION_DISABLED = 223,
+  FATBIN__INVALID_SOURCE = 300,
+  FATBIN__SYSTEM_DRIVER_MISMATCH = 803,
+  FATBIN__COMPAT_NOT_SUPPORTED_ON_DEVICE = 804
 };
+enum { FATBIN__COMPUTE_CAPABILITY_MAJOR = 75, FATBIN__COMPUTE_CAPABILITY_MINOR = 76 };
+enum {
+  FATBIN__JIT_MAX_REGISTERS = 0,
+  FATBIN__JIT_ERROR_LOG_BUFFER = 5,
+  FATBIN__JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+  FATBIN__JIT_GENERATE_DEBUG_INFO = 11,
+  FATBIN__JIT_GENERATE_LINE_INFO = 13
+};
+
+enum { FATBIN__MAX_IMAGES = 4096, FATBIN__MAX_UNPACKED = 1 << 30 };
+/* For a release that the table lacks, the PTX ISA is taken to be four major versions behind CUDA. */
+enum { FATBIN__ISA_LAG = 400 };
+
+/* ---- File formats. A macro of two numbers is a field's offset and width: the last arguments of fatbin__field. ---- */
+
+#define FATBIN__MAGIC 0, 4
+
+/* A fatbin is a header and a list of entries. Each entry is a header and a payload. */
+#define FATBIN__FATBIN_MAGIC 0xba55ed50
+#define FATBIN__FATBIN_VERSION 4, 4 /* With the header's size in its upper half. */
+#define FATBIN__FATBIN_LENGTH 8, 8
+#define FATBIN__ENTRY_KIND 0, 2
+#define FATBIN__ENTRY_HEADER_SIZE 4, 4 /* For a group's member, this is its offset in the unpacked stream. */
+#define FATBIN__ENTRY_PAYLOAD_SIZE 8, 8
+#define FATBIN__ENTRY_COMPRESSED_SIZE 16, 4
+#define FATBIN__ENTRY_OPTIONS_OFFSET 20, 4 /* It leads to a pair of 32-bit numbers. */
+#define FATBIN__ENTRY_MINOR 24, 2
+#define FATBIN__ENTRY_MAJOR 26, 2
+#define FATBIN__ENTRY_ARCH 28, 4
+#define FATBIN__ENTRY_IDENTIFIER_OFFSET 32, 4
+#define FATBIN__ENTRY_IDENTIFIER_SIZE 36, 4
+#define FATBIN__ENTRY_FLAGS 40, 8
+#define FATBIN__ENTRY_UNPACKED_SIZE 56, 8
+enum { FATBIN__FATBIN_HEADER = 16, FATBIN__FATBIN_VERSION_1 = 0x100001, FATBIN__ENTRY = 64, FATBIN__PAIR = 8 };
 enum { FATBIN__PTX = 1, FATBIN__CUBIN = 2, FATBIN__GROUP = 0x100 };
 enum { FATBIN__ZLIB = 0x1000, FATBIN__LZ4 = 0x2000, FATBIN__ZSTD = 0x8000, FATBIN__OBFUSCATED = 0x10000 };
-enum { FATBIN__MAX_IMAGES = 4096, FATBIN__MAX_UNPACKED = 1 << 30, FATBIN__ROW = 48 };
+enum { FATBIN__SUFFIX_A = 0x100000, FATBIN__SUFFIX_F = 0x200000 };
+
+/* The manifest lies in the spare bytes of an entry's header. It has a row for each image, led by its SHA-256. */
+#define FATBIN__MANIFEST_VERSION 8, 4
+#define FATBIN__MANIFEST_ROWS 12, 4
+#define FATBIN__MANIFEST_DETAILS_SIZE 16, 4
+#define FATBIN__MANIFEST_CRC 20, 4
+#define FATBIN__ROW_KIND 36, 2
+#define FATBIN__ROW_ARCH 38, 2
+#define FATBIN__ROW_SUFFIX 40, 1
+#define FATBIN__ROW_TOOLKIT_MAJOR 41, 1
+#define FATBIN__ROW_TOOLKIT_MINOR 42, 1
+#define FATBIN__ROW_RELOCATABLE 43, 1
+enum { FATBIN__MANIFEST_HEADER = 24, FATBIN__ROW = 48 };
+
+/* An LLVM offload binary is a header and a table of entries. */
+#define FATBIN__OFFLOAD_MAGIC 0xad10ff10
+#define FATBIN__OFFLOAD_VERSION 4, 4
+#define FATBIN__OFFLOAD_SIZE 8, 8
+#define FATBIN__OFFLOAD_ENTRIES_OFFSET 16, 8
+#define FATBIN__OFFLOAD_ENTRY_COUNT 24, 8
+#define FATBIN__OFFLOAD_ENTRY_FLAGS 4, 4
+#define FATBIN__OFFLOAD_IMAGE_OFFSET 24, 8
+#define FATBIN__OFFLOAD_IMAGE_SIZE 32, 8
+enum { FATBIN__OFFLOAD_HEADER = 32, FATBIN__OFFLOAD_ENTRY = 40, FATBIN__OFFLOAD_NO_IMAGE = 1 };
+
+/* A cubin is a 64-bit ELF file, and these follow elf.h. */
+#define FATBIN__EI_ABIVERSION 8, 1
+#define FATBIN__E_TYPE 16, 2
+#define FATBIN__E_MACHINE 18, 2
+#define FATBIN__E_VERSION 20, 4
+#define FATBIN__E_PHOFF 32, 8
+#define FATBIN__E_SHOFF 40, 8
+#define FATBIN__E_FLAGS 48, 4
+#define FATBIN__E_PHNUM 56, 2
+#define FATBIN__E_SHNUM 60, 2
+#define FATBIN__SH_TYPE 4, 4
+#define FATBIN__SH_OFFSET 24, 8
+#define FATBIN__SH_SIZE 32, 8
+#define FATBIN__SH_SIZE_LOW 32, 4
+#define FATBIN__N_TYPE 8, 4
+enum { FATBIN__ELF_HEADER = 64, FATBIN__SECTION_HEADER = 64, FATBIN__PROGRAM_HEADER = 56 };
+enum { FATBIN__ET_REL = 1, FATBIN__EM_CUDA = 190, FATBIN__SHT_NULL = 0, FATBIN__SHT_NOTE = 7, FATBIN__SHT_NOBITS = 8 };
+enum { FATBIN__SHT_CUDA_COMPAT = 0x70000086, FATBIN__TOOL_NOTE = 2000 };
+/* Version 8 of the cubin's ABI lays out e_flags differently, including the flag of an `a` target. */
+enum { FATBIN__NEW_ABI = 8, FATBIN__OLD_ABI_SUFFIX_A = 0x800, FATBIN__NEW_ABI_SUFFIX_A = 0x8 };
+
+/* A record of .nv.compat is four bytes. In the sized format, its value is the length of the data that follows. */
+#define FATBIN__RECORD_FORMAT 0, 1
+#define FATBIN__RECORD_ATTRIBUTE 1, 1
+#define FATBIN__RECORD_VALUE 2, 2
+enum { FATBIN__RECORD = 4, FATBIN__FORMAT_SIZED = 4, FATBIN__COMPAT_ARCH_SPECIFIC = 9 };
 
 /* ---- Bytes. All input is read through these, and a span that would not fit has no data. ---- */
 
@@ -128,7 +228,7 @@ static fatbin__span fatbin__from(fatbin__span whole, uint64_t offset) {
   return fatbin__cut(whole, offset, whole.size - offset);
 }
 
-/* A field of `width` bytes; 0 if it lies outside. */
+/* Reads a little-endian field of `width` bytes. It is 0 if it lies outside. */
 static inline uint64_t fatbin__field(fatbin__span span, size_t offset, size_t width) {
   uint64_t value = 0;
   if (offset <= span.size && width <= span.size - offset) memcpy(&value, span.data + offset, width);
@@ -139,32 +239,46 @@ static inline int fatbin__starts(fatbin__span span, const char *text, size_t siz
   return span.size >= size && !memcmp(span.data, text, size);
 }
 
-/* What follows the first `text`. */
+/* Returns what follows the first `text`. */
 static fatbin__span fatbin__after(fatbin__span span, const char *text) {
   size_t size = strlen(text);
   while (span.size && !fatbin__starts(span, text, size)) span = fatbin__from(span, 1);
   return fatbin__from(span, size);
 }
 
+static int fatbin__contains(fatbin__span span, const char *text) { return fatbin__after(span, text).data != NULL; }
+
+/* Steps over `text` if `rest` starts with it, and returns whether it did. */
 static int fatbin__take(fatbin__span *rest, const char *text) {
   int found = fatbin__starts(*rest, text, strlen(text));
   if (found) *rest = fatbin__from(*rest, strlen(text));
   return found;
 }
 
-/* Up to three digits; -1 if there are none. */
+static int fatbin__starts_with_digit(fatbin__span span) {
+  return span.size && span.data[0] >= '0' && span.data[0] <= '9';
+}
+
+/* Takes up to three digits. Returns -1 if there are none. */
 static int fatbin__take_number(fatbin__span *rest) {
-  int number = -1, digits;
-  for (digits = 0; digits < 3 && fatbin__field(*rest, 0, 1) - '0' < 10; digits++, *rest = fatbin__from(*rest, 1))
-    number = (digits ? number * 10 : 0) + rest->data[0] - '0';
+  int number = 0;
+  if (!fatbin__starts_with_digit(*rest)) return -1;
+  for (int digits = 0; digits < 3 && fatbin__starts_with_digit(*rest); digits++) {
+    number = number * 10 + (rest->data[0] - '0');
+    *rest = fatbin__from(*rest, 1);
+  }
   return number;
 }
 
+/* Takes "12.4" and returns 1204. Returns 0 if no version is there. */
 static int fatbin__take_version(fatbin__span *rest) {
-  int major = fatbin__take_number(rest), minor = fatbin__take(rest, ".") ? fatbin__take_number(rest) : -1;
-  return major < 0 || minor < 0 ? 0 : major * 100 + minor;
+  int major = fatbin__take_number(rest);
+  int minor = fatbin__take(rest, ".") ? fatbin__take_number(rest) : -1;
+  if (major < 0 || minor < 0) return 0;
+  return major * 100 + minor;
 }
 
+static uint64_t fatbin__max(uint64_t a, uint64_t b) { return a > b ? a : b; }
 static uint64_t fatbin__align(uint64_t size) { return (size + 7) / 8 * 8; }
 
 /* ---- Checksums. ---- */
@@ -173,53 +287,78 @@ static uint32_t fatbin__crc32(fatbin__span span) {
   uint32_t crc = 0xffffffff;
   for (size_t i = 0; i < span.size; i++) {
     crc ^= span.data[i];
-    for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+    for (int bit = 0; bit < 8; bit++) crc = (crc >> 1) ^ ((crc & 1) ? 0xedb88320 : 0);
   }
   return ~crc;
 }
 
-static uint32_t fatbin__rotate(uint32_t word, int by) { return word >> by | word << (32 - by); }
+static uint32_t fatbin__rotate(uint32_t word, int by) { return (word >> by) | (word << (32 - by)); }
 
+/* The names are those of FIPS 180-4. */
 static void fatbin__sha256_block(uint32_t state[8], const unsigned char *block) {
-  uint32_t w[64], a = state[0], b = state[1], c = state[2], d = state[3];
+  uint32_t w[64];
+  uint32_t a = state[0], b = state[1], c = state[2], d = state[3];
   uint32_t e = state[4], f = state[5], g = state[6], h = state[7];
-  for (int i = 0; i < 16; i++, block += 4)
-    w[i] = __builtin_bswap32((uint32_t)fatbin__field(fatbin__bytes(block, 4), 0, 4));
-  for (int i = 16; i < 64; i++)
-    w[i] = w[i - 16] + (fatbin__rotate(w[i - 15], 7) ^ fatbin__rotate(w[i - 15], 18) ^ w[i - 15] >> 3) + w[i - 7] +
-           (fatbin__rotate(w[i - 2], 17) ^ fatbin__rotate(w[i - 2], 19) ^ w[i - 2] >> 10);
-  for (int i = 0; i < 64; i++) {
-    uint32_t first = h + (fatbin__rotate(e, 6) ^ fatbin__rotate(e, 11) ^ fatbin__rotate(e, 25)) +
-                     ((e & f) | (~e & g)) + fatbin__sha256_rounds[i] + w[i];
-    uint32_t second =
-        (fatbin__rotate(a, 2) ^ fatbin__rotate(a, 13) ^ fatbin__rotate(a, 22)) + ((a & b) | (c & (a | b)));
-    h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
+  for (int i = 0; i < 16; i++) {
+    memcpy(&w[i], block + 4 * i, 4);
+    w[i] = __builtin_bswap32(w[i]);
   }
-  state[0] += a, state[1] += b, state[2] += c, state[3] += d, state[4] += e, state[5] += f, state[6] += g,
-      state[7] += h;
+  for (int i = 16; i < 64; i++) {
+    uint32_t sigma0 = fatbin__rotate(w[i - 15], 7) ^ fatbin__rotate(w[i - 15], 18) ^ (w[i - 15] >> 3);
+    uint32_t sigma1 = fatbin__rotate(w[i - 2], 17) ^ fatbin__rotate(w[i - 2], 19) ^ (w[i - 2] >> 10);
+    w[i] = w[i - 16] + sigma0 + w[i - 7] + sigma1;
+  }
+  for (int i = 0; i < 64; i++) {
+    uint32_t sum0 = fatbin__rotate(a, 2) ^ fatbin__rotate(a, 13) ^ fatbin__rotate(a, 22);
+    uint32_t sum1 = fatbin__rotate(e, 6) ^ fatbin__rotate(e, 11) ^ fatbin__rotate(e, 25);
+    uint32_t choice = (e & f) | (~e & g);
+    uint32_t majority = (a & b) | (c & (a | b));
+    uint32_t t1 = h + sum1 + choice + fatbin__sha256_rounds[i] + w[i];
+    uint32_t t2 = sum0 + majority;
+    h = g;
+    g = f;
+    f = e;
+    e = d + t1;
+    d = c;
+    c = b;
+    b = a;
+    a = t1 + t2;
+  }
+  uint32_t result[8] = {a, b, c, d, e, f, g, h};
+  for (int i = 0; i < 8; i++) state[i] += result[i];
 }
 
 static int fatbin__has_sha256(fatbin__span span, const unsigned char *digest) {
   uint32_t state[8];
-  unsigned char tail[128] = {0};
-  size_t whole = span.size / 64 * 64, left = span.size - whole, end = left < 56 ? 64 : 128, i;
+  size_t left = span.size % 64;
+  size_t whole = span.size - left;
   memcpy(state, fatbin__sha256_start, sizeof state);
-  for (i = 0; i < whole; i += 64) fatbin__sha256_block(state, span.data + i);
+  for (size_t i = 0; i < whole; i += 64) fatbin__sha256_block(state, span.data + i);
+
+  /* The last one or two blocks hold what is left, a set bit, zeros, and the length in bits, big-endian. */
+  unsigned char tail[128] = {0};
+  uint64_t length = __builtin_bswap64((uint64_t)span.size * 8);
+  size_t end = left + 1 + sizeof length <= 64 ? 64 : 128;
   memcpy(tail, span.data + whole, left);
   tail[left] = 0x80;
-  for (i = 0; i < 8; i++) tail[end - 1 - i] = (unsigned char)((uint64_t)span.size * 8 >> 8 * i);
-  for (i = 0; i < end; i += 64) fatbin__sha256_block(state, tail + i);
-  for (i = 0; i < 32; i++)
-    if (digest[i] != (state[i / 4] >> (24 - i % 4 * 8) & 0xff)) return 0;
-  return 1;
+  memcpy(tail + end - sizeof length, &length, sizeof length);
+  for (size_t i = 0; i < end; i += 64) fatbin__sha256_block(state, tail + i);
+
+  for (int i = 0; i < 8; i++) state[i] = __builtin_bswap32(state[i]);
+  return !memcmp(digest, state, sizeof state);
 }
 
 /* ---- Codecs. Each fills all `size` bytes of `out`, or returns 0. ---- */
 
 /* A length that does not fit its four bits goes on in bytes, up to the first that is not 255. */
 static size_t fatbin__lz4_length(fatbin__span *in, size_t length) {
-  for (uint64_t more = length == 15 ? 255 : 0; more == 255; *in = fatbin__from(*in, 1))
-    length += more = fatbin__field(*in, 0, 1);
+  uint64_t more;
+  if (length != 15) return length;
+  do {
+    more = fatbin__field(*in, 0, 1);
+    length += more;
+    *in = fatbin__from(*in, 1);
+  } while (more == 255);
   return length;
 }
 
@@ -237,8 +376,11 @@ static int fatbin__lz4(fatbin__span in, unsigned char *out, size_t size) {
     in = fatbin__from(in, literals + 2);
     size_t length = fatbin__lz4_length(&in, token & 15) + 4;
     if (!back || back > done || length > size - done) return 0;
-    if (back >= length) memcpy(out + done, out + done - back, length);
-    else for (size_t i = done; i < done + length; i++) out[i] = out[i - back];
+    if (back >= length) {
+      memcpy(out + done, out + done - back, length);
+    } else { /* The match overlaps what it produces. */
+      for (size_t i = done; i < done + length; i++) out[i] = out[i - back];
+    }
     done += length;
   }
   return 0;
@@ -264,57 +406,98 @@ static int fatbin__system_codec(void *library, int codec, fatbin__span in, unsig
 
 /* ---- What an image says of itself. ---- */
 
-/* `kind` is 0 for code that we cannot judge. `version` is the ISA of PTX, and the toolkit of a cubin if it is known. */
-typedef struct { int kind, sm, suffix, version, relocatable; } fatbin__label;
+typedef struct {
+  int kind;    /* FATBIN__PTX, FATBIN__CUBIN, or 0 for code that the loader cannot judge. */
+  int sm;
+  int suffix;  /* 'a', 'f' or 0. */
+  int version; /* The ISA of PTX, or the toolkit of a cubin if that is known. */
+  int relocatable;
+} fatbin__label;
 
 static int fatbin__is_cubin(fatbin__span data) {
-  return fatbin__starts(data, "\177ELF\2\1", 6) && fatbin__field(data, 18, 2) == 190;
+  return fatbin__starts(data, "\177ELF\2\1", 6) && fatbin__field(data, FATBIN__E_MACHINE) == FATBIN__EM_CUDA;
 }
 
-/* Whether the records of .nv.compat hold attribute 9, which marks an `a` target. */
-static int fatbin__is_specific(fatbin__span compat) {
-  while (compat.size >= 4 && (fatbin__field(compat, 1, 3) != 0x109 || compat.data[0] == 4))
-    compat = fatbin__from(compat, 4 + (compat.data[0] == 4 ? (fatbin__field(compat, 2, 2) + 3) / 4 * 4 : 0));
-  return compat.size >= 4;
+/* Whether the records of .nv.compat mark an `a` target. */
+static int fatbin__is_arch_specific(fatbin__span compat) {
+  while (compat.size >= FATBIN__RECORD) {
+    uint64_t value = fatbin__field(compat, FATBIN__RECORD_VALUE);
+    uint64_t data_size = 0;
+    if (fatbin__field(compat, FATBIN__RECORD_FORMAT) == FATBIN__FORMAT_SIZED) data_size = (value + 3) / 4 * 4;
+    else if (fatbin__field(compat, FATBIN__RECORD_ATTRIBUTE) == FATBIN__COMPAT_ARCH_SPECIFIC && value == 1) return 1;
+    compat = fatbin__from(compat, FATBIN__RECORD + data_size);
+  }
+  return 0;
+}
+
+static int fatbin__has_file_content(uint64_t section_type) {
+  switch (section_type) {
+    case FATBIN__SHT_NULL:
+    case FATBIN__SHT_NOBITS:
+    case 0x70000007: /* These four are NVIDIA's own types, for global, local and shared memory. */
+    case 0x70000009:
+    case 0x7000000a:
+    case 0x70000015: return 0;
+    default: return 1;
+  }
+}
+
+static fatbin__span fatbin__section_table(fatbin__span cubin) {
+  uint64_t start = fatbin__field(cubin, FATBIN__E_SHOFF);
+  uint64_t count = start ? fatbin__field(cubin, FATBIN__E_SHNUM) : 0;
+  /* A count that is too large for e_shnum is in the first section's sh_size. */
+  if (start && !count) count = fatbin__field(fatbin__from(cubin, start), FATBIN__SH_SIZE_LOW);
+  return fatbin__cut(cubin, start, count * FATBIN__SECTION_HEADER);
+}
+
+/* Under the old ABI, e_version gives the toolkit: 114 for 11.4. */
+static int fatbin__old_abi_toolkit(fatbin__span cubin) {
+  uint64_t toolkit = fatbin__field(cubin, FATBIN__E_VERSION);
+  if (toolkit <= 10 || toolkit >= 1000) return 0;
+  return (int)(toolkit / 10 * 100 + toolkit % 10);
 }
 
 /* The driver is given no length, so each table and section has to lie inside. Cuts `data` to the cubin's end. */
 static int fatbin__read_cubin(fatbin__span *data, fatbin__label *label) {
-  uint64_t flags = fatbin__field(*data, 48, 4), start = fatbin__field(*data, 40, 8),
-           count = fatbin__field(*data, 60, 2);
-  uint64_t toolkit = fatbin__field(*data, 20, 4), segments = fatbin__field(*data, 32, 8);
-  int modern = fatbin__field(*data, 8, 1) >= 8, specific = (flags & (modern ? 0x8 : 0x800)) != 0;
-  fatbin__span note = fatbin__bytes(NULL, 0), table;
-  char family[16];
-  if (start && !count) count = fatbin__field(fatbin__from(*data, start), 32, 4);
-  table = fatbin__cut(*data, start, start ? count * 64 : 0);
-  if (!fatbin__is_cubin(*data) || data->size < 64 || !table.data || segments > data->size) return 0;
-  uint64_t end = start + table.size > 64 ? start + table.size : 64;
-  if (end < segments + fatbin__field(*data, 56, 2) * 56) end = segments + fatbin__field(*data, 56, 2) * 56;
-  for (; table.size; table = fatbin__from(table, 64)) {
-    uint64_t type = fatbin__field(table, 4, 4), offset = fatbin__field(table, 24, 8),
-             size = fatbin__field(table, 32, 8);
-    int empty = type == 8 || type == 0x70000007 || type == 0x70000009 || type == 0x7000000a || type == 0x70000015;
-    if (empty || !type || !size) continue;
-    fatbin__span section = fatbin__cut(*data, offset, size);
+  fatbin__span cubin = *data;
+  fatbin__span table = fatbin__section_table(cubin);
+  uint64_t segments = fatbin__field(cubin, FATBIN__E_PHOFF);
+  if (!fatbin__is_cubin(cubin) || cubin.size < FATBIN__ELF_HEADER || !table.data || segments > cubin.size) return 0;
+
+  uint64_t flags = fatbin__field(cubin, FATBIN__E_FLAGS);
+  int new_abi = fatbin__field(cubin, FATBIN__EI_ABIVERSION) >= FATBIN__NEW_ABI;
+  int arch_specific = (flags & (new_abi ? FATBIN__NEW_ABI_SUFFIX_A : FATBIN__OLD_ABI_SUFFIX_A)) != 0;
+  fatbin__span note = fatbin__bytes(NULL, 0);
+  uint64_t end = fatbin__max(FATBIN__ELF_HEADER, fatbin__field(cubin, FATBIN__E_SHOFF) + table.size);
+  end = fatbin__max(end, segments + fatbin__field(cubin, FATBIN__E_PHNUM) * FATBIN__PROGRAM_HEADER);
+  for (; table.size; table = fatbin__from(table, FATBIN__SECTION_HEADER)) {
+    uint64_t type = fatbin__field(table, FATBIN__SH_TYPE);
+    uint64_t offset = fatbin__field(table, FATBIN__SH_OFFSET);
+    uint64_t size = fatbin__field(table, FATBIN__SH_SIZE);
+    if (!fatbin__has_file_content(type) || !size) continue;
+    fatbin__span section = fatbin__cut(cubin, offset, size);
     if (!section.data) return 0;
-    if (end < offset + size) end = offset + size;
-    if (type == 7 && !note.data && fatbin__field(section, 8, 4) == 2000) note = section;
-    if (type == 0x70000086 && modern) specific |= fatbin__is_specific(section);
+    end = fatbin__max(end, offset + size);
+    if (type == FATBIN__SHT_NOTE && !note.data && fatbin__field(section, FATBIN__N_TYPE) == FATBIN__TOOL_NOTE)
+      note = section;
+    if (type == FATBIN__SHT_CUDA_COMPAT && new_abi && fatbin__is_arch_specific(section)) arch_specific = 1;
   }
+
   label->kind = FATBIN__CUBIN;
-  label->sm = flags >> (modern ? 8 : 0) & 0xff;
-  label->relocatable = fatbin__field(*data, 16, 2) == 1;
-  snprintf(family, sizeof family, "sm_%df", label->sm); /* Only ptxas's own options tell of `f`. */
-  label->suffix = specific ? 'a' : modern && fatbin__after(note, family).data ? 'f' : 0;
-  note = fatbin__after(note, "release ");
-  label->version = modern               ? fatbin__take_version(&note)
-                   : toolkit - 11 < 989 ? (int)(toolkit / 10 * 100 + toolkit % 10)
-                                        : 0;
-  *data = fatbin__cut(*data, 0, end);
+  label->sm = (int)((new_abi ? flags >> 8 : flags) & 0xff);
+  label->relocatable = fatbin__field(cubin, FATBIN__E_TYPE) == FATBIN__ET_REL;
+  char family[16]; /* Only ptxas's own options, which the note quotes, tell of `f`. */
+  snprintf(family, sizeof family, "sm_%df", label->sm);
+  if (arch_specific) label->suffix = 'a';
+  else if (new_abi && fatbin__contains(note, family)) label->suffix = 'f';
+  else label->suffix = 0;
+  fatbin__span release = fatbin__after(note, "release ");
+  label->version = new_abi ? fatbin__take_version(&release) : fatbin__old_abi_toolkit(cubin);
+  *data = fatbin__cut(cubin, 0, end);
   return data->data != NULL;
 }
 
+/* Steps over white space and comments, and returns `rest`. */
 static fatbin__span *fatbin__skip_gaps(fatbin__span *rest) {
   for (;;) {
     if (fatbin__take(rest, "//")) *rest = fatbin__after(*rest, "\n");
@@ -328,7 +511,7 @@ static fatbin__span *fatbin__skip_gaps(fatbin__span *rest) {
 static int fatbin__read_ptx(fatbin__span *data, fatbin__label *label) {
   const void *end = data->size ? memchr(data->data, 0, data->size) : NULL;
   if (end) data->size = (size_t)((const unsigned char *)end - data->data);
-  fatbin__take(data, "\xef\xbb\xbf");
+  fatbin__take(data, "\xef\xbb\xbf"); /* UTF-8's byte order mark. */
   fatbin__span rest = *data;
   if (!fatbin__take(fatbin__skip_gaps(&rest), ".version")) return 0;
   label->version = fatbin__take_version(fatbin__skip_gaps(&rest));
@@ -337,7 +520,9 @@ static int fatbin__read_ptx(fatbin__span *data, fatbin__label *label) {
     rest = fatbin__after(rest, ",");
   label->kind = FATBIN__PTX;
   label->sm = fatbin__take_number(&rest);
-  label->suffix = fatbin__take(&rest, "a") ? 'a' : fatbin__take(&rest, "f") ? 'f' : 0;
+  if (fatbin__take(&rest, "a")) label->suffix = 'a';
+  else if (fatbin__take(&rest, "f")) label->suffix = 'f';
+  else label->suffix = 0;
   label->relocatable = 0;
   return label->sm >= 10;
 }
@@ -348,10 +533,21 @@ static int fatbin__read_image(fatbin__span *data, fatbin__label *label) {
 
 /* ---- Listing a bundle's images. Only headers are read. Each reader returns NULL, or what is wrong. ---- */
 
-/* Why an image was refused. Up to FATBIN__ASSEMBLED_BY these are in the nature of a bundle, and no fault. */
+/* Why an image was refused. Those up to FATBIN__ASSEMBLED_BY are normal in a bundle, so a success omits them. */
 typedef enum {
-  FATBIN__UNTRIED, FATBIN__FOREIGN, FATBIN__UNFIT, FATBIN__FORCED, FATBIN__DISABLED, FATBIN__RELOCATABLE, FATBIN__ISA,
-  FATBIN__ASSEMBLED_BY, FATBIN__NO_CODEC, FATBIN__DAMAGED, FATBIN__WRONG_LABEL, FATBIN__CHANGED, FATBIN__REFUSED
+  FATBIN__UNTRIED,      /* It has not been refused. */
+  FATBIN__FOREIGN,      /* It is neither a cubin nor PTX. */
+  FATBIN__UNFIT,        /* It is for another GPU. */
+  FATBIN__FORCED,       /* It is a cubin, and CUDA_FORCE_PTX_JIT is set. */
+  FATBIN__DISABLED,     /* It is PTX, and CUDA_DISABLE_PTX_JIT is set. */
+  FATBIN__RELOCATABLE,  /* It has to be linked first. */
+  FATBIN__ISA,          /* Its PTX ISA is too new for the driver. */
+  FATBIN__ASSEMBLED_BY, /* Its toolkit is too new for the driver. */
+  FATBIN__NO_CODEC,     /* The library that unpacks it is not installed. */
+  FATBIN__DAMAGED,      /* It cannot be unpacked or read. */
+  FATBIN__WRONG_LABEL,  /* It is not what its entry's header says. */
+  FATBIN__CHANGED,      /* Its SHA-256 is not the one in the manifest. */
+  FATBIN__REFUSED       /* The driver would not load it. */
 } fatbin__reason;
 
 typedef struct {
@@ -367,84 +563,120 @@ typedef struct {
 typedef struct {
   fatbin__image *images;
   size_t count, capacity;
-  int sm, cuda, thorough, out_of_memory;
-  char device[160], jit_log[400];
+  int sm, cuda;
+  int needs_content; /* The image is to be loaded or extracted, so it is unpacked and its checksums are checked. */
+  int out_of_memory;
+  char device[160]; /* Empty unless the GPU is one of this machine's. */
+  char jit_log[400];
   const fatbin__image *logged;      /* The image that `jit_log` is about. */
-  unsigned char *buffer;            /* The stream that was unpacked last, which a group's members share, */
-  const unsigned char *buffer_from; /* and where it is stored. */
+  unsigned char *buffer;            /* The stream that was unpacked last, which a group's members share. */
+  const unsigned char *buffer_from; /* Where that stream is stored in the bundle. */
 } fatbin__job;
 
 static const char *fatbin__add(fatbin__job *job, const fatbin__image *image) {
   if (job->count == FATBIN__MAX_IMAGES) return "it has more than 4,096 images, which is the limit";
   if (job->count == job->capacity) {
-    void *grown = realloc(job->images, (job->capacity = job->count ? job->count * 2 : 32) * sizeof *image);
-    if ((job->out_of_memory = !grown)) return "there is no memory to list it";
+    job->capacity = job->count ? job->count * 2 : 32;
+    void *grown = realloc(job->images, job->capacity * sizeof *image);
+    job->out_of_memory = !grown;
+    if (!grown) return "there is no memory to list it";
     job->images = (fatbin__image *)grown;
   }
   job->images[job->count++] = *image;
   return NULL;
 }
 
-/* Fills in what an entry's header says, and returns where its identifier and options end; 0 if they are damaged. */
-static uint64_t fatbin__read_header(fatbin__span header, fatbin__image *image) {
-  uint64_t kind = fatbin__field(header, 0, 2), flags = fatbin__field(header, 40, 8), sm = fatbin__field(header, 28, 4);
-  uint64_t record = fatbin__field(header, 20, 4), name = fatbin__field(header, 32, 4);
-  uint64_t end = name ? name + fatbin__align(fatbin__field(header, 36, 4) + 1) : 64;
-  uint64_t start = record ? fatbin__field(header, record, 4) : 0, size = fatbin__field(header, record + 4, 4);
-  image->label.sm = sm < 1000 ? (int)sm : 0;
-  image->label.kind = kind <= FATBIN__CUBIN && image->label.sm && !(flags & FATBIN__OBFUSCATED) ? (int)kind : 0;
-  image->label.suffix = flags & 0x100000 ? 'a' : flags & 0x200000 ? 'f' : 0;
-  image->label.version =
-      kind == FATBIN__PTX ? (int)(fatbin__field(header, 26, 2) * 100 + fatbin__field(header, 24, 2)) : 0;
-  image->options = fatbin__cut(header, start, start ? size : 0);
-  if (record && end < record + 8) end = record + 8;
-  if (start && end < start + fatbin__align(size + 1)) end = start + fatbin__align(size + 1);
-  return header.size >= 64 && image->options.data && record + 8 <= header.size ? end : 0;
+static void fatbin__read_label(fatbin__span header, fatbin__label *label) {
+  uint64_t kind = fatbin__field(header, FATBIN__ENTRY_KIND);
+  uint64_t flags = fatbin__field(header, FATBIN__ENTRY_FLAGS);
+  uint64_t sm = fatbin__field(header, FATBIN__ENTRY_ARCH);
+  uint64_t version = fatbin__field(header, FATBIN__ENTRY_MAJOR) * 100 + fatbin__field(header, FATBIN__ENTRY_MINOR);
+  label->sm = sm < 1000 ? (int)sm : 0;
+  int readable = kind <= FATBIN__CUBIN && label->sm && !(flags & FATBIN__OBFUSCATED);
+  label->kind = readable ? (int)kind : 0;
+  if (flags & FATBIN__SUFFIX_A) label->suffix = 'a';
+  else if (flags & FATBIN__SUFFIX_F) label->suffix = 'f';
+  else label->suffix = 0;
+  label->version = kind == FATBIN__PTX ? (int)version : 0;
 }
 
+/* Fills in what an entry's header says. Returns where its identifier and options end, or 0 if they are damaged. */
+static uint64_t fatbin__read_header(fatbin__span header, fatbin__image *image) {
+  uint64_t identifier = fatbin__field(header, FATBIN__ENTRY_IDENTIFIER_OFFSET);
+  uint64_t pair = fatbin__field(header, FATBIN__ENTRY_OPTIONS_OFFSET);
+  uint64_t options = pair ? fatbin__field(header, pair, 4) : 0;
+  uint64_t options_size = options ? fatbin__field(header, pair + 4, 4) : 0;
+  fatbin__read_label(header, &image->label);
+  image->options = fatbin__cut(header, options, options_size);
+  if (header.size < FATBIN__ENTRY || !image->options.data || pair + FATBIN__PAIR > header.size) return 0;
+
+  /* Each string has a NUL after it, and is padded. */
+  uint64_t end = FATBIN__ENTRY;
+  if (identifier) end = identifier + fatbin__align(fatbin__field(header, FATBIN__ENTRY_IDENTIFIER_SIZE) + 1);
+  if (pair) end = fatbin__max(end, pair + FATBIN__PAIR);
+  if (options) end = fatbin__max(end, options + fatbin__align(options_size + 1));
+  return end;
+}
+
+/* In place of options, a group has the count of its members, the size of this table, and a header for each member. */
 static const char *fatbin__list_group(fatbin__job *job, fatbin__span header, fatbin__image *image) {
-  uint64_t start = fatbin__field(header, 20, 4), count = fatbin__field(header, start, 4);
-  fatbin__span table = fatbin__from(fatbin__cut(header, start, fatbin__field(header, start + 4, 4)), 8);
+  uint64_t start = fatbin__field(header, FATBIN__ENTRY_OPTIONS_OFFSET);
+  uint64_t count = fatbin__field(header, start, 4);
+  uint64_t size = fatbin__field(header, start + 4, 4);
+  fatbin__span table = fatbin__from(fatbin__cut(header, start, size), FATBIN__PAIR);
   const char *fault = table.data ? NULL : "a group's table is damaged";
   for (; count && !fault; count--) {
     uint64_t end = fatbin__read_header(table, image);
-    image->member_offset = fatbin__field(table, 4, 4);
-    image->member_size = fatbin__field(table, 8, 8);
-    fault = end && image->member_size ? fatbin__add(job, image) : "a group's table is damaged";
+    image->member_offset = fatbin__field(table, FATBIN__ENTRY_HEADER_SIZE);
+    image->member_size = fatbin__field(table, FATBIN__ENTRY_PAYLOAD_SIZE);
+    if (!end || !image->member_size) return "a group's table is damaged";
+    fault = fatbin__add(job, image);
     table = fatbin__from(table, end);
   }
   return fault;
 }
 
 static const char *fatbin__read_manifest(const fatbin__job *job, fatbin__span spare, fatbin__span *rows) {
-  uint64_t count = fatbin__field(spare, 12, 4);
-  fatbin__span body = fatbin__cut(spare, 24, count * FATBIN__ROW + fatbin__field(spare, 16, 4));
-  if (fatbin__field(spare, 8, 4) != 1) return "its manifest is of a later version; update fatbin_loader.h";
-  if (!body.data || count > FATBIN__MAX_IMAGES || (job->thorough && fatbin__crc32(body) != fatbin__field(spare, 20, 4)))
-    return "its manifest is damaged";
+  uint64_t count = fatbin__field(spare, FATBIN__MANIFEST_ROWS);
+  uint64_t size = count * FATBIN__ROW + fatbin__field(spare, FATBIN__MANIFEST_DETAILS_SIZE);
+  fatbin__span body = fatbin__cut(spare, FATBIN__MANIFEST_HEADER, size);
+  if (fatbin__field(spare, FATBIN__MANIFEST_VERSION) != 1)
+    return "its manifest is of a later version; update fatbin_loader.h";
+  int intact = body.data && count <= FATBIN__MAX_IMAGES;
+  if (intact && job->needs_content) intact = fatbin__crc32(body) == fatbin__field(spare, FATBIN__MANIFEST_CRC);
+  if (!intact) return "its manifest is damaged";
   *rows = fatbin__cut(body, 0, count * FATBIN__ROW);
   return NULL;
 }
 
+/* Returns the flag of the entry's codec, or 0 if there is nothing to unpack. */
+static int fatbin__codec_of(uint64_t flags) {
+  if (flags & FATBIN__OBFUSCATED) return 0;
+  if (flags & FATBIN__ZLIB) return FATBIN__ZLIB;
+  if (flags & FATBIN__LZ4) return FATBIN__LZ4;
+  if (flags & FATBIN__ZSTD) return FATBIN__ZSTD;
+  return 0;
+}
+
 static const char *fatbin__list_fatbin(fatbin__job *job, fatbin__span data) {
-  fatbin__span rest = fatbin__cut(data, 16, fatbin__field(data, 8, 8)), rows = fatbin__bytes(NULL, 0);
+  fatbin__span rest = fatbin__cut(data, FATBIN__FATBIN_HEADER, fatbin__field(data, FATBIN__FATBIN_LENGTH));
+  fatbin__span rows = fatbin__bytes(NULL, 0);
   const char *fault = NULL;
   fatbin__image image;
   memset(&image, 0, sizeof image);
   image.first = job->count;
   if (!rest.data) return "it is cut short";
-  if (fatbin__field(data, 4, 4) != 0x100001) return "its header is damaged";
+  if (fatbin__field(data, FATBIN__FATBIN_VERSION) != FATBIN__FATBIN_VERSION_1) return "its header is damaged";
   while (rest.size && !fault) {
-    fatbin__span header = fatbin__cut(rest, 0, fatbin__field(rest, 4, 4));
-    fatbin__span payload = fatbin__cut(rest, header.size, fatbin__field(rest, 8, 8));
-    uint64_t flags = fatbin__field(header, 40, 8);
-    if (flags & FATBIN__OBFUSCATED) flags = 0;
-    image.codec = flags & FATBIN__ZLIB ? FATBIN__ZLIB : flags & FATBIN__LZ4 ? FATBIN__LZ4 : (int)(flags & FATBIN__ZSTD);
-    image.stored = image.codec ? fatbin__cut(payload, 0, fatbin__field(header, 16, 4)) : payload;
-    image.unpacked = fatbin__field(header, 56, 8);
+    fatbin__span header = fatbin__cut(rest, 0, fatbin__field(rest, FATBIN__ENTRY_HEADER_SIZE));
+    fatbin__span payload = fatbin__cut(rest, header.size, fatbin__field(rest, FATBIN__ENTRY_PAYLOAD_SIZE));
+    image.codec = fatbin__codec_of(fatbin__field(header, FATBIN__ENTRY_FLAGS));
+    image.stored = payload;
+    if (image.codec) image.stored = fatbin__cut(payload, 0, fatbin__field(header, FATBIN__ENTRY_COMPRESSED_SIZE));
+    image.unpacked = fatbin__field(header, FATBIN__ENTRY_UNPACKED_SIZE);
     image.member_size = 0;
-    if (header.size < 64 || !image.stored.data) return "an entry is damaged or cut short";
-    if (fatbin__field(header, 0, 2) == FATBIN__GROUP) {
+    if (header.size < FATBIN__ENTRY || !image.stored.data) return "an entry is damaged or cut short";
+    if (fatbin__field(header, FATBIN__ENTRY_KIND) == FATBIN__GROUP) {
       fault = fatbin__list_group(job, header, &image);
     } else {
       uint64_t end = fatbin__read_header(header, &image);
@@ -458,9 +690,10 @@ static const char *fatbin__list_fatbin(fatbin__job *job, fatbin__span data) {
   return fault;
 }
 
-static int fatbin__is_fatbin(fatbin__span data) { return fatbin__field(data, 0, 4) == 0xba55ed50; }
-static int fatbin__is_offload(fatbin__span data) { return fatbin__field(data, 0, 4) == 0xad10ff10; }
+static int fatbin__is_fatbin(fatbin__span data) { return fatbin__field(data, FATBIN__MAGIC) == FATBIN__FATBIN_MAGIC; }
+static int fatbin__is_offload(fatbin__span data) { return fatbin__field(data, FATBIN__MAGIC) == FATBIN__OFFLOAD_MAGIC; }
 
+/* Lists a cubin or PTX that is in no fatbin. */
 static const char *fatbin__list_bare(fatbin__job *job, fatbin__span data, int may_be_foreign) {
   fatbin__image image;
   memset(&image, 0, sizeof image);
@@ -477,14 +710,18 @@ static const char *fatbin__list_bare(fatbin__job *job, fatbin__span data, int ma
 static const char *fatbin__list_offload(fatbin__job *job, fatbin__span rest, int fatbins) {
   const char *fault = NULL;
   while (fatbin__is_offload(rest) && !fault) {
-    fatbin__span binary = fatbin__cut(rest, 0, fatbin__field(rest, 8, 8));
-    fatbin__span entries = fatbin__from(binary, fatbin__field(binary, 16, 8));
-    uint64_t version = fatbin__field(rest, 4, 4), count = version == 1 ? 1 : fatbin__field(binary, 24, 8);
+    fatbin__span binary = fatbin__cut(rest, 0, fatbin__field(rest, FATBIN__OFFLOAD_SIZE));
+    fatbin__span entries = fatbin__from(binary, fatbin__field(binary, FATBIN__OFFLOAD_ENTRIES_OFFSET));
+    uint64_t version = fatbin__field(rest, FATBIN__OFFLOAD_VERSION);
+    uint64_t count = version == 1 ? 1 : fatbin__field(binary, FATBIN__OFFLOAD_ENTRY_COUNT);
     if (version != 1 && version != 2) return "it is an LLVM offload binary of a version other than 1 and 2";
-    if (binary.size < 32 || count > entries.size / 40) return "an LLVM offload binary is damaged or cut short";
-    for (; count && !fault; count--, entries = fatbin__from(entries, 40)) {
-      fatbin__span image = fatbin__cut(binary, fatbin__field(entries, 24, 8), fatbin__field(entries, 32, 8));
-      if (version == 2 && fatbin__field(entries, 4, 4) & 1) continue;
+    if (binary.size < FATBIN__OFFLOAD_HEADER || count > entries.size / FATBIN__OFFLOAD_ENTRY)
+      return "an LLVM offload binary is damaged or cut short";
+    for (uint64_t i = 0; i < count && !fault; i++) {
+      fatbin__span entry = fatbin__from(entries, i * FATBIN__OFFLOAD_ENTRY);
+      uint64_t offset = fatbin__field(entry, FATBIN__OFFLOAD_IMAGE_OFFSET);
+      fatbin__span image = fatbin__cut(binary, offset, fatbin__field(entry, FATBIN__OFFLOAD_IMAGE_SIZE));
+      if (version == 2 && (fatbin__field(entry, FATBIN__OFFLOAD_ENTRY_FLAGS) & FATBIN__OFFLOAD_NO_IMAGE)) continue;
       if (!image.data) return "an image lies outside its LLVM offload binary";
       if (fatbin__is_fatbin(image) != fatbins) continue;
       fault = fatbins ? fatbin__list_fatbin(job, image) : fatbin__list_bare(job, image, 1);
@@ -503,6 +740,7 @@ static const char *fatbin__list(fatbin__job *job, fatbin__span data) {
 
 /* ---- Ranking, as fatbin/targets/ranking.py does it. ---- */
 
+/* Whether an image's target suits a GPU, best first. */
 enum { FATBIN__LOADS, FATBIN__UNVERIFIED, FATBIN__NEVER };
 
 static const fatbin__architecture *fatbin__find_architecture(int sm) {
@@ -522,109 +760,151 @@ static int fatbin__fit(const fatbin__label *label, int sm) {
   return FATBIN__LOADS;
 }
 
-/* Lower is better: a promise before none, a cubin before PTX, the nearest target, then `a`, `f`, plain. */
+static int fatbin__suffix_rank(int suffix) {
+  if (suffix == 'a') return 0;
+  return suffix == 'f' ? 1 : 2;
+}
+
+/* Lower is better. The order is by fit, then a cubin before PTX, then the nearest target, then `a`, `f`, plain. */
 static int fatbin__preference(const fatbin__label *label, int fit) {
-  return ((fit * 2 + (label->kind == FATBIN__PTX)) * 1000 + 999 - label->sm) * 3 +
-         (label->suffix ? label->suffix == 'f' : 2);
+  int rank = fit;
+  rank = rank * 2 + (label->kind == FATBIN__PTX ? 1 : 0);
+  rank = rank * 1000 + (999 - label->sm);
+  return rank * 3 + fatbin__suffix_rank(label->suffix);
 }
 
 static int fatbin__newest_isa(int cuda) {
   for (size_t i = 0; i < FATBIN__COUNT(fatbin__releases); i++)
     if (fatbin__releases[i].cuda == cuda) return fatbin__releases[i].isa;
-  return cuda - 400;
+  return cuda - FATBIN__ISA_LAG;
 }
 
 static int fatbin__same_target(const fatbin__label *one, const fatbin__label *other) {
   return one->kind == other->kind && one->sm == other->sm && one->suffix == other->suffix;
 }
 
-/* The manifest's row for an image: the nth image of a target has the nth row of that target. */
+static int fatbin__row_has_target(fatbin__span row, const fatbin__label *label) {
+  return (int)fatbin__field(row, FATBIN__ROW_KIND) == label->kind &&
+         (int)fatbin__field(row, FATBIN__ROW_ARCH) == label->sm &&
+         (int)fatbin__field(row, FATBIN__ROW_SUFFIX) == label->suffix;
+}
+
+/* Returns the manifest's row for an image, or an empty span. The nth image of a target has that target's nth row. */
 static fatbin__span fatbin__find_row(const fatbin__job *job, const fatbin__image *image) {
   size_t earlier = 0;
   fatbin__span row = image->manifest;
-  for (const fatbin__image *other = job->images + image->first; row.size && other < image; other++)
-    earlier += (size_t)fatbin__same_target(&other->label, &image->label);
-  for (; row.size; row = fatbin__from(row, FATBIN__ROW))
-    if ((int)fatbin__field(row, 36, 2) == image->label.kind && (int)fatbin__field(row, 38, 2) == image->label.sm &&
-        row.data[40] == image->label.suffix && !earlier--)
-      break;
+  if (!row.size) return row;
+  for (const fatbin__image *other = job->images + image->first; other < image; other++)
+    if (fatbin__same_target(&other->label, &image->label)) earlier++;
+  for (; row.size; row = fatbin__from(row, FATBIN__ROW)) {
+    if (!fatbin__row_has_target(row, &image->label)) continue;
+    if (!earlier) break;
+    earlier--;
+  }
   return row;
 }
 
 static int fatbin__refuse(fatbin__image *image, fatbin__reason reason, int error) {
   image->reason = reason;
-  return image->error = error;
+  image->error = error;
+  return error;
+}
+
+/* Unpacks the image's stream into the job's buffer, and returns whether it could. */
+static int fatbin__fill_buffer(fatbin__job *job, const fatbin__image *image, void *library) {
+  int is_lz4 = image->codec == FATBIN__LZ4;
+  int plausible = image->unpacked > 0 && image->unpacked <= FATBIN__MAX_UNPACKED;
+  if (is_lz4 && image->unpacked / 255 > image->stored.size) plausible = 0; /* LZ4 cannot pack tighter than that. */
+  free(job->buffer);
+  job->buffer = plausible ? (unsigned char *)malloc(image->unpacked) : NULL;
+  job->buffer_from = NULL;
+  job->out_of_memory = plausible && !job->buffer;
+  if (!job->buffer) return 0;
+  int intact = is_lz4 ? fatbin__lz4(image->stored, job->buffer, image->unpacked)
+                      : fatbin__system_codec(library, image->codec, image->stored, job->buffer, image->unpacked);
+  if (intact) job->buffer_from = image->stored.data;
+  return intact;
 }
 
 /* Gives the payload with its padding. With no `content`, only finds out whether the codec is there. */
 static int fatbin__unpack(fatbin__job *job, fatbin__image *image, fatbin__span *content) {
-  int external = image->codec && image->codec != FATBIN__LZ4, intact = 1;
-  void *library = external ? dlopen(fatbin__codec_library(image->codec), RTLD_NOW) : NULL;
-  if (external && !library) return fatbin__refuse(image, FATBIN__NO_CODEC, FATBIN__INVALID_IMAGE);
-  if (content && image->codec && job->buffer_from != image->stored.data) {
-    free(job->buffer);
-    intact = image->unpacked - 1 < FATBIN__MAX_UNPACKED && (external || image->unpacked / 255 <= image->stored.size);
-    job->buffer = intact ? (unsigned char *)malloc(image->unpacked) : NULL;
-    job->out_of_memory = intact && !job->buffer;
-    intact = job->buffer &&
-             (external ? fatbin__system_codec(library, image->codec, image->stored, job->buffer, image->unpacked)
-                       : fatbin__lz4(image->stored, job->buffer, image->unpacked));
-    job->buffer_from = intact ? image->stored.data : NULL;
-  }
+  int needs_library = image->codec && image->codec != FATBIN__LZ4;
+  void *library = needs_library ? dlopen(fatbin__codec_library(image->codec), RTLD_NOW) : NULL;
+  if (needs_library && !library) return fatbin__refuse(image, FATBIN__NO_CODEC, FATBIN__INVALID_IMAGE);
+  int intact = 1;
+  if (content && image->codec && job->buffer_from != image->stored.data)
+    intact = fatbin__fill_buffer(job, image, library);
   if (library) dlclose(library);
-  if (content && intact) {
+  if (!intact) return fatbin__refuse(image, FATBIN__DAMAGED, FATBIN__INVALID_IMAGE);
+  if (content) {
     *content = image->codec ? fatbin__bytes(job->buffer, image->unpacked) : image->stored;
     if (image->member_size) *content = fatbin__cut(*content, image->member_offset, image->member_size);
   }
-  return intact ? 0 : fatbin__refuse(image, FATBIN__DAMAGED, FATBIN__INVALID_IMAGE);
+  return 0;
 }
 
 /* Gives the image, if it is what its label and its row say. */
 static int fatbin__read_checked(fatbin__job *job, fatbin__image *image, fatbin__span row, fatbin__span *content) {
-  fatbin__label *label = &image->label, actual;
+  fatbin__label *label = &image->label;
+  fatbin__label actual;
   if (fatbin__unpack(job, image, content)) return image->error;
   if (!fatbin__read_image(content, &actual)) return fatbin__refuse(image, FATBIN__DAMAGED, FATBIN__INVALID_IMAGE);
   if (label->kind == FATBIN__CUBIN) {
-    label->version = actual.version, label->relocatable = actual.relocatable;
+    label->version = actual.version;
+    label->relocatable = actual.relocatable;
     if (label->suffix == 'f' && !actual.suffix) actual.suffix = 'f'; /* A linker's cubin does not record its `f`. */
   }
   if (!fatbin__same_target(label, &actual) || label->version != actual.version)
-    return fatbin__refuse(image, FATBIN__WRONG_LABEL, FATBIN__MISLABELLED);
+    return fatbin__refuse(image, FATBIN__WRONG_LABEL, FATBIN__INVALID_SOURCE);
   if (row.size && !fatbin__has_sha256(*content, row.data))
     return fatbin__refuse(image, FATBIN__CHANGED, FATBIN__INVALID_IMAGE);
   return 0;
 }
 
-/* 0 if the driver should take an image that suits the GPU. In a thorough job, `content` is then the image. */
-static int fatbin__judge(fatbin__job *job, fatbin__image *image, int jit, fatbin__span *content) {
+/* Returns 0 if the driver should take an image that suits the GPU. `content` is then set, if the job needs it. */
+static int fatbin__judge(fatbin__job *job, fatbin__image *image, int jit_allowed, fatbin__span *content) {
   fatbin__label *label = &image->label;
   fatbin__span row = fatbin__find_row(job, image);
-  int read = label->kind == FATBIN__CUBIN && !row.size;
-  if (read && fatbin__read_checked(job, image, row, content)) return image->error;
+  /* With no row in the manifest, only the cubin itself gives its toolkit and whether it is relocatable. */
+  int read_first = label->kind == FATBIN__CUBIN && !row.size;
+  if (read_first && fatbin__read_checked(job, image, row, content)) return image->error;
   if (label->kind == FATBIN__PTX) {
-    if (!jit) return fatbin__refuse(image, FATBIN__DISABLED, FATBIN__JIT_DISABLED);
-    if (label->version > fatbin__newest_isa(job->cuda)) return fatbin__refuse(image, FATBIN__ISA, FATBIN__PTX_TOO_NEW);
+    if (!jit_allowed) return fatbin__refuse(image, FATBIN__DISABLED, FATBIN__JIT_COMPILATION_DISABLED);
+    if (label->version > fatbin__newest_isa(job->cuda))
+      return fatbin__refuse(image, FATBIN__ISA, FATBIN__UNSUPPORTED_PTX_VERSION);
   } else {
-    if (row.size) label->version = row.data[41] * 100 + row.data[42], label->relocatable = row.data[43];
-    if (label->relocatable) return fatbin__refuse(image, FATBIN__RELOCATABLE, FATBIN__NO_BINARY);
+    if (row.size) {
+      int major = (int)fatbin__field(row, FATBIN__ROW_TOOLKIT_MAJOR);
+      label->version = major * 100 + (int)fatbin__field(row, FATBIN__ROW_TOOLKIT_MINOR);
+      label->relocatable = (int)fatbin__field(row, FATBIN__ROW_RELOCATABLE);
+    }
+    if (label->relocatable) return fatbin__refuse(image, FATBIN__RELOCATABLE, FATBIN__NO_BINARY_FOR_GPU);
     if (label->version / 100 > job->cuda / 100)
       return fatbin__refuse(image, FATBIN__ASSEMBLED_BY, FATBIN__INVALID_IMAGE);
   }
-  return read ? 0 : job->thorough ? fatbin__read_checked(job, image, row, content) : fatbin__unpack(job, image, NULL);
+  if (read_first) return 0;
+  return job->needs_content ? fatbin__read_checked(job, image, row, content) : fatbin__unpack(job, image, NULL);
 }
 
-/* The best image that has not been refused yet. */
-static fatbin__image *fatbin__next(fatbin__job *job, int cubins) {
+/* Returns the best image that has not been refused yet. */
+static fatbin__image *fatbin__next(fatbin__job *job, int cubins_allowed) {
   fatbin__image *best = NULL;
   int lowest = 0;
   for (size_t i = 0; i < job->count; i++) {
     fatbin__image *image = &job->images[i];
     if (image->reason) continue;
-    int fit = fatbin__fit(&image->label, job->sm), preference = fatbin__preference(&image->label, fit);
-    if (!image->label.kind) fatbin__refuse(image, FATBIN__FOREIGN, FATBIN__NO_BINARY);
-    else if (fit == FATBIN__NEVER) fatbin__refuse(image, FATBIN__UNFIT, FATBIN__NO_BINARY);
-    else if (image->label.kind == FATBIN__CUBIN && !cubins) fatbin__refuse(image, FATBIN__FORCED, FATBIN__NO_BINARY);
-    else if (!best || preference < lowest) best = image, lowest = preference;
+    int fit = fatbin__fit(&image->label, job->sm);
+    int preference = fatbin__preference(&image->label, fit);
+    if (!image->label.kind) {
+      fatbin__refuse(image, FATBIN__FOREIGN, FATBIN__NO_BINARY_FOR_GPU);
+    } else if (fit == FATBIN__NEVER) {
+      fatbin__refuse(image, FATBIN__UNFIT, FATBIN__NO_BINARY_FOR_GPU);
+    } else if (image->label.kind == FATBIN__CUBIN && !cubins_allowed) {
+      fatbin__refuse(image, FATBIN__FORCED, FATBIN__NO_BINARY_FOR_GPU);
+    } else if (!best || preference < lowest) {
+      best = image;
+      lowest = preference;
+    }
   }
   return best;
 }
@@ -643,7 +923,7 @@ static struct {
   int (*error_name)(int, const char **);
 } fatbin__cuda;
 
-/* Never libcuda.so, which is often the toolkit's stub; and never cuCtxGetDevice_v2, which has another prototype. */
+/* This avoids libcuda.so, which is often the toolkit's stub, and cuCtxGetDevice_v2, which has another prototype. */
 static void fatbin__open_driver(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   fatbin__cuda.complete = fatbin__bind(library, "cuInit", &fatbin__cuda.init) &&
@@ -658,37 +938,59 @@ static void fatbin__open_driver(void) {
 
 static const char *fatbin__error_name(int status) {
   const char *name = NULL;
-  return !fatbin__cuda.error_name(status, &name) && name ? name : "error";
+  if (fatbin__cuda.error_name(status, &name) || !name) return "error";
+  return name;
 }
 
-static int fatbin__hand_over(fatbin__job *job, const fatbin__image *image, const void *content, void **module) {
+typedef struct {
+  unsigned count;
+  int keys[5];
+  void *values[5];
+} fatbin__jit_options;
+
+static void fatbin__add_option(fatbin__jit_options *options, int key, void *value) {
+  options->keys[options->count] = key;
+  options->values[options->count] = value;
+  options->count++;
+}
+
+/* Passes on those of an entry's ptxas options that have a CUjit_option. */
+static void fatbin__add_ptxas_options(fatbin__jit_options *options, fatbin__span ptxas) {
+  fatbin__span rest = fatbin__after(ptxas, "-maxrregcount");
+  while (fatbin__take(&rest, "=") || fatbin__take(&rest, " ")) continue;
+  int registers = fatbin__take_number(&rest);
+  if (registers > 0) fatbin__add_option(options, FATBIN__JIT_MAX_REGISTERS, (void *)(size_t)registers);
+  int ends_with_g = fatbin__starts(fatbin__from(ptxas, ptxas.size - 2), "-g", 2);
+  if (fatbin__contains(ptxas, "-device-debug") || fatbin__contains(ptxas, "-g ") || ends_with_g)
+    fatbin__add_option(options, FATBIN__JIT_GENERATE_DEBUG_INFO, (void *)1);
+  if (fatbin__contains(ptxas, "-lineinfo") || fatbin__contains(ptxas, "-generate-line-info"))
+    fatbin__add_option(options, FATBIN__JIT_GENERATE_LINE_INFO, (void *)1);
+}
+
+/* Calls cuModuleLoadDataEx. The job keeps the first error log. */
+static int fatbin__load_module(fatbin__job *job, const fatbin__image *image, const void *content, void **module) {
   char log[sizeof job->jit_log] = "";
-  int keys[5] = {5, 6}; /* The error log and its size, then the ptxas options that the driver has a word for. */
-  void *values[5] = {log, (void *)(sizeof log - 1)};
-  unsigned count = 2;
-  if (image->label.kind == FATBIN__PTX) {
-    fatbin__span rest = fatbin__after(image->options, "-maxrregcount");
-    while (fatbin__take(&rest, "=") || fatbin__take(&rest, " ")) continue;
-    int registers = fatbin__take_number(&rest);
-    if (registers > 0) keys[count] = 0, values[count++] = (void *)(size_t)registers;
-    if (fatbin__after(image->options, "-device-debug").data || fatbin__after(image->options, "-g ").data ||
-        fatbin__starts(fatbin__from(image->options, image->options.size - 2), "-g", 2))
-      keys[count] = 11, values[count++] = (void *)1;
-    if (fatbin__after(image->options, "-lineinfo").data || fatbin__after(image->options, "-generate-line-info").data)
-      keys[count] = 13, values[count++] = (void *)1;
+  fatbin__jit_options options;
+  memset(&options, 0, sizeof options);
+  fatbin__add_option(&options, FATBIN__JIT_ERROR_LOG_BUFFER, log);
+  fatbin__add_option(&options, FATBIN__JIT_ERROR_LOG_BUFFER_SIZE_BYTES, (void *)(sizeof log - 1));
+  if (image->label.kind == FATBIN__PTX) fatbin__add_ptxas_options(&options, image->options);
+  int status = fatbin__cuda.load(module, content, options.count, options.keys, options.values);
+  if (status && *log && !job->logged) {
+    memcpy(job->jit_log, log, sizeof log);
+    job->logged = image;
   }
-  int status = fatbin__cuda.load(module, content, count, keys, values);
-  if (status && *log && !job->logged) memcpy(job->jit_log, log, sizeof log), job->logged = image;
   return status;
 }
 
-/* ---- Words, as fatbin/targets/advice.py has them. ---- */
+/* ---- Messages, as fatbin/targets/advice.py has them. ---- */
 
 typedef struct { char *text; size_t room; } fatbin__writer;
 
 static fatbin__writer fatbin__write_to(char *text, size_t room) {
   fatbin__writer writer;
-  *(writer.text = text) = 0;
+  text[0] = 0;
+  writer.text = text;
   writer.room = room;
   return writer;
 }
@@ -701,30 +1003,36 @@ __attribute__((format(printf, 2, 3))) static void fatbin__say(fatbin__writer out
   va_end(arguments);
 }
 
-/* Without printf, which would take longer than the choice itself. */
+/* Writes a name such as "sm_90a". It avoids printf, which would take longer than the choice itself. */
 static const char *fatbin__name(const fatbin__label *label, char text[16]) {
   if (!label->kind) return strcpy(text, "an image");
-  char *end = text + strlen(strcpy(text, label->kind == FATBIN__PTX ? "compute_" : "sm_"));
-  for (int unit = label->sm > 99 ? 100 : label->sm > 9 ? 10 : 1; unit; unit /= 10)
-    *end++ = (char)('0' + label->sm / unit % 10);
-  end[0] = (char)label->suffix, end[1] = 0;
+  strcpy(text, label->kind == FATBIN__PTX ? "compute_" : "sm_");
+  char *end = text + strlen(text);
+  if (label->sm >= 100) *end++ = (char)('0' + label->sm / 100 % 10);
+  if (label->sm >= 10) *end++ = (char)('0' + label->sm / 10 % 10);
+  *end++ = (char)('0' + label->sm % 10);
+  *end++ = (char)label->suffix;
+  *end = 0;
   return text;
 }
 
+/* Names the driver branch, such as 470, that goes with a CUDA version. */
 static void fatbin__say_branch(fatbin__writer out, int cuda) {
   size_t known = FATBIN__COUNT(fatbin__releases);
   const char *later = cuda > fatbin__releases[known - 1].cuda ? "+" : "";
   while (known && fatbin__releases[known - 1].cuda > cuda) known--;
-  fatbin__say(out, "%s%d%s", known ? "" : "before ", fatbin__releases[known ? known - 1 : 0].branch, later);
+  if (known) fatbin__say(out, "%d%s", fatbin__releases[known - 1].branch, later);
+  else fatbin__say(out, "before %d", fatbin__releases[0].branch);
 }
 
 static void fatbin__say_gpu(fatbin__writer out, const fatbin__job *job) {
-  fatbin__say(out, "%s%s%d.%d%s, on driver ", job->device, *job->device ? " (" : "", FATBIN__CAPABILITY(job->sm),
-              *job->device ? ")" : "");
+  if (*job->device) fatbin__say(out, "%s (%d.%d), on driver ", job->device, FATBIN__CAPABILITY(job->sm));
+  else fatbin__say(out, "%d.%d, on driver ", FATBIN__CAPABILITY(job->sm));
   fatbin__say_branch(out, job->cuda);
   fatbin__say(out, " (CUDA %d.%d)", FATBIN__VERSION(job->cuda));
 }
 
+/* Says which capabilities an image runs on. */
 static void fatbin__say_reach(fatbin__writer out, const fatbin__label *label) {
   int last = label->sm;
   for (size_t i = 0; i < FATBIN__COUNT(fatbin__architectures); i++)
@@ -766,92 +1074,143 @@ static void fatbin__say_reason(fatbin__writer out, const fatbin__job *job, const
   }
 }
 
-/* The CUDA version of the oldest driver that takes an image which was too new. */
-static int fatbin__needs(const fatbin__image *image) {
-  int version = image->label.version, cuda = version / 100 * 100,
-      first = fatbin__find_architecture(image->label.sm)->first_cuda;
+/* Returns the CUDA version of the oldest driver that takes an image which was too new. */
+static int fatbin__cuda_needed(const fatbin__image *image) {
+  int version = image->label.version;
+  int first = fatbin__find_architecture(image->label.sm)->first_cuda;
+  int cuda = version / 100 * 100; /* A cubin needs only its toolkit's major version. */
   if (image->reason == FATBIN__ISA) {
-    cuda = version + 400;
-    for (size_t i = FATBIN__COUNT(fatbin__releases); i-- && fatbin__releases[i].isa >= version;)
-      cuda = fatbin__releases[i].cuda;
+    cuda = version + FATBIN__ISA_LAG;
+    for (size_t i = FATBIN__COUNT(fatbin__releases); i > 0 && fatbin__releases[i - 1].isa >= version; i--)
+      cuda = fatbin__releases[i - 1].cuda;
   }
   return cuda > first ? cuda : first;
 }
 
-static int fatbin__by_target(const void *one, const void *other) {
-  const fatbin__image *a = *(const fatbin__image *const *)one, *b = *(const fatbin__image *const *)other;
-  if (a->label.kind != b->label.kind) return b->label.kind - a->label.kind;
-  if (a->label.sm != b->label.sm) return a->label.sm - b->label.sm;
-  return a->label.suffix != b->label.suffix ? a->label.suffix - b->label.suffix : (a > b) - (a < b);
+/* Returns the CUDA version of the oldest newer driver that takes one of the images and still has the GPU, or 0. */
+static int fatbin__driver_update(const fatbin__job *job) {
+  int update = 0;
+  int last = fatbin__find_architecture(job->sm)->last_cuda;
+  if (!last) last = fatbin__releases[FATBIN__COUNT(fatbin__releases) - 1].cuda;
+  for (size_t i = 0; i < job->count; i++) {
+    const fatbin__image *image = &job->images[i];
+    if (image->reason != FATBIN__ISA && image->reason != FATBIN__ASSEMBLED_BY) continue;
+    int needed = fatbin__cuda_needed(image);
+    if (needed <= job->cuda || needed > last) continue;
+    if (!update || needed < update) update = needed;
+  }
+  return update;
 }
 
-/* `sorted` has the GPU's own target among the images. */
-static void fatbin__say_fix(fatbin__writer out, const fatbin__job *job, const fatbin__image **sorted) {
-  char name[16], listed[80], rebuild[128];
-  fatbin__writer list = fatbin__write_to(listed, sizeof listed), flag = fatbin__write_to(rebuild, sizeof rebuild);
-  int seen = 0, no_jit = 0, targets = 0, own_is_new = 1, update = 0,
-      last = fatbin__find_architecture(job->sm)->last_cuda;
-  if (!last) last = fatbin__releases[FATBIN__COUNT(fatbin__releases) - 1].cuda;
+static int fatbin__any_refused(const fatbin__job *job, fatbin__reason reason) {
+  for (size_t i = 0; i < job->count; i++)
+    if (job->images[i].reason == reason) return 1;
+  return 0;
+}
+
+static int fatbin__by_target(const void *one, const void *other) {
+  const fatbin__image *a = *(const fatbin__image *const *)one;
+  const fatbin__image *b = *(const fatbin__image *const *)other;
+  if (a->label.kind != b->label.kind) return b->label.kind - a->label.kind;
+  if (a->label.sm != b->label.sm) return a->label.sm - b->label.sm;
+  if (a->label.suffix != b->label.suffix) return a->label.suffix - b->label.suffix;
+  if (a == b) return 0;
+  return a < b ? -1 : 1;
+}
+
+/* Says which targets to rebuild with. `sorted` holds the job's images and one more, for the GPU's own target. */
+static void fatbin__say_targets(fatbin__writer out, const fatbin__job *job, const fatbin__image **sorted) {
+  enum { most_listed = 5 }; /* Not counting the one that is added. */
+  char name[16], listed[80];
+  fatbin__writer list = fatbin__write_to(listed, sizeof listed);
+  int targets = 0, own_is_new = 1;
   for (size_t i = 0; i <= job->count; i++) {
     const fatbin__image *image = sorted[i];
-    int needs = image->reason == FATBIN__ISA || image->reason == FATBIN__ASSEMBLED_BY ? fatbin__needs(image) : 0;
-    if (needs > job->cuda && needs <= last && (!update || needs < update)) update = needs;
-    if (image->error == FATBIN__NO_JIT || image->error == FATBIN__JIT_DISABLED) no_jit = image->error;
-    seen |= 1 << image->reason;
     if (image->label.kind != FATBIN__CUBIN) continue;
     if (image->reason && image->label.sm == job->sm && !image->label.suffix) own_is_new = 0;
-    if (!i || !fatbin__same_target(&image->label, &sorted[i - 1]->label))
-      fatbin__say(list, "%s%s", targets++ ? "," : "", fatbin__name(&image->label, name));
+    if (i && fatbin__same_target(&image->label, &sorted[i - 1]->label)) continue;
+    fatbin__say(list, "%s%s", targets ? "," : "", fatbin__name(&image->label, name));
+    targets++;
   }
-  if (targets - own_is_new < 6) fatbin__say(flag, "with --arch %s", listed);
-  else fatbin__say(flag, "with sm_%d added to the targets", job->sm);
-  if (seen & (1 << FATBIN__FORCED | 1 << FATBIN__DISABLED)) {
-    fatbin__say(out, "Unset CUDA_%s_PTX_JIT, or rebuild %s and PTX (the default)",
-                seen & 1 << FATBIN__FORCED ? "FORCE" : "DISABLE", rebuild);
+  int existing = own_is_new ? targets - 1 : targets;
+  if (existing <= most_listed) fatbin__say(out, "with --arch %s", listed);
+  else fatbin__say(out, "with sm_%d added to the targets", job->sm);
+}
+
+static void fatbin__say_fix(fatbin__writer out, const fatbin__job *job, const fatbin__image **sorted) {
+  char rebuild[128];
+  fatbin__say_targets(fatbin__write_to(rebuild, sizeof rebuild), job, sorted);
+  int forced = fatbin__any_refused(job, FATBIN__FORCED);
+  int toolkit_too_new = fatbin__any_refused(job, FATBIN__ASSEMBLED_BY);
+  int update = fatbin__driver_update(job);
+  int jit_error = 0;
+  for (size_t i = 0; i <= job->count; i++)
+    if (sorted[i]->error == FATBIN__JIT_COMPILER_NOT_FOUND || sorted[i]->error == FATBIN__JIT_COMPILATION_DISABLED)
+      jit_error = sorted[i]->error;
+
+  if (forced || fatbin__any_refused(job, FATBIN__DISABLED)) {
+    fatbin__say(out, "Unset CUDA_%s_PTX_JIT, or rebuild %s and PTX (the default)", forced ? "FORCE" : "DISABLE",
+                rebuild);
     update = 0;
-  } else if (no_jit) {
+  } else if (jit_error) {
     fatbin__say(out, "%s, or rebuild %s",
-                no_jit == FATBIN__JIT_DISABLED
+                jit_error == FATBIN__JIT_COMPILATION_DISABLED
                     ? "Unset CUDA_DISABLE_PTX_JIT"
                     : "Install the driver's libnvidia-ptxjitcompiler (a container needs the `compute` capability)",
                 rebuild);
     update = 0;
-  } else if (seen & 1 << FATBIN__NO_CODEC) {
+  } else if (fatbin__any_refused(job, FATBIN__NO_CODEC)) {
     fatbin__say(out, "Install that library, or pack the bundle again with --compress lz4");
-  } else if (seen & 1 << FATBIN__ASSEMBLED_BY && job->cuda >= 1100) {
+  } else if (toolkit_too_new && job->cuda >= 1100) {
     fatbin__say(out, "Rebuild sm_%d with CUDA %d (--cuda %d)", job->sm, job->cuda / 100, job->cuda / 100);
   } else {
-    fatbin__say(out, "Rebuild %s%s", rebuild, seen & 1 << FATBIN__ASSEMBLED_BY ? " and PTX" : "");
+    fatbin__say(out, "Rebuild %s%s", rebuild, toolkit_too_new ? " and PTX" : "");
   }
-  if (update) fatbin__say(out, ", or update the driver to "), fatbin__say_branch(out, update);
+  if (update) {
+    fatbin__say(out, ", or update the driver to ");
+    fatbin__say_branch(out, update);
+  }
   fatbin__say(out, ".");
+}
+
+/* Gives each image's reason once, while the message stays within `room`. Returns whether all of them fitted. */
+static int fatbin__say_reasons(fatbin__writer out, size_t room, const fatbin__job *job, const fatbin__image **sorted,
+                               const fatbin__image *own, int skip_unfit) {
+  char line[600];
+  for (size_t i = 0; i <= job->count; i++) {
+    if (sorted[i] == own || (skip_unfit && sorted[i]->reason == FATBIN__UNFIT)) continue;
+    fatbin__say_reason(fatbin__write_to(line, sizeof line), job, sorted[i]);
+    if (strstr(out.text, line)) continue;
+    if (strlen(out.text) + strlen(line) > room) return 0;
+    fatbin__say(out, "%s", line);
+  }
+  return 1;
 }
 
 /* The fix always has room. If the reasons do not, those that only say "is for another GPU" are left out first. */
 static void fatbin__explain(fatbin__writer out, const fatbin__job *job) {
   const fatbin__image **sorted = (const fatbin__image **)malloc((job->count + 1) * sizeof *sorted);
-  fatbin__image own;
-  char fix[200], line[600];
+  fatbin__image own; /* A cubin for the GPU's own target, which the fix proposes. */
+  char fix[200];
   fatbin__say(out, "the bundle has no image for ");
   fatbin__say_gpu(out, job);
   if (!sorted) return;
   memset(&own, 0, sizeof own);
-  own.label.kind = FATBIN__CUBIN, own.label.sm = job->sm;
-  for (size_t i = 0; i <= job->count; i++) sorted[i] = i < job->count ? &job->images[i] : &own;
+  own.label.kind = FATBIN__CUBIN;
+  own.label.sm = job->sm;
+  for (size_t i = 0; i < job->count; i++) sorted[i] = &job->images[i];
+  sorted[job->count] = &own;
   qsort(sorted, job->count + 1, sizeof *sorted, fatbin__by_target);
   fatbin__say_fix(fatbin__write_to(fix, sizeof fix), job, sorted);
-  size_t start = strlen(out.text), room = out.room - strlen(fix) - sizeof "\n  ...\n";
-  int brief = 0, full;
-  do {
-    out.text[start] = 0, full = 0;
-    for (size_t i = 0; i <= job->count && !full; i++) {
-      if (sorted[i] == &own || (brief && sorted[i]->reason == FATBIN__UNFIT)) continue;
-      fatbin__say_reason(fatbin__write_to(line, sizeof line), job, sorted[i]);
-      if (strstr(out.text, line)) continue;
-      if (!(full = strlen(out.text) + strlen(line) > room)) fatbin__say(out, "%s", line);
-    }
-  } while (full && !brief++);
-  fatbin__say(out, "%s\n%s", brief ? "\n  ..." : "", fix);
+
+  size_t start = strlen(out.text);
+  size_t room = out.room - strlen(fix) - sizeof "\n  ...\n";
+  if (!fatbin__say_reasons(out, room, job, sorted, &own, 0)) {
+    out.text[start] = 0;
+    fatbin__say_reasons(out, room, job, sorted, &own, 1);
+    fatbin__say(out, "\n  ...");
+  }
+  fatbin__say(out, "\n%s", fix);
   free(sorted);
 }
 
@@ -873,20 +1232,33 @@ static int fatbin__fail(fatbin_report *report, int status, const char *what, con
 static int fatbin__driver_failed(fatbin_report *report, int status) {
   const char *why = "the driver's call failed";
   switch (status) {
-    case 3:
+    case FATBIN__NOT_INITIALIZED:
       why = "call cuInit and make a context current first. In a child forked after cuInit, CUDA cannot work";
       break;
-    case 34: why = "libcuda.so.1 is the toolkit's stub; take its folder out of LD_LIBRARY_PATH"; break;
-    case 100: why = "the driver sees no GPU; check CUDA_VISIBLE_DEVICES and nvidia-smi"; break;
-    case 101: why = "there is no such device"; break;
-    case 201: why = "no context is current on this thread; make one current first"; break;
-    case 803:
+    case FATBIN__STUB_LIBRARY:
+      why = "libcuda.so.1 is the toolkit's stub; take its folder out of LD_LIBRARY_PATH";
+      break;
+    case FATBIN__NO_DEVICE:
+      why = "the driver sees no GPU; check CUDA_VISIBLE_DEVICES and nvidia-smi";
+      break;
+    case FATBIN__INVALID_DEVICE:
+      why = "there is no such device";
+      break;
+    case FATBIN__INVALID_CONTEXT:
+      why = "no context is current on this thread; make one current first";
+      break;
+    case FATBIN__SYSTEM_DRIVER_MISMATCH:
       why = "libcuda.so.1 does not match the kernel's NVIDIA module; reboot, or remove the stale library";
       break;
-    case 804: why = "this GPU does not support forward compatibility; remove the cuda-compat package"; break;
+    case FATBIN__COMPAT_NOT_SUPPORTED_ON_DEVICE:
+      why = "this GPU does not support forward compatibility; remove the cuda-compat package";
+      break;
   }
   return fatbin__fail(report, status, fatbin__error_name(status), why);
 }
+
+/* Turns the driver's 12040 into the tables' 1204. */
+static int fatbin__cuda_of(int driver_version) { return driver_version / 1000 * 100 + driver_version % 1000 / 10; }
 
 /* Fills in the job's GPU: device `*ordinal`, or with NULL, that of the current context. */
 static int fatbin__ask_driver(fatbin__job *job, const int *ordinal, fatbin_report *report) {
@@ -898,12 +1270,13 @@ static int fatbin__ask_driver(fatbin__job *job, const int *ordinal, fatbin_repor
     return fatbin__fail(report, FATBIN__NO_DEVICE, "no NVIDIA driver", "cannot load libcuda.so.1");
   status = ordinal ? fatbin__cuda.init(0) : fatbin__cuda.current_device(&device);
   if (!status && ordinal) status = fatbin__cuda.device(&device, *ordinal);
-  if (status || (status = fatbin__cuda.version(&version)) ||
-      (status = fatbin__cuda.name(name, sizeof name - 1, device)) ||
-      (status = fatbin__cuda.attribute(&major, 75, device)) || (status = fatbin__cuda.attribute(&minor, 76, device)))
-    return fatbin__driver_failed(report, status);
+  if (!status) status = fatbin__cuda.version(&version);
+  if (!status) status = fatbin__cuda.name(name, sizeof name - 1, device);
+  if (!status) status = fatbin__cuda.attribute(&major, FATBIN__COMPUTE_CAPABILITY_MAJOR, device);
+  if (!status) status = fatbin__cuda.attribute(&minor, FATBIN__COMPUTE_CAPABILITY_MINOR, device);
+  if (status) return fatbin__driver_failed(report, status);
   job->sm = major * 10 + minor;
-  job->cuda = version / 1000 * 100 + version % 1000 / 10;
+  job->cuda = fatbin__cuda_of(version);
   snprintf(job->device, sizeof job->device, "device %d, %s", device, name);
   return 0;
 }
@@ -918,72 +1291,96 @@ static double fatbin__seconds(void) {
 static int fatbin__try(fatbin__job *job, fatbin__image *image, const void *content, void **module) {
   const char *level = getenv("FATBIN_LOG");
   double start = fatbin__seconds();
-  int status = fatbin__hand_over(job, image, content, module);
-  char name[16];
-  if (level && (!strcmp(level, "info") || !strcmp(level, "debug")))
-    fprintf(stderr, "fatbin: %s %s on %s in %.3f s\n",
-            status                             ? "failed to load"
-            : image->label.kind == FATBIN__PTX ? "JIT-compiled"
-                                               : "loaded",
-            fatbin__name(&image->label, name), job->device, fatbin__seconds() - start);
+  int status = fatbin__load_module(job, image, content, module);
+  if (level && (!strcmp(level, "info") || !strcmp(level, "debug"))) {
+    char name[16];
+    const char *outcome = "loaded";
+    if (status) outcome = "failed to load";
+    else if (image->label.kind == FATBIN__PTX) outcome = "JIT-compiled";
+    fprintf(stderr, "fatbin: %s %s on %s in %.3f s\n", outcome, fatbin__name(&image->label, name), job->device,
+            fatbin__seconds() - start);
+  }
   switch (status) {
-    case FATBIN__NO_JIT:
-    case FATBIN__JIT_DISABLED: /* All other PTX would fare the same. */
+    case FATBIN__JIT_COMPILER_NOT_FOUND:
+    case FATBIN__JIT_COMPILATION_DISABLED: /* All other PTX would fare the same. */
       for (size_t i = 0; i < job->count; i++)
         if (job->images[i].label.kind == FATBIN__PTX && !job->images[i].reason)
           fatbin__refuse(&job->images[i], FATBIN__REFUSED, status);
       break;
     case FATBIN__INVALID_IMAGE:
-    case FATBIN__NO_BINARY:
+    case FATBIN__NO_BINARY_FOR_GPU:
     case FATBIN__INVALID_PTX:
-    case FATBIN__PTX_TOO_NEW:
-    case FATBIN__MISLABELLED: fatbin__refuse(image, FATBIN__REFUSED, status);
+    case FATBIN__UNSUPPORTED_PTX_VERSION:
+    case FATBIN__INVALID_SOURCE: fatbin__refuse(image, FATBIN__REFUSED, status);
   }
   return status;
 }
 
+/* Names the image that was taken, and any that was passed over for a reason that is not normal in a bundle. */
+static void fatbin__report_choice(fatbin_report *report, const fatbin__job *job, const fatbin__image *image) {
+  fatbin__writer out = fatbin__write_to(report->message, sizeof report->message);
+  fatbin__name(&image->label, report->target);
+  for (size_t i = 0; i < job->count; i++) {
+    if (job->images[i].reason <= FATBIN__ASSEMBLED_BY) continue;
+    if (!*out.text) fatbin__say(out, "took %s, because", report->target);
+    fatbin__say_reason(out, job, &job->images[i]);
+  }
+}
+
+static int fatbin__out_of_memory(fatbin_report *report) {
+  return fatbin__fail(report, FATBIN__OUT_OF_MEMORY, "cannot unpack the bundle", "out of memory");
+}
+
 /* Takes images in turn until one serves. It is loaded if there is a `module`, and given if there is a `copy`. */
 static int fatbin__choose(fatbin__job *job, void **module, void **copy, size_t *size, fatbin_report *report) {
-  /* The driver applies these only to whole containers, and it never gets one from us. */
-  int live = *job->device, cubins = !live || !fatbin__is_set("CUDA_FORCE_PTX_JIT"),
-      jit = !live || !fatbin__is_set("CUDA_DISABLE_PTX_JIT");
-  int error = FATBIN__NO_BINARY;
-  fatbin__image *image;
-  while ((image = fatbin__next(job, cubins))) {
+  /* The driver applies these variables only to whole containers, and the loader never gives it one. */
+  int has_device = *job->device != 0;
+  int cubins_allowed = !has_device || !fatbin__is_set("CUDA_FORCE_PTX_JIT");
+  int jit_allowed = !has_device || !fatbin__is_set("CUDA_DISABLE_PTX_JIT");
+  int error = FATBIN__NO_BINARY_FOR_GPU;
+  for (;;) {
+    fatbin__image *image = fatbin__next(job, cubins_allowed);
+    if (!image) break;
     fatbin__span content = fatbin__bytes(NULL, 0);
-    int status = fatbin__judge(job, image, jit, &content);
-    char *text = !status && job->thorough ? (char *)calloc(1, content.size + 1) : NULL;
-    if (job->out_of_memory || (!status && job->thorough && !text))
-      return fatbin__fail(report, FATBIN__NO_MEMORY, "cannot unpack the bundle", "out of memory");
-    if (text) memcpy(text, content.data, content.size);
-    if (text && module) status = fatbin__try(job, image, text, module);
-    if (text && copy) *copy = text, *size = content.size;
-    else free(text);
-    if (!status) break;
+    int status = fatbin__judge(job, image, jit_allowed, &content);
+    if (job->out_of_memory) return fatbin__out_of_memory(report);
+    if (!status && job->needs_content) {
+      char *text = (char *)calloc(1, content.size + 1); /* The copy is aligned, and ends with a NUL. */
+      if (!text) return fatbin__out_of_memory(report);
+      memcpy(text, content.data, content.size);
+      if (module) status = fatbin__try(job, image, text, module);
+      if (copy) {
+        *copy = text;
+        *size = content.size;
+      } else {
+        free(text);
+      }
+    }
+    if (!status) {
+      if (report) fatbin__report_choice(report, job, image);
+      return 0;
+    }
     if (!image->reason) return fatbin__driver_failed(report, status);
-    if (error == FATBIN__NO_BINARY) error = status;
+    if (error == FATBIN__NO_BINARY_FOR_GPU) error = status;
   }
   if (report) {
-    fatbin__writer out = fatbin__write_to(report->message, sizeof report->message);
     report->target[0] = 0;
-    if (image) fatbin__name(&image->label, report->target);
-    else fatbin__explain(out, job);
-    for (size_t i = 0; image && i < job->count; i++) {
-      if (job->images[i].reason <= FATBIN__ASSEMBLED_BY) continue;
-      if (!*out.text) fatbin__say(out, "took %s, because", report->target);
-      fatbin__say_reason(out, job, &job->images[i]);
-    }
+    fatbin__explain(fatbin__write_to(report->message, sizeof report->message), job);
   }
-  return image ? 0 : error;
+  return error;
 }
 
 static int fatbin__run(fatbin__job *job, fatbin__span bundle, void **module, void **copy, size_t *size,
                        fatbin_report *report) {
-  job->thorough = module || copy;
+  job->needs_content = module || copy;
   const char *fault = bundle.data && bundle.size ? fatbin__list(job, bundle) : "it is empty";
-  int status = fault ? fatbin__fail(report, job->out_of_memory ? FATBIN__NO_MEMORY : FATBIN__INVALID_IMAGE,
-                                    "cannot read the bundle", fault)
-                     : fatbin__choose(job, module, copy, size, report);
+  int status;
+  if (fault) {
+    status = job->out_of_memory ? FATBIN__OUT_OF_MEMORY : FATBIN__INVALID_IMAGE;
+    fatbin__fail(report, status, "cannot read the bundle", fault);
+  } else {
+    status = fatbin__choose(job, module, copy, size, report);
+  }
   free(job->images);
   free(job->buffer);
   return status;
@@ -997,7 +1394,7 @@ static int fatbin__run_for(fatbin__span bundle, int capability, int driver_versi
     return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument",
                         "give a capability like 86, and a driver version like 12040");
   job.sm = capability;
-  job.cuda = driver_version / 1000 * 100 + driver_version % 1000 / 10;
+  job.cuda = fatbin__cuda_of(driver_version);
   return fatbin__run(&job, bundle, NULL, copy, size, report);
 }
 
@@ -1030,7 +1427,8 @@ __attribute__((unused)) FATBIN_API int fatbin_extract(const void *bundle, size_t
                                                       fatbin_report *report) {
   if (!image || !image_size)
     return fatbin__fail(report, FATBIN__INVALID_VALUE, "wrong argument", "image or image_size is NULL");
-  *image = NULL, *image_size = 0;
+  *image = NULL;
+  *image_size = 0;
   return fatbin__run_for(fatbin__bytes(bundle, size), capability, driver_version, image, image_size, report);
 }
 
