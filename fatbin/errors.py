@@ -18,8 +18,16 @@ class FormatError(InputError):
     """Bytes that are damaged, or are not what they were taken for."""
 
 
+class NotAnImageError(FormatError):
+    """Bytes that show no sign of being a cubin or PTX, as against a damaged one."""
+
+
 class LabelError(FormatError):
     """An entry whose image is not for the target that its header names."""
+
+
+class NoGpuError(InputError):
+    """No GPU is named, and there is none on this machine to use instead."""
 
 
 class ToolchainError(FatbinError):

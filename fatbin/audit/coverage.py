@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from fatbin.errors import FormatError
 from fatbin.formats.device.container import Container
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.host import host_file as host
 from fatbin.formats.locate import Binary
 from fatbin.targets.gpu import Gpu
@@ -30,8 +30,8 @@ class Outcome:
 
     service: Service
     kernels: frozenset[str]
-    judgements: list[Judgement[Image]]
-    used: list[Image] = field(default_factory=list)
+    judgements: list[Judgement[StoredImage]]
+    used: list[StoredImage] = field(default_factory=list)
 
 
 def outcomes(binary: Binary, gpu: Gpu, loader: Loader) -> list[Outcome]:
@@ -56,12 +56,12 @@ def stands_alone(container: Container) -> bool:
     return in_own_file or container.section in host.CONTAINER_SECTIONS
 
 
-def pooled_units(container: Container) -> list[Sequence[Image]]:
+def pooled_units(container: Container) -> list[Sequence[StoredImage]]:
     """A fatbin goes to the driver whole. LLVM's formats hold images that may be of different sources."""
     return [container.images] if container.format == "fatbin" else [[image] for image in container.images]
 
 
-def _serve(images: Sequence[Image], gpu: Gpu, loader: Loader) -> Outcome:
+def _serve(images: Sequence[StoredImage], gpu: Gpu, loader: Loader) -> Outcome:
     """Raises if an image that it would take is damaged: that is never a pass, though our loader would go on."""
     judgements = []
     for judgement in rank(images, gpu, loader):
@@ -79,17 +79,17 @@ def _serve(images: Sequence[Image], gpu: Gpu, loader: Loader) -> Outcome:
     return Outcome(Service.NONE, _kernels(images, gpu), judgements)
 
 
-def might_run(image: Image, gpu: Gpu) -> bool:
+def might_run(image: StoredImage, gpu: Gpu) -> bool:
     """Whether it is code that we cannot look into, and whose label does not rule out this GPU."""
     return _undecoded(image) and (not image.target or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS)
 
 
-def _undecoded(image: Image) -> bool:
+def _undecoded(image: StoredImage) -> bool:
     """Code that an NVIDIA GPU might run, for all that we know."""
     return image.kind not in ("cubin", "ptx", "amdgpu", "spir-v", "host-object", "index")
 
 
-def _kernels(images: Sequence[Image], gpu: Gpu) -> frozenset[str]:
+def _kernels(images: Sequence[StoredImage], gpu: Gpu) -> frozenset[str]:
     """Those of the nearest image that has any: names differ from one target to the next, in CUB for one."""
     nearest = sorted(
         images, key=lambda i: (i.kind != "cubin", abs((i.target.number if i.target else 0) - gpu.capability.number))

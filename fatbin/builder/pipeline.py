@@ -17,7 +17,7 @@ from fatbin.builder.sources import Source, read_sources
 from fatbin.errors import CompileError, InputError, ToolchainError
 from fatbin.formats.bundle import Bundle
 from fatbin.formats.device import ptx
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import describe, write_container
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import StrPath
@@ -141,17 +141,17 @@ class _Build:
             self.cache.put(key, stored)
         return stored
 
-    def _images(self, jobs: list[Job]) -> list[Image]:
+    def _images(self, jobs: list[Job]) -> list[StoredImage]:
         from fatbin.formats.device.demangle import declare, demangle, split_signature
 
         for_the_jit = " ".join(flag for flag in self.options.assembler_flags if flag not in ("-v", "--verbose"))
-        images: dict[Target | None, Image] = {}
+        images: dict[Target | None, StoredImage] = {}
         for job in jobs:
             made = self.made[job.target]
-            text = Image.from_bytes(made.ptx, for_the_jit)
+            text = StoredImage.from_bytes(made.ptx, for_the_jit)
             types = {name: split_signature(demangle(f"_Z1f{code[2:-1]}"))[1] for name, code in made.types}
             signatures = {kernel.name: declare(kernel.params, types.get(kernel.name)) for kernel in text.kernels}
-            for image in [Image.from_bytes(made.cubin)] * job.cubin + [text] * job.ptx:
+            for image in [StoredImage.from_bytes(made.cubin)] * job.cubin + [text] * job.ptx:
                 labelled = replace(image, debug=self.options.full_debug)
                 images.setdefault(image.target, describe(labelled, dict(made.tools), signatures))
         return sorted(images.values(), key=lambda image: image.target or ())
@@ -177,7 +177,7 @@ class _Build:
             )
         if self.options.compress == "zstd" and any(target.number < 50 for target in held):
             notes.append("No driver for Kepler reads zstd, so there this bundle needs dispatch or fatbin_loader.h.")
-        if bundle.images[0]._record and not any(image._record and image._record.signatures for image in bundle.images):
+        if bundle.images[0].record and not any(image.record and image.record.signatures for image in bundle.images):
             notes.append(f"{self.name} has no kernel. A template is compiled only if it is instantiated or launched.")
         return notes
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from fatbin.errors import InputError, reading
 from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
 from fatbin.formats.device import ptx
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.manifest import Signatures
 from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import describe, write_container
@@ -47,8 +47,8 @@ def pack(
     return Bundle(write_container([_typed(image, types) for image in images], compress or "lz4", manifest))
 
 
-def _gather(inputs: Iterable[BundleLike]) -> list[Image]:
-    distinct: dict[object, Image] = {}
+def _gather(inputs: Iterable[BundleLike]) -> list[StoredImage]:
+    distinct: dict[object, StoredImage] = {}
     for bundle in map(as_bundle, inputs):
         if bundle._trailing:
             raise InputError(f"{bundle.name} has more than one container's bytes; take it apart with fatbin extract")
@@ -61,9 +61,9 @@ def _gather(inputs: Iterable[BundleLike]) -> list[Image]:
     return list(distinct.values())
 
 
-def _typed(image: Image, types: Signatures) -> Image:
+def _typed(image: StoredImage, types: Signatures) -> StoredImage:
     """A cubin knows only its parameters' sizes. PTX of the same kernel knows more."""
-    if image.kind != "cubin" or image._record:
+    if image.kind != "cubin" or image.record:
         return image
     alike = {
         kernel.name: types[kernel.name]
@@ -74,7 +74,7 @@ def _typed(image: Image, types: Signatures) -> Image:
     return describe(image, signatures=alike)
 
 
-def _mismatches(images: Sequence[Image]) -> Iterable[str]:
+def _mismatches(images: Sequence[StoredImage]) -> Iterable[str]:
     everything = frozenset().union(*(image.kernel_names for image in images))
     seen: set[Target | None] = set()
     layouts: dict[str, tuple[list[int], Target | None]] = {}

@@ -1,14 +1,123 @@
-"""A bundle: one container as a value of its own."""
+"""`Bundle` and `Image`, as users see them. Every member here is public for good.
+
+Our own code works on `BundleFile` and `StoredImage`, which are free to change. `open_bundle` leads from a user's
+argument to those, and `public_image` leads back.
+"""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
-from fatbin.errors import FormatError, InputError, reading
-from fatbin.formats.device import offload
-from fatbin.formats.device.container import Container, is_container, read_container
-from fatbin.formats.device.image import Image
+from fatbin.errors import InputError
+from fatbin.formats.buffers import Buffer
+from fatbin.formats.device.bundle_file import BundleFile
+from fatbin.formats.device.image import StoredImage
+from fatbin.formats.device.kernel_info import KernelInfo
 from fatbin.support.files import StrPath, read_file, write_file
+from fatbin.targets.reasons import label
+from fatbin.targets.target import Target, Version
+
+
+class Image:
+    """A cubin, PTX, or device code of a kind that we can only name. It is unpacked only when that is needed."""
+
+    def __init__(self, stored: StoredImage) -> None:
+        self._stored = stored
+
+    @classmethod
+    def from_bytes(cls, data: Buffer, options: str = "") -> Image:
+        """A bare cubin or PTX text, labelled by its content."""
+        return cls(StoredImage.from_bytes(data, options))
+
+    @property
+    def kind(self) -> str:
+        """Either "cubin" or "ptx", or the name of something else, such as "lto-ir"."""
+        return self._stored.kind
+
+    @property
+    def target(self) -> Target | None:
+        """The target that it is labelled with."""
+        return self._stored.target
+
+    @property
+    def ptx_isa(self) -> Version | None:
+        """The ISA version that PTX is labelled with."""
+        return self._stored.ptx_isa
+
+    @property
+    def toolkit(self) -> Version | None:
+        """The CUDA version that assembled a cubin."""
+        return self._stored.toolkit
+
+    @property
+    def relocatable(self) -> bool:
+        """Whether it is a cubin that has to be linked before it can load."""
+        return self._stored.relocatable
+
+    @property
+    def size(self) -> int:
+        """The unpacked length."""
+        return self._stored.size
+
+    @property
+    def stored_size(self) -> int:
+        """The bytes that it takes in its file. For a member of a group, this is its share."""
+        return self._stored.stored_size
+
+    @property
+    def compression(self) -> str:
+        """One of "none", "lz4", "zstd" and "zlib"."""
+        return self._stored.compression
+
+    @property
+    def grouped(self) -> bool:
+        """Whether it is compressed together with other images."""
+        return self._stored.grouped
+
+    @property
+    def options(self) -> str:
+        """The ptxas options that travel with PTX."""
+        return self._stored.options
+
+    @property
+    def identifier(self) -> str:
+        """The name of the source, which nvcc stores in debug builds."""
+        return self._stored.identifier
+
+    @property
+    def debug(self) -> bool:
+        """Whether it is labelled as a debug build."""
+        return self._stored.debug
+
+    @property
+    def sha256(self) -> str | None:
+        """The hash that the manifest has for it, in hexadecimal. None if there is no manifest."""
+        record = self._stored.record
+        return record.sha256.hex() if record else None
+
+    @property
+    def tools(self) -> Mapping[str, str]:
+        """The version of each tool that made it, as far as the manifest says."""
+        record = self._stored.record
+        return dict(record.tools) if record else {}
+
+    @property
+    def kernels(self) -> list[KernelInfo]:
+        """The kernels, with the best that is known of their parameter types. Each use reads the image again."""
+        return self._stored.kernels
+
+    @property
+    def kernel_names(self) -> frozenset[str]:
+        """The kernels' symbols."""
+        return self._stored.kernel_names
+
+    def read(self) -> bytes:
+        """The cubin, or the PTX without a closing NUL. Other kinds come as they are stored."""
+        return self._stored.read()
+
+    def __repr__(self) -> str:
+        return f"<Image {label(self)}, {self.stored_size} bytes stored>"
 
 
 class Bundle:
@@ -22,8 +131,7 @@ class Bundle:
             raise InputError(f"Bundle takes a file's content; Bundle.open({os.fspath(data)!r}) reads one")
         self.name = name
         self._data = bytes(data)
-        with reading(name):
-            self._container = _read(self._data, name)
+        self._images = tuple(map(Image, BundleFile.read(self._data, name).images))
 
     @classmethod
     def open(cls, path: StrPath) -> Bundle:
@@ -31,7 +139,7 @@ class Bundle:
 
     @property
     def images(self) -> tuple[Image, ...]:
-        return self._container.images
+        return self._images
 
     def save(self, path: StrPath) -> None:
         """Write the bundle whole, or leave `path` as it was."""
@@ -43,13 +151,8 @@ class Bundle:
     def __reduce__(self) -> tuple[type[Bundle], tuple[bytes, str]]:
         return Bundle, (self._data, self.name)
 
-    @property
-    def _trailing(self) -> int:
-        """The number of bytes, but for padding, that follow a fatbin container. A loader never looks at them."""
-        return len(self._data[self._container.size :].rstrip(b"\0")) if self._container.format == "fatbin" else 0
-
     def __repr__(self) -> str:
-        return f"<Bundle {self.name}: {', '.join(str(image.target or image.kind) for image in self.images)}>"
+        return f"<Bundle {self.name}: {', '.join(map(label, self.images))}>"
 
 
 BundleLike = Bundle | StrPath | bytes | bytearray | memoryview
@@ -61,17 +164,11 @@ def as_bundle(source: BundleLike) -> Bundle:
     return Bundle(source) if isinstance(source, bytes | bytearray | memoryview) else Bundle.open(source)
 
 
-def _read(data: bytes, name: str) -> Container:
-    if is_container(data):
-        return read_container(data, path=name)
-    if data.startswith(offload.MAGIC):
-        found = offload.read_offload(data, path=name)
-        return found[0]._holding(image for container in found for image in container.images)
-    if not data:
-        raise FormatError("the file is empty")
-    try:
-        return Container((Image.from_bytes(data),), name, size=len(data), format="bare")
-    except FormatError as error:
-        if "neither" not in str(error):
-            raise
-        raise FormatError("not a fatbin, a cubin or PTX; `fatbin build` makes one from CUDA source") from None
+def open_bundle(source: BundleLike) -> BundleFile:
+    bundle = as_bundle(source)
+    return BundleFile.read(bytes(bundle), bundle.name)
+
+
+def public_image(bundle: Bundle, opened: BundleFile, image: StoredImage) -> Image:
+    """The one of `bundle.images` that stands for `image`, where `opened` came from `open_bundle(bundle)`."""
+    return bundle.images[opened.images.index(image)]

@@ -5,21 +5,26 @@ from __future__ import annotations
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import MAX_UNPACKED, Buffer
 
+#: zstd's windows, as powers of two. No decoder accepts a larger one without being asked to.
+_SMALLEST_WINDOW = 10
+_LARGEST_WINDOW = 27
+#: Level 19 looks this far back by itself. Beyond it, long-distance matching is needed.
+_USUAL_WINDOW = 23
 
-def compress(data: bytes, codec: str, *, hard: bool = False) -> bytes:
-    """`hard` spends time on size, and looks far enough back to match one image against another."""
+
+def compress(data: bytes, codec: str, *, smallest: bool = False) -> bytes:
+    """`smallest` spends time on size, and looks far enough back to match one image against another."""
     if codec == "lz4":
         import lz4.block
 
         return bytes(lz4.block.compress(data, mode="high_compression", compression=6, store_size=False))
     import zstandard
 
-    if not hard:
+    if not smallest:
         return zstandard.ZstdCompressor(level=5).compress(data)
-    # 2**27 is the largest window that a decoder accepts without being asked to.
-    window = min(27, max(10, len(data).bit_length()))
+    window = min(_LARGEST_WINDOW, max(_SMALLEST_WINDOW, len(data).bit_length()))
     settings = zstandard.ZstdCompressionParameters.from_level(
-        19, source_size=len(data), window_log=window, enable_ldm=window > 23, write_content_size=True
+        19, source_size=len(data), window_log=window, enable_ldm=window > _USUAL_WINDOW, write_content_size=True
     )
     return zstandard.ZstdCompressor(compression_params=settings).compress(data)
 

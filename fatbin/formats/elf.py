@@ -1,7 +1,8 @@
-"""Section and symbol tables of little-endian ELF64 files.
+"""The layout of little-endian ELF64 files: their header, sections and segments, and a cubin's symbols.
 
-This is the hot loop of `inspect` and `check`: a library holds thousands of cubins, and pyelftools takes longer
-to import than this takes to read them all.
+It is read with `struct` because this is the hot loop of `inspect` and `check`. A library holds thousands of cubins,
+and pyelftools takes longer to import than this takes to read them all. `rewrite` writes the same records.
+A host file's symbols and relocations go through pyelftools, in `host/elf_tables.py`.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, c_string, cut, unpack
 
 MAGIC = b"\x7fELF"
+MAGIC_64_BIT_LITTLE_ENDIAN = MAGIC + b"\x02\x01"
 HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 SECTION = struct.Struct("<IIQQQQIIQQ")
 SEGMENT = struct.Struct("<IIQQQQQQ")
@@ -32,15 +34,22 @@ SHT_STRTAB = 3
 SHT_RELA = 4
 SHT_NOTE = 7
 SHT_NOBITS = 8
+SHT_DYNSYM = 11
+SHT_RELR = 19
 SHF_ALLOC = 2
 SHF_EXECINSTR = 4
-STT_SECTION = 3
+SHN_LORESERVE = 0xFF00
+SHN_XINDEX = 0xFFFF
 PT_LOAD = 1
+PT_DYNAMIC = 2
+PT_INTERP = 3
+PT_PHDR = 6
+PF_R = 4
 #: NVIDIA's own types of section that take memory but no room in the file: global, local and shared.
 _EMPTY_TYPES = {SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
 
 
-class Header(NamedTuple):
+class ElfHeader(NamedTuple):
     ident: bytes
     type: int
     machine: int
@@ -73,6 +82,10 @@ class Section(NamedTuple):
     def file_size(self) -> int:
         return 0 if self.type in _EMPTY_TYPES else self.size
 
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.flags & SHF_ALLOC)
+
 
 #: `Section._make` without its check of the length, which doubles its time.
 _as_section: Callable[[tuple[int, ...]], Section] = partial(tuple.__new__, Section)
@@ -87,6 +100,10 @@ class Segment(NamedTuple):
     file_size: int
     memory_size: int
     alignment: int
+
+    @property
+    def file_end(self) -> int:
+        return self.offset + self.file_size
 
 
 class Symbol(NamedTuple):
@@ -105,17 +122,25 @@ def machine_of(data: Buffer) -> int | None:
 
 class Elf:
     def __init__(self, data: Buffer) -> None:
-        if data[:6] != MAGIC + b"\x02\x01":
+        if data[:6] != MAGIC_64_BIT_LITTLE_ENDIAN:
             raise FormatError("not a 64-bit little-endian ELF file")
         self.data = data
-        self.header = Header._make(unpack(HEADER, data, 0, "the ELF header"))
+        self.header = ElfHeader._make(unpack(HEADER, data, 0, "the ELF header"))
+
+    @property
+    def relocatable(self) -> bool:
+        """Whether it is an object file, which has yet to be linked."""
+        return self.header.type == ET_REL
 
     @cached_property
     def _table(self) -> memoryview:
-        start, count = self.header.shoff, self.header.shnum
-        if start and not count:  # More sections than the header can count.
+        start = self.header.shoff
+        if not start:
+            return memoryview(b"")
+        count = self.header.shnum
+        if not count:  # There are more sections than the header can count, so the first section has the number.
             count = Section._make(unpack(SECTION, self.data, start, "the ELF section table")).size
-        return cut(self.data, start, count * SECTION.size if start else 0, "the ELF section table")
+        return cut(self.data, start, count * SECTION.size, "the ELF section table")
 
     def leading_sections(self) -> Iterator[Section]:
         """As `sections`, for a caller that will stop early."""
@@ -129,7 +154,7 @@ class Elf:
     def section_names(self) -> list[str]:
         if not self.sections:
             return []
-        index = self.sections[0].link if self.header.shstrndx == 0xFFFF else self.header.shstrndx
+        index = self.sections[0].link if self.header.shstrndx == SHN_XINDEX else self.header.shstrndx
         table = bytes(self.content(self.section(index)))
         return [c_string(table, section.name_offset) for section in self.sections]
 
@@ -164,6 +189,8 @@ class Elf:
         """Where the file ends: at the furthest of its tables and sections."""
         header = self.header
         end = max(HEADER.size, header.shoff + len(self._table), header.phoff + header.phnum * SEGMENT.size)
-        if any(self.data[end : end + 8]) or len(self.data) >= end + 8:  # Usually the tables come last.
+        following = self.data[end : end + 8]
+        only_padding_follows = len(following) < 8 and not any(following)
+        if not only_padding_follows:  # Usually the tables come last, which spares reading the sections.
             end = max([end, *(section.offset + section.size for section in self.sections if section.file_size)])
         return len(cut(self.data, 0, end, "the ELF file"))

@@ -1,165 +1,224 @@
-"""Finding the containers in one file that is no archive."""
+"""Finding the containers in one file that is no archive. `scan` calls this for each file that it comes to."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats import elf
-from fatbin.formats.buffers import RECORDING_MAGIC, Buffer, Window
+from fatbin.formats.buffers import HEAD_SIZE, RECORDING_MAGIC, Buffer, Window
 from fatbin.formats.device import clang_bundle, entry, offload, ptx
 from fatbin.formats.device.container import Container, is_container, read_container
-from fatbin.formats.device.image import as_ptx_text, identify, name_foreign
-from fatbin.formats.host import host_file as host
+from fatbin.formats.device.image import StoredImage, foreign_kind, identify
+from fatbin.formats.host.detect import is_host_file, open_host_file
+from fatbin.formats.host.elf_host import ElfHost
+from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, HostFile, Region
 
+#: Takes the data, an offset in it, and the path and section to note in the containers that it returns.
 _Reader = Callable[[Buffer, int, str, str], list[Container]]
 
-#: Enough of a file to tell its kind, though PTX may start with a long licence.
-HEAD_SIZE = 1 << 16
 _OFFLOAD_SECTION = ".llvm.offloading"
+_HIP_SECTION = ".hip_fatbin"
+_CLANG_SECTION_PREFIX = clang_bundle.MAGIC.decode()
+_CLANG_BUNDLE_START = re.compile(clang_bundle.MAGIC + b"|" + clang_bundle.COMPRESSED_MAGIC)
+#: The search of a file stops after this many damaged containers.
+_MAX_FAILURES = 10
+
+
+class ReadFailure(NamedTuple):
+    #: A sentence that names the file.
+    message: str
+    #: False if the file could not even be opened, so that nothing is known of its content.
+    opened: bool = True
 
 
 @dataclass(eq=False)
-class Binary:
-    """One file's device code. A static library counts as one file; each member of a wheel or folder is its own.
-
-    `errors` says what could not be read, a sentence each.
-    """
+class ScannedFile:
+    """One file's device code. Users see it through `fatbin.Binary`."""
 
     path: str
     containers: list[Container] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    #: Each device-linked container, with those that it was linked from.
-    _links: dict[Container, tuple[Container, ...]] = field(default_factory=dict, repr=False)
+    failures: list[ReadFailure] = field(default_factory=list)
+    #: Each device-linked container, with the pre-link containers that it was linked from.
+    links: dict[Container, tuple[Container, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def damaged(cls, path: str, error: FormatError) -> ScannedFile:
+        file = cls(path)
+        file.note_damage(str(error))
+        return file
+
+    def note_damage(self, cause: str) -> None:
+        self.failures.append(ReadFailure(f"{self.path}: {cause}"))
+
+    @property
+    def images(self) -> list[StoredImage]:
+        return [image for container in self.containers for image in container.images]
+
+    @property
+    def prelinked(self) -> set[Container]:
+        """The containers that some device-linked one was linked from."""
+        return {part for parts in self.links.values() for part in parts}
 
 
-def _fatbin(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
+def locate(data: Window, path: str) -> ScannedFile:
+    found = ScannedFile(path)
+    try:
+        if reader := _reader_for_whole_file(data):
+            found.containers += reader(data.view, 0, path, "")
+            if reader is _read_fatbin:  # Several may follow one another, as in a section that was dumped to a file.
+                _Search(data, found).everywhere(start=found.containers[0].size)
+        elif is_host_file(data.view):
+            _search_host_file(data, found)
+        else:
+            _Search(data, found).everywhere()
+    except FormatError as error:
+        found.note_damage(str(error))
+    found.containers = [container for container in found.containers if container.images or container.format == "fatbin"]
+    return found
+
+
+def may_be_device_code(head: bytes) -> bool:
+    """Whether a file that starts like this may be device code and nothing else."""
+    return _reader_for_head(head) is not None or foreign_kind(head) == "bitcode"
+
+
+def _reader_for_head(head: bytes) -> _Reader | None:
+    if is_container(head):
+        return _read_fatbin
+    if head.startswith(RECORDING_MAGIC):
+        return _read_recording
+    if head.startswith(offload.MAGIC):
+        return offload.read_offload
+    if clang_bundle.is_clang_bundle(head):
+        return clang_bundle.read_clang_bundle
+    if elf.machine_of(head) in (elf.EM_CUDA, elf.EM_AMDGPU) or ptx.is_ptx_file(head) or foreign_kind(head) == "spir-v":
+        return _read_bare
+    return None
+
+
+def _reader_for_whole_file(data: Window) -> _Reader | None:
+    # Bitcode for the host is no device code, and its triple is all that tells the two apart.
+    if foreign_kind(data.view) == "bitcode" and data.find(b"nvptx") >= 0:
+        return _read_bare
+    return _reader_for_head(bytes(data.view[:HEAD_SIZE]))
+
+
+def _read_fatbin(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
     return [read_container(data, offset, path, section)]
 
 
-def _bare(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
-    if (image := identify(data)).kind == "ptx":
+def _read_bare(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
+    image = identify(data)
+    if image.kind == "ptx":
         ptx.check_whole(image.read())
     return [Container((image,), path, offset, len(data), "bare")]
 
 
-def _recorded(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
+def _read_recording(data: Buffer, offset: int, path: str, section: str) -> list[Container]:
     from fatbin.formats.recording import Recording
 
-    return [replace(Recording(data).bundle("its bundle")._container, path=path, format="recording")]
+    return [replace(Recording(data).bundle("its bundle").container, path=path, format="recording")]
 
 
-def reader_for(head: bytes) -> _Reader | None:
-    """For a file that is nothing but device code."""
-    if is_container(head):
-        return _fatbin
-    if head.startswith(RECORDING_MAGIC):
-        return _recorded
-    if head.startswith(offload.MAGIC):
-        return offload.read_offload
-    if head.startswith((clang_bundle.MAGIC, clang_bundle.COMPRESSED_MAGIC)) or clang_bundle.TEXT_START in head[:64]:
-        return clang_bundle.read_clang_bundle
-    if elf.machine_of(head) in (elf.EM_CUDA, elf.EM_AMDGPU) or ptx.is_ptx(as_ptx_text(head)):
-        return _bare
-    return _bare if name_foreign(head) == "spir-v" else None
+def _search_host_file(data: Window, found: ScannedFile) -> None:
+    host = open_host_file(data.view)
+    _Search(data, found, host).everywhere()
+    for region in host.regions:
+        inside = [container for container in found.containers if region.holds(container.offset)]
+        if region.name in (*CONTAINER_SECTIONS, _OFFLOAD_SECTION):
+            if isinstance(host, ElfHost) and not found.failures:
+                _check_covered(data.view, region, inside)
+        elif region.name == _HIP_SECTION:
+            found.containers += _read_hip_section(data.view, region, found.path)
+        elif region.name.startswith(_CLANG_SECTION_PREFIX) and not inside:
+            found.containers += _read_clang_section(data.view, region, found.path)
+    by_offset: dict[int | None, Container] = {container.offset: container for container in found.containers}
+    for wrapper in host.wrappers(device_linked_only=True):
+        if linked := by_offset.get(wrapper.container):
+            found.links[linked] = tuple(by_offset[offset] for offset in wrapper.prelinked or () if offset in by_offset)
 
 
-def locate(data: Window, path: str) -> Binary:
-    binary, view = Binary(path), data.view
-    try:
-        reader = reader_for(bytes(view[:HEAD_SIZE]))
-        # Bitcode for the host is no device code, and its triple is all that tells them apart.
-        if not reader and name_foreign(view) == "bitcode" and data.find(b"nvptx") >= 0:
-            reader = _bare
-        if reader:
-            binary.containers += reader(view, 0, path, "")
-            if reader is _fatbin:  # Several may follow one another, as in a section that was dumped to a file.
-                _search(data, binary.containers[0].size, binary, None)
-        elif host.is_host_file(view):
-            _search_host(data, binary)
-        else:
-            _search(data, 0, binary, None)
-    except FormatError as error:
-        binary.errors.append(f"{path}: {error}")
-    binary.containers = [c for c in binary.containers if c.images or c.format == "fatbin"]
-    return binary
-
-
-def _search_host(data: Window, binary: Binary) -> None:
-    file = host.HostFile(data.view)
-    _search(data, 0, binary, file)
-    for region in file.regions:
-        inside = [found for found in binary.containers if 0 <= found.offset - region.offset < region.size]
-        content = file.data[region.offset : region.offset + region.size]
-        if region.name in (*host.CONTAINER_SECTIONS, _OFFLOAD_SECTION) and file.elf and not binary.errors:
-            _check_covered(file, region, inside)
-        elif region.name == ".hip_fatbin":
-            binary.containers += _hip_bundles(data, region, binary.path)
-        elif region.name.startswith(clang_bundle.MAGIC.decode()) and not inside:
-            place = Container((), binary.path, region.offset, region.size, "clang-bundle", region.name)
-            binary.containers += clang_bundle.from_entries([(region.name[len(clang_bundle.MAGIC) :], content)], place)
-    by_offset = {container.offset: container for container in binary.containers}
-    for wrapper in file.wrappers(device_linked_only=True):
-        if wrapper.container in by_offset and wrapper.container is not None:
-            parts = tuple(by_offset[offset] for offset in wrapper.prelinked or () if offset in by_offset)
-            binary._links[by_offset[wrapper.container]] = parts
-
-
-def _check_covered(file: host.HostFile, region: host.Region, containers: list[Container]) -> None:
+def _check_covered(data: memoryview, region: Region, containers: list[Container]) -> None:
     """These sections hold containers and padding alone, so anything else is a container with a damaged header."""
+
+    def check_padding(start: int, end: int) -> None:
+        if stray := re.search(rb"[^\0]", data[start:end]):
+            raise FormatError(f"section {region.name} is damaged at byte {start + stray.start():,}")
+
+    covered = region.offset
+    for container in sorted(containers, key=lambda container: container.offset):
+        check_padding(covered, container.offset)
+        covered = max(covered, container.offset + container.size)
+    check_padding(covered, region.end)
+
+
+def _read_hip_section(data: memoryview, region: Region, path: str) -> Iterator[Container]:
+    up_to_its_end = data[: region.end]
     position = region.offset
-    for start, end in [*sorted((c.offset, c.offset + c.size) for c in containers), (region.offset + region.size, 0)]:
-        if stray := re.search(rb"[^\0]", file.data[position:start]):
-            raise FormatError(f"section {region.name} is damaged at byte {position + stray.start():,}")
-        position = max(position, end)
+    while match := _CLANG_BUNDLE_START.search(up_to_its_end, position):
+        containers = clang_bundle.read_clang_bundle(up_to_its_end, match.start(), path, region.name)
+        yield from containers
+        position = match.start() + max(containers[0].size, 1)
 
 
-def _hip_bundles(data: Window, region: host.Region, path: str) -> Iterator[Container]:
-    position, end = region.offset, region.offset + region.size
-    view = data.view[:end]
-    while start := re.compile(clang_bundle.MAGIC + b"|" + clang_bundle.COMPRESSED_MAGIC).search(view, position):
-        found = clang_bundle.read_clang_bundle(view, start.start(), path, region.name)
-        yield from found
-        position = start.start() + max(found[0].size, 1)
+def _read_clang_section(data: memoryview, region: Region, path: str) -> list[Container]:
+    """In an object file, clang's bundler gives each entry a section, and puts the entry's name in the section's."""
+    only = clang_bundle.BundleEntry(region.name.removeprefix(_CLANG_SECTION_PREFIX), data[region.offset : region.end])
+    place = Container((), path, region.offset, region.size, "clang-bundle", region.name)
+    return clang_bundle.from_entries([only], place)
 
 
-def _search(data: Window, position: int, binary: Binary, file: host.HostFile | None) -> None:
-    """Look for magic numbers everywhere: NVIDIA's own libraries keep containers in `.data`, with no wrapper."""
-    searches: list[tuple[bytes, _Reader, int, int]] = [(entry.MAGIC, _fatbin, position, len(data.view))]
-    # A second pass over a large CUDA library costs more than all the rest of `inspect`.
-    if file and any(region.name == host.FATBINS for region in file.regions):
-        places = [(r.offset, r.offset + r.size) for r in file.regions if r.name == _OFFLOAD_SECTION]
-    else:
-        places = [(position, len(data.view))]
-    searches[:0] = [(offload.MAGIC, offload.read_offload, *place) for place in places]
-    for magic, reader, start, end in searches:
-        taken = [range(found.offset, found.offset + found.size) for found in binary.containers]
-        while (start := data.find(magic, start, end)) >= 0 and len(binary.errors) < 10:
-            inside = next((span for span in taken if start in span), None)
-            start = inside.stop if inside else _read_at(data.view, start, reader, binary, file)
-    binary.containers.sort(key=lambda container: container.offset)
+class _Search:
+    """A search for magic numbers. NVIDIA's own libraries keep containers in `.data`, with no wrapper to lead there."""
 
+    def __init__(self, data: Window, found: ScannedFile, host: HostFile | None = None) -> None:
+        self._data = data
+        self._found = found
+        self._host = host
 
-def _read_at(view: memoryview, offset: int, reader: _Reader, binary: Binary, file: host.HostFile | None) -> int:
-    """Returns where to go on.
+    def everywhere(self, start: int = 0) -> None:
+        end = len(self._data.view)
+        regions = self._host.regions if self._host else []
+        if any(region.name == FATBINS for region in regions):
+            # A second pass over a large CUDA library would cost more than all the rest of `inspect`.
+            for region in regions:
+                if region.name == _OFFLOAD_SECTION:
+                    self._between(region.offset, region.end, offload.MAGIC, offload.read_offload)
+        else:
+            self._between(start, end, offload.MAGIC, offload.read_offload)
+        self._between(start, end, entry.MAGIC, _read_fatbin)
+        self._found.containers.sort(key=lambda container: container.offset)
 
-    Code that handles these formats holds their magic numbers too, with nothing after them.
-    """
-    region = file.region_at(offset) if file else None
-    section = region.name if region else ""
-    head = bytes(view[offset : offset + 24])
-    if reader is _fatbin:
-        genuine = head[18:20] == b"\x01\x01" or section in host.CONTAINER_SECTIONS
-    else:
-        genuine = head[5:8] == bytes(3) and head[16:] == (32).to_bytes(8, "little")
-    if not genuine:
-        return offset + 4
-    try:
-        found = reader(view, offset, binary.path, section)
-    except FormatError as error:
-        binary.errors.append(f"{binary.path}: at byte {offset:,}, {error}")
-        return offset + 4
-    binary.containers += found
-    return offset + found[0].size
+    def _between(self, start: int, end: int, magic: bytes, reader: _Reader) -> None:
+        already_read = [range(found.offset, found.offset + found.size) for found in self._found.containers]
+        position = self._data.find(magic, start, end)
+        while position >= 0 and len(self._found.failures) < _MAX_FAILURES:
+            if around := next((span for span in already_read if position in span), None):
+                after = around.stop
+            else:
+                after = position + (self._read_at(position, reader) or len(magic))
+            position = self._data.find(magic, after, end)
+
+    def _read_at(self, offset: int, reader: _Reader) -> int:
+        """Return the size of what was read, or 0 if there was nothing."""
+        region = self._host.region_at(offset) if self._host else None
+        section = region.name if region else ""
+        # Code that handles these formats holds their magic numbers too, with no header after them.
+        head = self._data.view[offset:]
+        if reader is _read_fatbin:
+            is_header = section in CONTAINER_SECTIONS or entry.has_plausible_entry(head)
+        else:
+            is_header = offload.has_plausible_header(head)
+        if not is_header:
+            return 0
+        try:
+            containers = reader(self._data.view, offset, self._found.path, section)
+        except FormatError as error:
+            self._found.note_damage(f"at byte {offset:,}, {error}")
+            return 0
+        self._found.containers += containers
+        return containers[0].size

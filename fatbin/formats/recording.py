@@ -8,18 +8,18 @@ from __future__ import annotations
 import json
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
-from typing import IO, Any, Literal, NamedTuple, TypeVar
+from typing import IO, Any, Literal, NamedTuple, TypeVar, get_args
 
 import zstandard
 
 from fatbin.errors import FormatError
 from fatbin.formats import codecs
-from fatbin.formats.buffers import MAX_UNPACKED, Buffer, cut, unpack
+from fatbin.formats.buffers import MAX_UNPACKED, Buffer, cut, divide_up, unpack
 from fatbin.formats.buffers import RECORDING_MAGIC as MAGIC
-from fatbin.formats.bundle import Bundle
+from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.kernel_info import Param
 
 VERSION = 1
@@ -33,9 +33,14 @@ _TRAILER = struct.Struct("<QII8s")  # the index's offset, its stored and unpacke
 _MAX_INDEX = 1 << 26
 _MAX_MEMORY = 1 << 40
 _MAX_ARGUMENTS = 1 << 16
+_MAX_ADDRESS = 1 << 60
+_MAX_DIMENSIONS = 64
+_MAX_INT = 2**31 - 1
 _ZEROS = bytes(CHUNK)
+_TYPE_WORDS = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}
 
 T = TypeVar("T")
+MemoryKind = Literal["fixed", "moved", "variable"]
 #: Where a chunk lies in the file, and its stored size. None stands for zeros.
 Chunk = tuple[int, int] | None
 
@@ -49,6 +54,11 @@ class Field(NamedTuple):
     length: int = 1
 
 
+def fields_size(fields: Iterable[Field]) -> int:
+    """The bytes of an element that are not padding."""
+    return sum(TYPE_SIZES[field.type] * field.length for field in fields)
+
+
 @dataclass
 class Memory:
     """A buffer or a variable.
@@ -57,7 +67,7 @@ class Memory:
     """
 
     name: str
-    kind: Literal["fixed", "moved", "variable"]
+    kind: MemoryKind
     address: int
     shape: tuple[int, ...]
     itemsize: int
@@ -73,12 +83,17 @@ class Memory:
         return math.prod(self.shape) * self.itemsize
 
     @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    @property
     def type(self) -> str:
         first, *others = self.fields
         if others or first.name or first.length > 1:
             return f"{self.itemsize}-byte struct"
-        words = {"b": "bool", "i": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}
-        return words[first.type.rstrip("0123456789")] + str(self.itemsize * 8) * (first.type != "b1")
+        if first.type == "b1":
+            return "bool"
+        return f"{_TYPE_WORDS[first.type.rstrip('0123456789')]}{self.itemsize * 8}"
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """The offset and size of each chunk."""
@@ -107,7 +122,8 @@ class Launch:
     bundle: Memory = field(default_factory=lambda: as_bytes("bundle", "moved", 0, 0))
 
 
-def as_bytes(name: str, kind: Literal["fixed", "moved", "variable"], address: int, size: int) -> Memory:
+def as_bytes(name: str, kind: MemoryKind, address: int, size: int) -> Memory:
+    """Memory of which no type is known."""
     return Memory(name, kind, address, (size,), 1, (Field("", 0, "u1"),))
 
 
@@ -115,18 +131,21 @@ class Writer:
     """`file` is open for reading too, because a chunk is compared with what was stored for it before."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._end = file, 0
+        self._file = file
+        self._end = 0
         self._packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self._append(_HEADER.pack(MAGIC, VERSION))
 
     def put(self, data: bytes) -> Chunk:
-        return None if _ZEROS.startswith(data) else self._append(self._packer.compress(data))
+        is_all_zeros = _ZEROS.startswith(data)
+        return None if is_all_zeros else self._append(self._packer.compress(data))
 
     def put_change(self, before: Chunk, data: bytes) -> Chunk:
         old = _ZEROS[: len(data)]
         if before:
-            self._file.seek(before[0])
-            old = codecs.decompress(self._file.read(before[1]), "zstd", len(data))
+            offset, stored_size = before
+            self._file.seek(offset)
+            old = codecs.decompress(self._file.read(stored_size), "zstd", len(data))
         return None if old == data else self.put(_xor(old, data))
 
     def finish(self, launch: Launch, bundle: bytes) -> None:
@@ -135,13 +154,16 @@ class Writer:
         index = json.dumps(asdict(launch), separators=(",", ":")).encode()
         if len(index) > _MAX_INDEX:
             raise FormatError("it has too many buffers for one recording")
-        self._append(_TRAILER.pack(*self._append(self._packer.compress(index)), len(index), MAGIC))
+        index_offset, stored_size = self._append(self._packer.compress(index))
+        self._append(_TRAILER.pack(index_offset, stored_size, len(index), MAGIC))
 
     def _append(self, data: bytes) -> tuple[int, int]:
-        self._file.seek(self._end)
+        """Return where it went, and its size."""
+        offset = self._end
+        self._file.seek(offset)
         self._file.write(data)
         self._end += len(data)
-        return self._end - len(data), len(data)
+        return offset, len(data)
 
 
 class Recording:
@@ -166,8 +188,8 @@ class Recording:
         except (LookupError, RecursionError, TypeError, ValueError):
             raise FormatError("the recording's index is damaged") from None
 
-    def bundle(self, name: str) -> Bundle:
-        return Bundle(b"".join(self.before(self.launch.bundle)), name)
+    def bundle(self, name: str) -> BundleFile:
+        return BundleFile.read(b"".join(self.before(self.launch.bundle)), name)
 
     def before(self, memory: Memory) -> Iterator[bytes]:
         return (self._chunk(chunk, size) for chunk, (_, size) in zip(memory.before, memory.spans(), strict=True))
@@ -191,93 +213,93 @@ def _xor(one: bytes, other: bytes) -> bytes:
     return bytes(np.frombuffer(one, "u1") ^ np.frombuffer(other, "u1"))
 
 
+# The functions below raise TypeError, ValueError or LookupError for a damaged index, which `Recording` reports.
+
+
 def _typed(value: object, kind: type[T]) -> T:
     if type(value) is not kind:
         raise TypeError
     return value
 
 
-def _number(value: object, low: int, high: int) -> int:
-    if not low <= (number := _typed(value, int)) <= high:
+def _within(value: object, low: int, high: int) -> int:
+    number = _typed(value, int)
+    if not low <= number <= high:
         raise ValueError
     return number
 
 
-def _read_launch(index: Any, end: int) -> Launch:
-    arguments = _number(len(bytes.fromhex(index["arguments"])), 0, _MAX_ARGUMENTS)
-    params = tuple(
-        Param(
-            _number(offset, 0, arguments),
-            _number(size, 0, arguments - offset),
-            _typed(kind, str),
-            _typed(declared, str),
-        )
-        for offset, size, kind, declared in index["params"]
-    )
-    (gx, gy, gz), (bx, by, bz) = ([_number(n, 1, 2**31 - 1) for n in index[key]] for key in ("grid", "block"))
+def _read_launch(index: Any, chunks_end: int) -> Launch:
+    arguments_size = _within(len(bytes.fromhex(index["arguments"])), 0, _MAX_ARGUMENTS)
     outputs = _typed(index["outputs"], bool)
-    memory, bundle = (
-        [_read_memory(item, end, outputs) for item in index["memory"]],
-        _read_memory(index["bundle"], end, False),
+    launch = Launch(
+        kernel=_typed(index["kernel"], str),
+        params=tuple(_read_param(item, arguments_size) for item in index["params"]),
+        arguments=index["arguments"],
+        grid=_read_dimensions(index["grid"]),
+        block=_read_dimensions(index["block"]),
+        shared=_within(index["shared"], 0, _MAX_INT),
+        gpu=_typed(index["gpu"], str),
+        capability=_typed(index["capability"], str),
+        cuda=_typed(index["cuda"], str),
+        image=_typed(index["image"], str),
+        memory=[_read_memory(item, chunks_end, outputs) for item in index["memory"]],
+        notes=[_typed(note, str) for note in index["notes"]],
+        outputs=outputs,
+        bundle=_read_memory(index["bundle"], chunks_end, outputs=False),
     )
-    if sum(item.size for item in memory) > _MAX_MEMORY or bundle.size > MAX_UNPACKED:
+    if sum(memory.size for memory in launch.memory) > _MAX_MEMORY or launch.bundle.size > MAX_UNPACKED:
         raise FormatError(f"the recording claims more than {_MAX_MEMORY:,} bytes of memory, or too large a bundle")
-    for first, second in pairwise(sorted(memory, key=lambda item: item.address)):
-        _number(first.address + first.size, 0, second.address)
-    gpu, capability, cuda, image = (_typed(index[key], str) for key in ("gpu", "capability", "cuda", "image"))
-    notes, shared = [_typed(note, str) for note in index["notes"]], _number(index["shared"], 0, 2**31 - 1)
-    kernel = _typed(index["kernel"], str)
-    return Launch(
-        kernel,
-        params,
-        index["arguments"],
-        (gx, gy, gz),
-        (bx, by, bz),
-        shared,
-        gpu,
-        capability,
-        cuda,
-        image,
-        memory,
-        notes,
-        outputs,
-        bundle,
-    )
-
-
-def _read_memory(item: Any, end: int, outputs: bool) -> Memory:
-    itemsize = _number(item["itemsize"], 1, CHUNK)
-    fields = tuple(
-        Field(
-            _typed(name, str),
-            _number(offset, 0, itemsize),
-            kind,
-            _number(length, 1, (itemsize - offset) // TYPE_SIZES[kind]),
-        )
-        for name, offset, kind, length in item["fields"]
-    )
-    _number(sum(TYPE_SIZES[field.type] * field.length for field in fields), 1, itemsize)
-    _number(len(item["shape"]), 0, 64)
-    if item["kind"] not in ("fixed", "moved", "variable"):
+    by_address = sorted(launch.memory, key=lambda memory: memory.address)
+    if any(first.end > second.address for first, second in pairwise(by_address)):
         raise ValueError
-    shape = tuple(_number(length, 1, _MAX_MEMORY) for length in item["shape"])
+    return launch
+
+
+def _read_param(item: Any, arguments_size: int) -> Param:
+    offset, size, kind, declared = item
+    offset = _within(offset, 0, arguments_size)
+    return Param(offset, _within(size, 0, arguments_size - offset), _typed(kind, str), _typed(declared, str))
+
+
+def _read_dimensions(item: Any) -> tuple[int, ...]:
+    x, y, z = (_within(length, 1, _MAX_INT) for length in item)
+    return x, y, z
+
+
+def _read_memory(item: Any, chunks_end: int, outputs: bool) -> Memory:
+    itemsize = _within(item["itemsize"], 1, CHUNK)
+    fields = tuple(_read_field(field, itemsize) for field in item["fields"])
+    _within(fields_size(fields), 1, itemsize)
+    if item["kind"] not in get_args(MemoryKind) or len(item["shape"]) > _MAX_DIMENSIONS:
+        raise ValueError
     memory = Memory(
-        _typed(item["name"], str),
-        item["kind"],
-        _number(item["address"], 0, 1 << 60),
-        shape,
-        itemsize,
-        fields,
-        _typed(item["pristine"], bool),
+        name=_typed(item["name"], str),
+        kind=item["kind"],
+        address=_within(item["address"], 0, _MAX_ADDRESS),
+        shape=tuple(_within(length, 1, _MAX_MEMORY) for length in item["shape"]),
+        itemsize=itemsize,
+        fields=fields,
+        pristine=_typed(item["pristine"], bool),
+        before=[_read_chunk(chunk, chunks_end) for chunk in item["before"]],
+        after=[_read_chunk(chunk, chunks_end) for chunk in item["after"]],
     )
-    memory.before, memory.after = (
-        [
-            None if chunk is None else (_number(chunk[0], 0, end), _number(chunk[1], 1, end - chunk[0]))
-            for chunk in item[key]
-        ]
-        for key in ("before", "after")
-    )
-    count = -(-memory.size // CHUNK)
-    if (len(memory.before), len(memory.after)) != (count, count * outputs):
+    count = divide_up(memory.size, CHUNK)
+    if len(memory.before) != count or len(memory.after) != (count if outputs else 0):
         raise ValueError
     return memory
+
+
+def _read_field(item: Any, itemsize: int) -> Field:
+    name, offset, kind, length = item
+    offset = _within(offset, 0, itemsize)
+    most = (itemsize - offset) // TYPE_SIZES[kind]
+    return Field(_typed(name, str), offset, kind, _within(length, 1, most))
+
+
+def _read_chunk(item: Any, chunks_end: int) -> Chunk:
+    if item is None:
+        return None
+    offset, size = item
+    offset = _within(offset, 0, chunks_end)
+    return offset, _within(size, 1, chunks_end - offset)

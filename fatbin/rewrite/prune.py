@@ -7,7 +7,7 @@ from typing import Any
 
 from fatbin.audit.coverage import might_run
 from fatbin.formats.device.container import Container
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.locate import Binary
 from fatbin.rewrite.readback import Change
 from fatbin.rewrite.rebuild import Entries, rebuilt
@@ -20,7 +20,7 @@ class _AsLinked:
 
     relocatable = False
 
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: StoredImage) -> None:
         self.image = image
 
     def __getattr__(self, name: str) -> Any:
@@ -51,7 +51,7 @@ class Pruning:
         }
         return not changes or served == set(self._gpus)
 
-    def _keep(self, container: Container) -> set[Image]:
+    def _keep(self, container: Container) -> set[StoredImage]:
         kept = {image for gpu in self._gpus for image in _used(container, gpu)}
         if self._keep_ptx and (future := best(rank(container.images, FUTURE))):
             kept.add(future.image)
@@ -62,7 +62,7 @@ class Pruning:
         return {next((image for image in by_size if image.kernel_names), by_size[0])}
 
 
-def _used(container: Container, gpu: Gpu) -> Iterator[Image]:
+def _used(container: Container, gpu: Gpu) -> Iterator[StoredImage]:
     for loader in ("driver", "dispatch"):
         if chosen := best(rank(container.images, gpu, loader)):
             yield chosen.image

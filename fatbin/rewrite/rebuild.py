@@ -9,7 +9,7 @@ from fatbin.formats.buffers import Buffer
 from fatbin.formats.device import entry
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.entry import CONTAINER, ENTRY, EntryHeader
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.manifest import write_manifest
 from fatbin.formats.device.packing import with_spare, write_entry, write_group
 from fatbin.formats.verify import read_named
@@ -21,7 +21,7 @@ Entries = list[Buffer]
 class Entry(NamedTuple):
     whole: Buffer
     #: One image, or the members of a group.
-    images: list[Image]
+    images: list[StoredImage]
 
     @property
     def is_group(self) -> bool:
@@ -31,11 +31,11 @@ class Entry(NamedTuple):
 def entries_of(container: Container) -> list[Entry]:
     found: dict[int, Entry] = {}
     for image in container.images:
-        found.setdefault(id(image._entry), Entry(image._entry, [])).images.append(image)
+        found.setdefault(id(image.entry), Entry(image.entry, [])).images.append(image)
     return list(found.values())
 
 
-def rebuilt(container: Container, kept: Collection[Image], added: Sequence[Entry] = ()) -> Entries:
+def rebuilt(container: Container, kept: Collection[StoredImage], added: Sequence[Entry] = ()) -> Entries:
     """The entries that hold `added` and then `kept`, with the manifest brought up to date if there is one."""
     chosen = list(added)
     for item in entries_of(container):
@@ -44,15 +44,15 @@ def rebuilt(container: Container, kept: Collection[Image], added: Sequence[Entry
             chosen.append(item)
         elif members:
             chosen.append(Entry(write_group(members), members))
-    if container._manifest is None:
+    if container.manifest is None:
         return [item.whole for item in chosen]
     if all(item.is_group for item in chosen):  # A group cannot carry the manifest.
         first, *rest = chosen[0].images
         chosen[:1] = [Entry(write_entry(first, "zstd"), [first]), *([Entry(write_group(rest), rest)] if rest else [])]
-    described = [image for item in chosen for image in item.images if image._record]
+    described = [image for item in chosen for image in item.images if image.record]
     for image in described:
         read_named(image)
-    manifest = write_manifest([image._record for image in described if image._record])
+    manifest = write_manifest([image.record for image in described if image.record])
     carrier = next(item for item in chosen if not item.is_group)
     return [item.whole if item.is_group else with_spare(item.whole, manifest * (item is carrier)) for item in chosen]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fatbin.audit.coverage import Service, outcomes, stands_alone
 from fatbin.formats.device.container import Container
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import describe, write_entry
 from fatbin.formats.host import host_file as host
 from fatbin.formats.locate import Binary
@@ -32,13 +32,13 @@ _NAMED_KERNELS = 3
 
 
 class _Job(NamedTuple):
-    ptx: Image
+    ptx: StoredImage
     target: Target
     toolkits: tuple[Toolkit, ...]
 
     @property
     def key(self) -> str:
-        return make_key(bytes(self.ptx._entry or self.ptx.read()), self.ptx._span, self.target)
+        return make_key(bytes(self.ptx.entry or self.ptx.read()), self.ptx.span, self.target)
 
 
 def retarget_for(
@@ -163,9 +163,9 @@ class _Retargeting:
                 toolkit, text, job.target, stored_options(ptx.options), self._toolchain.runner, self._cache
             )
             if result.cubin:
-                cubin = replace(Image.from_bytes(result.cubin), identifier=ptx.identifier, debug=ptx.debug)
-                if ptx._record:
-                    cubin = describe(cubin, {**ptx._record.tools, "ptxas": toolkit.release}, ptx._record.signatures)
+                cubin = replace(StoredImage.from_bytes(result.cubin), identifier=ptx.identifier, debug=ptx.debug)
+                if ptx.record:
+                    cubin = describe(cubin, {**ptx.record.tools, "ptxas": toolkit.release}, ptx.record.signatures)
                 return Entry(write_entry(cubin, "lz4"), [cubin])
         said = " ".join(result.log.strip().partition("\n")[0].split())
         return f"ptxas {toolkit.release} refuses its PTX ({said})"

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing about GPUs: files, the cache, settings, logging and progress."""

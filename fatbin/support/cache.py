@@ -1,6 +1,7 @@
 """The disk cache of build, retarget and JIT results.
 
 It can only ever cost time: a damaged entry is a miss, and a cache that cannot be written to stays empty.
+Any process may trim it at any moment, so nobody is given the path of an entry.
 """
 
 from __future__ import annotations
@@ -12,27 +13,25 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 from fatbin.errors import InputError
-from fatbin.support.files import map_file, read_file, replacing
+from fatbin.support.files import map_file, read_file, write_file
+from fatbin.support.settings import size_setting, user_folder
 
 AREAS = ("build", "jit", "vgpu")
 
 _DEFAULT_LIMIT = 2 << 30
-_ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.file|\.lock)?|\.[0-9a-f]{16}\.partial")
-
-
-def user_folder(variable: str, name: str) -> str:
-    """The folder that the environment variable names, else `name` in the user's cache."""
-    if named := os.environ.get(variable):
-        return os.path.abspath(os.path.expanduser(named))
-    import platformdirs
-
-    return os.path.join(platformdirs.user_cache_dir("fatbin"), name)
+#: Trimming goes down to this share of the limit, so that the next few writes need not trim again.
+_TRIMMED_SHARE = 0.8
+_CHECKSUM_SIZE = 4
+_ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.file)?")
+#: Each write adds its size to this file, so that most calls of `trim` need not list the folder.
+_LEDGER = "sizes"
 
 
 def make_key(*parts: object) -> str:
-    """A name for the result of `parts`: bytes, or values whose `repr` says all that there is to them."""
+    """A name for the result of `parts`. Each is bytes, or a value that its `repr` describes in full."""
     digest = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else ascii(part).encode()
@@ -42,127 +41,142 @@ def make_key(*parts: object) -> str:
 
 
 def file_identity(path: str) -> str:
-    """Stands for a tool's content in a key, without reading it."""
+    """Text that stands for a tool's content in a key, and is had without reading the tool."""
     status = os.stat(path)
     return f"{os.path.realpath(path)}:{status.st_size}:{status.st_mtime_ns}"
 
 
-def size_setting(variable: str, default: int) -> int:
-    return parse_size(variable, text) if (text := os.environ.get(variable)) else default
-
-
-def parse_size(name: str, text: str) -> int:
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
-    if not match:
-        raise InputError(f"{name} is {text!r}; give a size such as 500M or 4G")
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
-
-
-def _checksum(key: str, data: bytes | mmap.mmap) -> bytes:
-    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
-
-
-def _touch(path: str) -> None:
-    with suppress(OSError):
-        os.utime(path)
+class _CachedFile(NamedTuple):
+    last_used: float
+    size: int
+    path: str
 
 
 class Cache:
-    """One area of the cache, such as "build". Each area is held under the size limit, least recently used out first."""
+    """One area of the cache, such as "build". Each area is held under the size limit, least recently used out first.
 
-    def __init__(self, area: str) -> None:
-        self.folder = os.path.join(user_folder("FATBIN_CACHE_DIR", "cache"), area)
+    One that is not `enabled`, or whose user has no home folder, has no `folder` and keeps nothing.
+    """
+
+    def __init__(self, area: str, *, enabled: bool = True) -> None:
+        root = user_folder("FATBIN_CACHE_DIR", "cache") if enabled else None
+        self.folder = os.path.join(root, area) if root else None
         self.limit = size_setting("FATBIN_CACHE_SIZE", _DEFAULT_LIMIT)
-        self._ledger = os.path.join(self.folder, "sizes")
 
     def get(self, key: str) -> bytes | None:
+        if self.folder is None:
+            return None
         path = os.path.join(self.folder, key)
         try:
             stored = read_file(path)
         except InputError:
             return None
-        _touch(path)
-        return stored[4:] if stored[:4] == _checksum(key, stored[4:]) else None
+        _mark_used(path)
+        checksum, data = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+        return data if checksum == _checksum(key, data) else None
 
     def put(self, key: str, data: bytes) -> bool:
+        """Return whether it was stored."""
         return self._write(key, _checksum(key, data) + data)
 
-    def get_file(self, key: str) -> str | None:
-        """The path of an entry that a tool has to open for itself."""
-        expected, path = self.get(key), os.path.join(self.folder, f"{key}.file")
-        try:
-            intact = expected is not None and _checksum(key, map_file(path)) == expected
-        except InputError:
-            return None
-        _touch(path)
-        return path if intact else None
+    def put_file(self, key: str, data: bytes) -> bool:
+        """As `put`, for a file that a tool has to open for itself. `copy_file` gives it back."""
+        return self._write(f"{key}.file", data) and self.put(key, _checksum(key, data))
 
     def copy_file(self, key: str, destination: str) -> bool:
-        """Give the entry a second name, or a copy, which no trimming can take away."""
-        if not (path := self.get_file(key)):
+        """Link or copy what `put_file` stored to a new path, where no trimming reaches. Return False for a miss."""
+        checksum = self.get(key)
+        if self.folder is None or checksum is None:
             return False
+        path = os.path.join(self.folder, f"{key}.file")
+        with suppress(InputError, OSError):
+            _link_or_copy(path, destination)
+            if _checksum(key, map_file(destination)) == checksum:
+                _mark_used(path)
+                return True
         with suppress(OSError):
-            os.link(path, destination)
-            return True
-        import shutil
-
-        try:
-            shutil.copyfile(path, destination)
-        except OSError:
-            return False
-        return True
-
-    def put_file(self, key: str, data: bytes) -> str | None:
-        stored = self._write(f"{key}.file", data) and self.put(key, _checksum(key, data))
-        return os.path.join(self.folder, f"{key}.file") if stored else None
+            os.unlink(destination)
+        return False
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
-        """Hold others off while `key` is made. The system frees the lock if its holder dies."""
+        """Hold others off while `key` is made. The system frees the lock if its holder dies.
+
+        Keys share 256 lock files, which therefore need no trimming. So never hold two locks of one area at once.
+        """
         from filelock import FileLock
 
         with ExitStack() as stack:
-            with suppress(OSError, NotImplementedError):
-                stack.enter_context(FileLock(os.path.join(self.folder, f"{key}.lock")))
+            if self.folder is not None:
+                with suppress(OSError, NotImplementedError):
+                    stack.enter_context(FileLock(os.path.join(self.folder, "locks", key[:2])))
             yield
 
     def size(self) -> int:
-        return sum(size for _, size, _ in self._entries())
+        return sum(file.size for file in self._files())
 
     def trim(self) -> None:
-        """Bring the area under its limit. Writers note their sizes in a ledger, so that most calls list no folder."""
-        try:
-            with open(self._ledger, "rb") as ledger:
-                if sum(map(int, ledger)) <= self.limit:
-                    return
-        except (OSError, ValueError):
-            pass
-        entries = sorted(self._entries())
-        total = sum(size for _, size, _ in entries)
-        goal = total if total <= self.limit else self.limit * 0.8
+        """Bring the area under its limit."""
+        if self.folder is None:
+            return
+        ledger_path = os.path.join(self.folder, _LEDGER)
+        with suppress(OSError, ValueError), open(ledger_path, "rb") as ledger:
+            if sum(map(int, ledger)) <= self.limit:
+                return
         with suppress(OSError):
-            for _, size, path in entries:
-                if total <= goal:
-                    break
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
-                total -= size
-            with open(self._ledger, "w") as ledger:
-                ledger.write(f"{total}\n")
+            remaining = self._evict()
+            with open(ledger_path, "w") as new_ledger:
+                new_ledger.write(f"{remaining}\n")
 
-    def _entries(self) -> Iterator[tuple[float, int, str]]:
+    def _evict(self) -> int:
+        """If the area is over its limit, remove the least recently used files. Return the size of the rest."""
+        files = sorted(self._files())
+        total = sum(file.size for file in files)
+        if total <= self.limit:
+            return total
+        for file in files:
+            if total <= self.limit * _TRIMMED_SHARE:
+                break
+            with suppress(FileNotFoundError):
+                os.unlink(file.path)
+            total -= file.size
+        return total
+
+    def _files(self) -> Iterator[_CachedFile]:
+        if self.folder is None:
+            return
         with suppress(OSError), os.scandir(self.folder) as listing:
             for entry in listing:
                 if _ENTRY_NAME.fullmatch(entry.name):
                     with suppress(FileNotFoundError):
-                        yield entry.stat().st_mtime, entry.stat().st_size, entry.path
+                        status = entry.stat()
+                        yield _CachedFile(status.st_mtime, status.st_size, entry.path)
 
     def _write(self, name: str, data: bytes) -> bool:
+        if self.folder is None:
+            return False
         try:
-            with replacing(os.path.join(self.folder, name)) as scratch, open(scratch, "wb") as file:
-                file.write(data)
-            with open(self._ledger, "a") as ledger:
+            write_file(os.path.join(self.folder, name), data)
+            with open(os.path.join(self.folder, _LEDGER), "a") as ledger:
                 ledger.write(f"{len(data)}\n")
         except (InputError, OSError):
             return False
         return True
+
+
+def _checksum(key: str, data: bytes | mmap.mmap) -> bytes:
+    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(_CHECKSUM_SIZE, "little")
+
+
+def _mark_used(path: str) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
+def _link_or_copy(path: str, destination: str) -> None:
+    try:
+        os.link(path, destination)
+    except OSError:
+        import shutil
+
+        shutil.copyfile(path, destination)

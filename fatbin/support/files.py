@@ -5,13 +5,17 @@ from __future__ import annotations
 import mmap
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from fatbin.errors import InputError
+from fatbin.support.scratch import scratch_file, scratch_folder
 
 StrPath = str | os.PathLike[str]
+
+STANDARD_OUTPUT = "/dev/stdout"
+_SMALLEST_MAPPED = 1 << 20
 
 
 @contextmanager
@@ -31,64 +35,63 @@ def read_file(path: StrPath) -> bytes:
 def map_file(path: StrPath) -> bytes | mmap.mmap:
     """The file's content, mapped if it is large, so that only the pages that are looked at get read."""
     with _opened(path) as file:
-        if os.fstat(file.fileno()).st_size < 1 << 20:
+        if os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED:
             return file.read()
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-@contextmanager
-def replacing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
-    """Yield a scratch path beside `path`, and rename it to `path` if the block succeeds."""
-    if os.fspath(path).endswith(os.sep):
-        raise InputError(f"cannot write {os.fspath(path)}: that names a folder; give a file's name")
-    final = os.path.realpath(path) if follow_link else os.path.abspath(path)
-    scratch = os.path.join(os.path.dirname(final), f".{os.urandom(8).hex()}.partial")
-    try:
-        os.makedirs(os.path.dirname(final), exist_ok=True)
-        yield scratch
-        os.replace(scratch, final)
-    except OSError as error:
-        raise InputError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            os.unlink(scratch)
-
-
-def write_file(path: StrPath, data: bytes) -> None:
-    """Write `data` whole or not at all. A device or a pipe is written to, never replaced."""
-    if _is_stream(path):
-        try:
-            with open(path, "wb") as file:
-                file.write(data)
-        except OSError as error:
-            raise InputError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
-        return
-    with replacing(path) as scratch, open(scratch, "wb") as file:
+def write_file(path: StrPath, data: bytes, *, follow_link: bool = True) -> None:
+    with writing(path, follow_link=follow_link) as scratch, open(scratch, "wb") as file:
         file.write(data)
 
 
-def _is_stream(path: StrPath) -> bool:
+@contextmanager
+def writing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
+    """Yield a scratch file, whose content goes to `path` if the block succeeds.
+
+    A file is replaced whole or not at all. A device or a pipe is written to, and never replaced.
+    """
+    name = os.fspath(path)
+    if name.endswith(os.sep):
+        raise InputError(f"cannot write {name}: that names a folder; give a file's name")
+    try:
+        if follow_link and _is_stream(name):
+            with scratch_folder() as folder, scratch_file(folder) as scratch:
+                yield scratch
+                _copy_to_stream(scratch, name)
+        else:
+            final = os.path.realpath(name) if follow_link else os.path.abspath(name)
+            os.makedirs(os.path.dirname(final), exist_ok=True)
+            with scratch_file(os.path.dirname(final)) as scratch:
+                yield scratch
+                os.replace(scratch, final)
+    except OSError as error:
+        raise InputError(f"cannot write {name}: {error.strerror or error}") from error
+
+
+def _is_stream(path: str) -> bool:
+    if path == STANDARD_OUTPUT:
+        return True
     try:
         mode = os.stat(path).st_mode
     except OSError:
         return False
+    if stat.S_ISBLK(mode) or stat.S_ISSOCK(mode):
+        raise InputError(f"cannot write {path}: it is a disk or a socket; give a file's name")
     return stat.S_ISCHR(mode) or stat.S_ISFIFO(mode)
 
 
-def refuse_overwriting(output: StrPath, inputs: list[StrPath]) -> None:
+def _copy_to_stream(scratch: str, path: str) -> None:
+    import shutil
+
+    # To open standard output again by name would empty a file that the shell has opened for appending.
+    destination = os.dup(1) if path == STANDARD_OUTPUT else path
+    with open(destination, "wb") as stream, open(scratch, "rb") as source:
+        shutil.copyfileobj(source, stream)
+
+
+def refuse_overwriting(output: StrPath, inputs: Iterable[StrPath]) -> None:
     for source in inputs:
         with suppress(OSError):
             if os.path.samefile(source, output):
                 raise InputError(f"the output {os.fspath(output)} is also an input; choose another name")
-
-
-def decode_text(data: bytes) -> str:
-    """Text as editors and spreadsheets save it: UTF-8 or UTF-16, with or without a byte-order mark, else Latin-1."""
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return data.decode("utf-16", "replace")
-    if len(data) >= 4 and data[0] and data[2] and data[1] == data[3] == 0:
-        return data.decode("utf-16-le", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")

@@ -7,9 +7,16 @@ import os
 
 log = logging.getLogger("fatbin")
 
-if isinstance(_level := logging.getLevelName(os.environ.get("FATBIN_LOG", "").upper()), int):
-    _handler = logging.StreamHandler()
-    _handler.setFormatter(logging.Formatter("fatbin: %(message)s"))
-    log.addHandler(_handler)
-    log.setLevel(_level)
+
+def _configure_from_environment() -> None:
+    level = logging.getLevelName(os.environ.get("FATBIN_LOG", "").upper())
+    if not isinstance(level, int):  # It is not set, or names no level.
+        return
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("fatbin: %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(level)
     log.propagate = False
+
+
+_configure_from_environment()

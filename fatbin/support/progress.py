@@ -4,16 +4,33 @@ from __future__ import annotations
 
 
 class Progress:
-    """Ignores everything; override what you want to hear of. Methods may be called from several threads."""
+    """Subclass this to hear from `build` and `retarget`. Its methods may be called from several threads.
 
-    #: Whether `command` is to be called.
+    As it stands, it sends diagnostics and notes to the "fatbin" logger as warnings, and ignores the rest.
+    """
+
+    #: Whether to call `command`, and to keep the files that each command needs.
     verbose = False
 
     def update(self, task: str, done: int, total: int) -> None:
-        """`task` is `done` of `total` along; it has ended once the two are equal."""
+        """`task` has done `done` steps of `total`. It has ended once the two are equal."""
 
     def fetching(self, part: str, download: int) -> None:
-        """`download` bytes are about to be fetched."""
+        """A part of the toolchain, of `download` bytes, is about to be fetched."""
 
     def command(self, line: str) -> None:
-        """A tool is about to run; `line` can be pasted into a shell."""
+        """A tool is about to run. `line` can be pasted into a shell."""
+
+    def diagnostic(self, text: str) -> None:
+        """A compiler has warned of something in a build that succeeded."""
+        _warn(text)
+
+    def note(self, text: str) -> None:
+        """The result has a limit that the user should know of."""
+        _warn(text)
+
+
+def _warn(text: str) -> None:
+    from fatbin.support.log import log
+
+    log.warning("%s", text)

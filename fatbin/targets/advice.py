@@ -1,49 +1,132 @@
-"""Words for a ranking that found nothing good: why each image was refused, and what mends it."""
+"""What to do about a GPU that is badly served. `advise` chooses a remedy, and `str` puts the advice into words."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
 
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.ranking import Candidate, Judgement
-from fatbin.targets.target import Target
+from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal
+from fatbin.targets.status import Status
+from fatbin.targets.target import Target, Version
 
 #: For the errors with which a driver says that it compiles no PTX at all.
-JIT_FIXES = {
-    221: "Install the driver's libnvidia-ptxjitcompiler (a container needs the `compute` capability)",
-    223: "Unset CUDA_DISABLE_PTX_JIT",
+JIT_FIXES: dict[int, str] = {
+    Status.JIT_COMPILER_NOT_FOUND: (
+        "Install the driver's libnvidia-ptxjitcompiler (a container needs the `compute` capability)"
+    ),
+    Status.JIT_COMPILATION_DISABLED: "Unset CUDA_DISABLE_PTX_JIT",
 }
 
-
-def label(image: Candidate) -> str:
-    return str(image.target or image.kind)
-
-
-def list_reasons(judgements: Sequence[Judgement[Candidate]]) -> list[str]:
-    """One aligned line for each image that was not taken, in the order of their targets."""
-    ordered = sorted(judgements, key=lambda judgement: judgement.image.target or Target(True, 1000))
-    return list(dict.fromkeys(f"{label(item.image):<12} {item.reason}" for item in ordered if item.reason))
+#: Past this many cubins, advice names the target to add, and not the whole list.
+_MOST_TARGETS_LISTED = 5
+#: `build --cuda` takes no older toolkit.
+_OLDEST_CUDA_MAJOR = 11
 
 
-def suggest_fix(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> str:
-    """The build flag that serves `gpu`, and the driver update that would, if the GPU can have that driver."""
-    targets = {item.image.target for item in judgements if item.image.kind == "cubin" and item.image.target}
-    listed = ",".join(map(str, sorted(targets | {gpu.target})))
-    rebuild = f"Rebuild with --arch {listed}" if len(targets) < 6 else f"Rebuild with {gpu.target} added to the targets"
-    reasons = " ".join(item.reason for item in judgements)
-    for variable in ("CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"):
-        if variable in reasons:
-            return f"Unset {variable}, or {rebuild[0].lower()}{rebuild[1:]} and PTX (the default)."
-    if error := next((item.error for item in judgements if item.error in JIT_FIXES), None):
-        return f"{JIT_FIXES[error]}, or {rebuild[0].lower()}{rebuild[1:]}."
-    if "solid group" in reasons:
-        return "Load it with dispatch or fatbin_loader.h, or pack it again with --compress lz4."
-    if "compressed with zstd" in reasons:
-        rebuild = "Pack it again with --compress lz4"
-    elif "was assembled by" in reasons:
-        major = gpu.driver.cuda.major
-        rebuild = f"Rebuild {gpu.target} with CUDA {major} (--cuda {major})" if major >= 11 else f"{rebuild} and PTX"
+class Remedy(str, Enum):
+    """Each value is a template for the advice. `Advice.__str__` fills it in."""
+
+    REBUILD = "Rebuild with {build}"
+    REBUILD_WITH_PTX = "Rebuild with {build} and PTX"
+    REBUILD_WITH_OLDER_CUDA = "Rebuild {targets} with CUDA {cuda} (--cuda {cuda})"
+    ADD_TARGET = "Add {targets} to the build"
+    ADD_TARGET_OR_PTX = "Add {targets} to the build, or {ptx}"
+    ADD_TARGET_OR_RETARGET = "Add {targets} to the build, or run fatbin retarget --gpu {capabilities}"
+    ALLOW_CUBINS = "Unset CUDA_FORCE_PTX_JIT, or rebuild with {build} and PTX (the default)"
+    ALLOW_JIT = "Unset CUDA_DISABLE_PTX_JIT, or rebuild with {build} and PTX (the default)"
+    RESTORE_JIT = "{jit_fix}, or rebuild with {build}"
+    USE_OUR_LOADER = "Load it with dispatch or fatbin_loader.h, or pack it again with --compress lz4"
+    PACK_WITH_LZ4 = "Pack it again with --compress lz4"
+    LINK = "This is relocatable code: link it, and check the program or library"
+    UPDATE_DRIVER = "Update the driver to {driver} or later"
+    INSTALL_LAST_DRIVER = "Install driver {driver}, its last"
+    REPLACE_DAMAGED_FILE = "The file is damaged: copy or build it again"
+    CHECK_PATH = "Check the path, and copy or build the file again"
+    FIND_KERNELS = "Check that this is the file that holds the CUDA kernels"
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A remedy, and the values that its words need. Advice that differs only in `capabilities` can be given as one."""
+
+    remedy: Remedy
+    #: Those of the GPUs that the advice is for.
+    capabilities: tuple[Version, ...] = ()
+    #: The cubin targets that the binary has, which a new build should keep.
+    built: tuple[Target, ...] = ()
+    ptx: Target | None = None
+    cuda_major: int | None = None
+    driver: Driver | None = None
+    jit_error: int = Status.SUCCESS
+    #: A driver that would make the remedy needless.
+    newer_driver: Driver | None = None
+
+    def __str__(self) -> str:
+        targets = [Target(False, capability.number) for capability in self.capabilities]
+        if len(self.built) <= _MOST_TARGETS_LISTED:
+            build = f"--arch {_comma_list(sorted({*self.built, *targets}))}"
+        else:
+            build = f"{_comma_list(targets)} added to the targets"
+        words = self.remedy.value.format(
+            build=build,
+            targets=_comma_list(targets),
+            capabilities=_comma_list(self.capabilities),
+            ptx=self.ptx,
+            cuda=self.cuda_major,
+            driver=self.driver and self.driver.version,
+            jit_fix=JIT_FIXES.get(self.jit_error),
+        )
+        if self.newer_driver:
+            return f"{words}, or update the driver to {self.newer_driver.version}."
+        return f"{words}."
+
+
+def advise(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> Advice:
+    """What would serve `gpu`, given the judgements of images of which none does."""
+    refusals = {judgement.refusal for judgement in judgements}
+    doubts = {judgement.doubt for judgement in judgements}
+    jit_errors = [judgement.error for judgement in judgements if judgement.error and judgement.error in JIT_FIXES]
+    images = [judgement.image for judgement in judgements]
+    built = tuple(sorted({image.target for image in images if image.kind == "cubin" and image.target}))
+    wanted = (gpu.capability,)
+
+    if Refusal.JIT_FORCED in refusals:
+        return Advice(Remedy.ALLOW_CUBINS, wanted, built)
+    if Refusal.JIT_DISABLED in refusals:
+        return Advice(Remedy.ALLOW_JIT, wanted, built)
+    if jit_errors:
+        return Advice(Remedy.RESTORE_JIT, wanted, built, jit_error=jit_errors[0])
+    if Refusal.SOLID_GROUP in refusals or Doubt.SOLID_GROUP in doubts:
+        return Advice(Remedy.USE_OUR_LOADER)
+
+    newer_driver = _oldest_helpful_update(judgements, gpu)
+    if Refusal.ZSTD in refusals:
+        return Advice(Remedy.PACK_WITH_LZ4, newer_driver=newer_driver)
+    if Refusal.CUBIN_TOO_NEW not in refusals:
+        return Advice(Remedy.REBUILD, wanted, built, newer_driver=newer_driver)
+    major = gpu.driver.cuda.major
+    if major < _OLDEST_CUDA_MAJOR:
+        return Advice(Remedy.REBUILD_WITH_PTX, wanted, built, newer_driver=newer_driver)
+    return Advice(Remedy.REBUILD_WITH_OLDER_CUDA, wanted, cuda_major=major, newer_driver=newer_driver)
+
+
+def advise_on_driver(gpu: Gpu) -> Advice:
+    """For a GPU whose driver does not support it at all."""
+    oldest = Driver.oldest_for(gpu.capability)
+    if gpu.driver.cuda < oldest.cuda:
+        return Advice(Remedy.UPDATE_DRIVER, driver=oldest)
+    return Advice(Remedy.INSTALL_LAST_DRIVER, driver=Driver.newest_for(gpu.capability))
+
+
+def _oldest_helpful_update(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> Driver | None:
+    """The oldest driver that would take one of the images, among those that the GPU can have."""
     last = Driver.newest_for(gpu.capability)
-    updates = [item.needs for item in judgements if item.needs and gpu.driver.cuda < item.needs.cuda <= last.cuda]
-    return f"{rebuild}, or update the driver to {min(updates).version}." if updates else f"{rebuild}."
+    needed = [judgement.needs for judgement in judgements if judgement.needs]
+    return min((driver for driver in needed if gpu.driver.cuda < driver.cuda <= last.cuda), default=None)
+
+
+def _comma_list(items: Iterable[object]) -> str:
+    return ",".join(map(str, items))

@@ -19,6 +19,8 @@ _SPELLING = re.compile(
     r"(?P<ending>\+ptx|-real|-virtual)?"
 )
 _KEYWORDS = ("all", "all-major", "native")
+#: A bare number from here up is part of a product's name, as in "GTX 750".
+_LOWEST_PRODUCT_NUMBER = 200
 
 LocalGpus = Callable[[], Iterable[Gpu]]
 
@@ -64,9 +66,14 @@ def parse_gencode(text: str) -> list[Target]:
 
 def _is_target(word: str) -> bool:
     match = _SPELLING.fullmatch(word.lower())
-    if match and match["number"].isdigit() and not match["prefix"] and not match["ending"]:
-        return int(match["number"]) < 200  # Not the 750 of "GTX 750".
-    return bool(match) or word.lower() in _KEYWORDS
+    if not match:
+        return word.lower() in _KEYWORDS
+    return not _is_bare_number(match) or int(match["number"]) < _LOWEST_PRODUCT_NUMBER
+
+
+def _is_bare_number(spelling: re.Match[str]) -> bool:
+    """Whether it is written like CMake's `86`, with no prefix, dot or ending."""
+    return spelling["number"].isdigit() and not spelling["prefix"] and not spelling["ending"]
 
 
 def _expand(word: str, local_gpus: LocalGpus) -> list[Target]:
@@ -86,8 +93,9 @@ def _expand(word: str, local_gpus: LocalGpus) -> list[Target]:
     cubin = Target(False, int(match["number"].replace(".", "")), match["suffix"])
     if match["ending"] == "-virtual" or (match["prefix"] or "").startswith("compute"):
         return [cubin.as_ptx]
-    as_in_cmake = not match["prefix"] and not match["ending"] and "." not in match["number"]
-    return [cubin, cubin.as_ptx] if as_in_cmake or match["ending"] == "+ptx" else [cubin]
+    if _is_bare_number(match) or match["ending"] == "+ptx":
+        return [cubin, cubin.as_ptx]
+    return [cubin]
 
 
 def _named_gpus(words: list[str]) -> list[Target]:
@@ -106,15 +114,19 @@ def _named_gpu(name: str) -> list[Target]:
         import difflib
 
         spellings = [str(form) for target in buildable() for form in (target, target.as_ptx)]
-        close = difflib.get_close_matches(re.sub(r"(?<=[0-9])o", "0", name.lower()), spellings, n=1, cutoff=0)
+        with_zeros = re.sub(r"(?<=[0-9])o", "0", name.lower())  # sm_7O is a common slip.
+        close = difflib.get_close_matches(with_zeros, spellings, n=1, cutoff=0)
         raise InputError(f"unknown target {name!r}; did you mean {close[0]}?")
-    cubin = Target(False, find_product(name[:-4] if with_ptx else name).capability.number)
+    product = find_product(name[: -len("+ptx")] if with_ptx else name)
+    cubin = Target(False, product.capability.number)
     return [cubin, cubin.as_ptx] if with_ptx else [cubin]
 
 
 def _explain_unknown(target: Target) -> str:
     if target.as_cubin in architectures():
         return f"{target} needs CUDA 10.2 or older; the oldest target that fatbin builds is sm_{OLDEST_BUILDABLE}"
-    number = target.number // 10 if target.number % 10 == 0 and target.number >= 300 else target.number
+    number = target.number
+    if number >= 300 and number % 10 == 0:  # As __CUDA_ARCH__ spells it: 860.
+        number //= 10
     nearest = min(buildable(), key=lambda known: (abs(known.number - number), known.suffix != target.suffix))
     return f"unknown target {target}; did you mean {nearest._replace(virtual=target.virtual)}?"

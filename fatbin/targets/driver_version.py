@@ -7,13 +7,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fatbin.errors import InputError
-from fatbin.targets.tables import architecture, driver_number, ptx_isa_of, releases
+from fatbin.targets.tables import CUDA_MAJOR_LEAD, architecture, driver_number, ptx_isa_of, releases
 from fatbin.targets.target import Version
 
 #: The first CUDA version whose driver decompresses zstd entries.
 ZSTD_SINCE = Version(12, 4)
 #: The newest driver known to ignore group entries. Which one first reads them is not published.
 GROUPS_IGNORED_THROUGH = Version(13, 0)
+#: A number below this is a CUDA version, and any other is a driver's own.
+_LOWEST_BRANCH = 20
 
 
 class Driver(NamedTuple):
@@ -38,31 +40,36 @@ class Driver(NamedTuple):
         match = re.fullmatch(r"(?:r|cuda ?)?([0-9]{1,4}(?:\.[0-9]{1,9}){0,3})", text.strip().lower())
         if not match:
             raise InputError(f"{text!r} is not a driver; write a branch (470), a version (470.256.02) or CUDA's (11.4)")
-        number, oldest = driver_number(match[1]), releases()[0]
-        if number[0] < 20 and Version.parse(match[1]) >= oldest.cuda:
-            return cls.for_cuda(Version.parse(match[1]))
-        known = [release for release in releases() if release.driver[0] <= number[0]]
+        version = match[1]
+        branch = driver_number(version)[0]
+        oldest = releases()[0]
+        if branch < _LOWEST_BRANCH and Version.parse(version) >= oldest.cuda:
+            return cls.for_cuda(Version.parse(version))
+        known = [release for release in releases() if release.driver[0] <= branch]
         if not known:
             raise InputError(
-                f"driver {text} is older than any that fatbin knows; the oldest is {oldest.driver[0]} (CUDA "
-                f"{oldest.cuda})"
+                f"driver {text} is older than any that fatbin knows; "
+                f"the oldest is {oldest.driver[0]} (CUDA {oldest.cuda})"
             )
-        return cls(known[-1].cuda, match[1])
+        return cls(known[-1].cuda, version)
 
     @classmethod
     def newest_for(cls, capability: Version) -> Driver:
         row = architecture(capability.number)
-        return cls.parse(str(row.last_driver)) if row and row.last_driver else cls.for_cuda(releases()[-1].cuda)
+        if row and row.last_driver:
+            return cls.parse(str(row.last_driver))
+        return cls.for_cuda(releases()[-1].cuda)
 
     @classmethod
     def oldest_for(cls, capability: Version) -> Driver:
         row = architecture(capability.number)
-        return cls.for_cuda(max(row.first_toolkit, releases()[0].cuda) if row else releases()[0].cuda)
+        oldest_known = releases()[0].cuda
+        return cls.for_cuda(max(row.first_toolkit, oldest_known) if row else oldest_known)
 
     @classmethod
     def oldest_for_ptx(cls, isa: Version) -> Driver:
         known = (release.cuda for release in releases() if release.ptx_isa >= isa)
-        return cls.for_cuda(next(known, Version(isa.major + 4, isa.minor)))
+        return cls.for_cuda(next(known, Version(isa.major + CUDA_MAJOR_LEAD, isa.minor)))
 
     @classmethod
     def oldest_for_cubin(cls, toolkit: Version) -> Driver:

@@ -28,14 +28,13 @@ class Gpu(NamedTuple):
     def short_name(self) -> str:
         return re.sub(r"^(NVIDIA |GeForce |Tesla )+", "", self.name)
 
-    def driver_mismatch(self) -> tuple[str, str] | None:
-        """The reason and the fix, if this driver does not support this GPU at all."""
-        oldest, newest = Driver.oldest_for(self.capability), Driver.newest_for(self.capability)
+    def driver_mismatch(self) -> str | None:
+        """If this driver does not support this GPU at all, a clause that says so."""
+        if self.driver.cuda < Driver.oldest_for(self.capability).cuda:
+            return f"{self.driver} is older than {self.short_name}"
         row = architecture(self.capability.number)
-        if self.driver.cuda < oldest.cuda:
-            return f"{self.driver} is older than {self.short_name}", f"Update the driver to {oldest.version} or later."
-        if row and row.last_driver and self.driver.cuda > newest.cuda:
-            return f"{self.driver} has dropped {self.short_name}", f"Install driver {newest.version}, its last."
+        if row and row.last_driver and self.driver.cuda > Driver.newest_for(self.capability).cuda:
+            return f"{self.driver} has dropped {self.short_name}"
         return None
 
     def __str__(self) -> str:
@@ -53,9 +52,11 @@ def parse_capability(text: str) -> Version | None:
     if match := re.fullmatch(r"([1-9][0-9]?)\.([0-9])[af]?", text):
         return Version(int(match[1]), int(match[2]))
     match = re.fullmatch(r"(sm_?|compute_)?([1-9][0-9]{1,2})[af]?", text)
-    if match and (match[1] or architecture(int(match[2]))):
-        return Version.from_number(int(match[2]))
-    return None
+    if not match:
+        return None
+    prefix, number = match[1], int(match[2])
+    # A bare number that is no known capability may be a product, such as the GTX 750.
+    return Version.from_number(number) if prefix or architecture(number) else None
 
 
 def parse_gpu(text: str, driver: Driver | None = None) -> Gpu:
@@ -67,7 +68,7 @@ def parse_gpu(text: str, driver: Driver | None = None) -> Gpu:
         return Gpu(str(capability), capability, driver or Driver.newest_for(capability))
     name, capability = find_product(name)
     driver = driver or Driver.newest_for(capability)
-    for row in architectures().values():
+    for row in architectures().values():  # An old driver reports a renamed GPU by its old capability.
         if row.renamed == capability.number and row.built_by(driver.cuda):
             capability = row.target.capability
     return Gpu(name, capability, driver)

@@ -1,71 +1,29 @@
-"""Which image a GPU takes. Every command and the dispatcher ask this one function, so they cannot disagree."""
+"""Which image a GPU takes. Every command and the dispatcher ask this one function, so they cannot disagree.
+
+To add a rule about one image: give it a `Refusal` or a `Doubt` in `judgement.py`, apply it in `_judge_label` or
+`_judge_content`, word it in `reasons.py` and `advice.py`, and port it to `dispatch/include/fatbin_loader.h`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from enum import Enum
 from functools import lru_cache
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Literal, TypeVar
 
 from fatbin.errors import FormatError, LabelError
 from fatbin.targets.driver_version import GROUPS_IGNORED_THROUGH, ZSTD_SINCE, Driver
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.tables import architecture, architectures
+from fatbin.targets.judgement import LOADABLE_KINDS, Candidate, Doubt, Judgement, Refusal, Standing
+from fatbin.targets.status import Status
+from fatbin.targets.tables import architecture
 from fatbin.targets.target import Target, Version
 
-INVALID_IMAGE = 200
-NO_BINARY_FOR_GPU = 209
-UNSUPPORTED_PTX_VERSION = 222
-
-RELOCATABLE = "is relocatable, and has to be linked first"
-JIT_DISABLED = 223
-INVALID_SOURCE = 300
-
 Loader = Literal["driver", "dispatch"]
-
-
-class Candidate(Protocol):
-    """What the ranking needs to know of an image. `toolkit` and `relocatable` may be costly: they are asked last."""
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def target(self) -> Target | None: ...
-    @property
-    def compression(self) -> str: ...
-    @property
-    def grouped(self) -> bool: ...
-    @property
-    def ptx_isa(self) -> Version | None: ...
-    @property
-    def toolkit(self) -> Version | None: ...
-    @property
-    def relocatable(self) -> bool: ...
-
+LOADERS: tuple[Loader, ...] = ("driver", "dispatch")
 
 ImageT = TypeVar("ImageT", bound=Candidate)
-ImageT_co = TypeVar("ImageT_co", bound=Candidate, covariant=True)
 
-
-class Standing(Enum):
-    LOADS = 0
-    UNVERIFIED = 1
-    REFUSED = 2
-
-
-@dataclass(frozen=True)
-class Judgement(Generic[ImageT_co]):
-    """How one image stands on one GPU. `reason` completes a sentence that starts with the image's target."""
-
-    image: ImageT_co
-    standing: Standing
-    reason: str = ""
-    error: int | None = None
-    #: The oldest driver that would take the image, if a newer driver is all that it lacks.
-    needs: Driver | None = None
-    #: Whether it is refused for a fault of its own, which would be so on any GPU.
-    damaged: bool = False
+_SUFFIX_ORDER = ("a", "f", "")
 
 
 def rank(
@@ -77,107 +35,51 @@ def rank(
     is modelled: it decompresses for itself, and tries no second image once its choice fails.
     The result is lazy, so that taking the first image looks inside no other.
     """
-    labelled = [_judge_label(image, gpu, loader, cubins) for image in images]
-    failed: Judgement[ImageT] | None = None
-    for judgement in sorted(labelled, key=_preference):
-        image = judgement.image
-        if judgement.standing is Standing.REFUSED:
+    by_label = [_judge_label(image, gpu, loader, cubins) for image in images]
+    failed_choice: Judgement[ImageT] | None = None
+    for judgement in sorted(by_label, key=_preference):
+        if judgement.refusal:
             yield judgement
-        elif refusal := _judge_content(image, gpu.driver, loader, jit):
-            if loader == "driver" and judgement.standing is Standing.LOADS and refusal.error != NO_BINARY_FOR_GPU:
-                failed = failed or refusal
-            yield refusal
-        elif failed and failed.error:
-            yield _refuse(image, f"would load, but the driver tries nothing after {failed.image.target}", failed.error)
+        elif refused := _judge_content(judgement.image, gpu, loader, jit):
+            # The driver passes over an image that gives NO_BINARY_FOR_GPU. Any other error ends its search.
+            chosen_by_driver = loader == "driver" and not judgement.doubt
+            if chosen_by_driver and refused.error is not Status.NO_BINARY_FOR_GPU:
+                failed_choice = failed_choice or refused
+            yield refused
+        elif failed_choice:
+            culprit = str(failed_choice.image.target)
+            yield Judgement(judgement.image, gpu, Refusal.NOT_TRIED, error=failed_choice.error, detail=culprit)
         else:
             yield judgement
 
 
 def best(judgements: Iterable[Judgement[ImageT]]) -> Judgement[ImageT] | None:
-    return next((judgement for judgement in judgements if judgement.standing is not Standing.REFUSED), None)
+    """The judgement of the image to load, if there is one."""
+    return next((judgement for judgement in judgements if not judgement.refusal), None)
 
 
 @lru_cache(maxsize=4096)
 def fit(target: Target, capability: Version) -> Standing:
     """Whether code for `target` runs on a GPU of this capability, whatever the driver."""
-    device = capability.number
-    if target.number == device or (target.virtual and not target.suffix and target.number < device):
+    if target.number == capability.number:
         return Standing.LOADS
-    ours, theirs = architecture(target.number), architecture(device)
-    if ours and ours.renamed == device:
+    is_older = target.number < capability.number
+    if is_older and target.virtual and not target.suffix:
+        return Standing.LOADS
+    built_for = architecture(target.number)
+    device = architecture(capability.number)
+    if built_for and built_for.renamed == capability.number:
         return Standing.UNVERIFIED
-    if target.suffix == "a" or target.number > device or target.capability.major != capability.major:
+    if not is_older or target.suffix == "a" or target.capability.major != capability.major:
         return Standing.REFUSED
-    if (ours and ours.jetson) or (theirs and theirs.jetson):
+    if (built_for and built_for.jetson) or (device and device.jetson):
         return Standing.REFUSED if target.suffix else Standing.UNVERIFIED
     return Standing.LOADS
 
 
-@lru_cache(maxsize=256)
-def reach(target: Target) -> str:
-    """The capabilities that `target` serves, in words: "3.5 to 3.7"."""
-    if target.virtual and not target.suffix:
-        return f"{target.capability} and later"
-    served = [row.capability for row in architectures() if fit(target, row.capability) is Standing.LOADS]
-    last = max(served, default=target.capability)
-    return f"{target.capability} to {last}" if last > target.capability else f"{target.capability} only"
-
-
-def _preference(judgement: Judgement[Candidate]) -> tuple[int, bool, int, int]:
-    target = judgement.image.target
-    if target is None or judgement.standing is Standing.REFUSED:
-        return judgement.standing.value, False, 0, 0
-    return judgement.standing.value, target.virtual, -target.number, ("a", "f", "").index(target.suffix)
-
-
-def _refuse(image: ImageT, reason: str, error: int, needs: Driver | None = None) -> Judgement[ImageT]:
-    return Judgement(image, Standing.REFUSED, reason, error, needs)
-
-
-def _judge_label(image: ImageT, gpu: Gpu, loader: Loader, cubins: bool) -> Judgement[ImageT]:
-    """What the entry's header says: all that the driver looks at when it chooses."""
-    if image.target is None or image.kind not in ("cubin", "ptx"):
-        return _refuse(image, f"is {image.kind}, which fatbin cannot judge or load", NO_BINARY_FOR_GPU)
-    standing = fit(image.target, gpu.capability)
-    if standing is Standing.REFUSED:
-        return _refuse(image, f"is for {reach(image.target)}", NO_BINARY_FOR_GPU)
-    if image.kind == "cubin" and not cubins:
-        return _refuse(image, "is a cubin, and CUDA_FORCE_PTX_JIT is set", NO_BINARY_FOR_GPU)
-    if image.grouped and loader == "driver":
-        if gpu.driver.cuda <= GROUPS_IGNORED_THROUGH:
-            return _refuse(image, "is in a solid group, which this driver ignores", NO_BINARY_FOR_GPU)
-        return Judgement(image, Standing.UNVERIFIED, "is in a solid group, which this driver may ignore")
-    if standing is Standing.UNVERIFIED:
-        return Judgement(image, standing, f"may run on {gpu.capability}, but NVIDIA promises no such thing for Jetsons")
-    return Judgement(image, standing)
-
-
-def _judge_content(image: ImageT, driver: Driver, loader: Loader, jit: bool) -> Judgement[ImageT] | None:
-    """Why the driver would refuse an image that suits the GPU; None if it would not."""
-    try:
-        if image.kind == "cubin" and image.relocatable:
-            return _refuse(image, RELOCATABLE, NO_BINARY_FOR_GPU)
-    except LabelError as error:
-        return Judgement(image, Standing.REFUSED, f"is mislabelled: {error}", INVALID_SOURCE, damaged=True)
-    except FormatError as error:
-        return Judgement(image, Standing.REFUSED, f"cannot be read: {error}", INVALID_IMAGE, damaged=True)
-    if image.kind == "ptx" and not jit:
-        return _refuse(image, "is PTX, and CUDA_DISABLE_PTX_JIT is set", JIT_DISABLED)
-    if loader == "driver" and image.compression == "zstd" and driver.cuda < ZSTD_SINCE:
-        needs = oldest_driver(image, loader)
-        return _refuse(image, "is compressed with zstd, which this driver cannot read", INVALID_IMAGE, needs)
-    if image.ptx_isa and image.ptx_isa > driver.ptx_isa:
-        reason = f"is PTX ISA {image.ptx_isa}; this driver stops at {driver.ptx_isa}"
-        return _refuse(image, reason, UNSUPPORTED_PTX_VERSION, oldest_driver(image, loader))
-    if image.kind == "cubin" and image.toolkit and not driver.loads_cubins_of(image.toolkit):
-        reason = f"was assembled by CUDA {image.toolkit}, whose cubins this driver does not take"
-        return _refuse(image, reason, INVALID_IMAGE, oldest_driver(image, loader))
-    return None
-
-
 def oldest_driver(image: Candidate, loader: Loader = "driver") -> Driver | None:
     """The oldest driver on which `image` loads, or None if it is of a kind that we cannot judge."""
-    if image.target is None or image.kind not in ("cubin", "ptx"):
+    if image.target is None or image.kind not in LOADABLE_KINDS:
         return None
     needs = [Driver.oldest_for(image.target.capability)]
     if image.ptx_isa:
@@ -187,3 +89,57 @@ def oldest_driver(image: Candidate, loader: Loader = "driver") -> Driver | None:
     if loader == "driver" and image.compression == "zstd":
         needs.append(Driver.for_cuda(ZSTD_SINCE))
     return max(needs)
+
+
+def _preference(judgement: Judgement[Candidate]) -> tuple[int, ...]:
+    """A sort key. Refused images come last, in the order of the file."""
+    target = judgement.image.target
+    if target is None or judgement.refusal:
+        return (Standing.REFUSED.value,)
+    return judgement.standing.value, target.virtual, -target.number, _SUFFIX_ORDER.index(target.suffix)
+
+
+def _judge_label(image: ImageT, gpu: Gpu, loader: Loader, cubins: bool) -> Judgement[ImageT]:
+    """Judge by the entry's header, which is all that the driver looks at when it chooses."""
+
+    def passed_over(refusal: Refusal) -> Judgement[ImageT]:
+        return Judgement(image, gpu, refusal, error=Status.NO_BINARY_FOR_GPU)
+
+    if image.target is None or image.kind not in LOADABLE_KINDS:
+        return passed_over(Refusal.UNKNOWN_KIND)
+    standing = fit(image.target, gpu.capability)
+    if standing is Standing.REFUSED:
+        return passed_over(Refusal.OTHER_GPU)
+    if image.kind == "cubin" and not cubins:
+        return passed_over(Refusal.JIT_FORCED)
+    if image.grouped and loader == "driver":
+        if gpu.driver.cuda <= GROUPS_IGNORED_THROUGH:
+            return passed_over(Refusal.SOLID_GROUP)
+        return Judgement(image, gpu, doubt=Doubt.SOLID_GROUP)
+    if standing is Standing.UNVERIFIED:
+        return Judgement(image, gpu, doubt=Doubt.JETSON)
+    return Judgement(image, gpu)
+
+
+def _judge_content(image: ImageT, gpu: Gpu, loader: Loader, jit: bool) -> Judgement[ImageT] | None:
+    """Say why the driver would refuse an image that suits the GPU. Return None if it would not."""
+
+    def too_new(refusal: Refusal, error: Status) -> Judgement[ImageT]:
+        return Judgement(image, gpu, refusal, error=error, needs=oldest_driver(image, loader))
+
+    try:
+        if image.kind == "cubin" and image.relocatable:
+            return Judgement(image, gpu, Refusal.RELOCATABLE, error=Status.NO_BINARY_FOR_GPU)
+    except LabelError as error:
+        return Judgement(image, gpu, Refusal.MISLABELLED, error=Status.INVALID_SOURCE, detail=str(error))
+    except FormatError as error:
+        return Judgement(image, gpu, Refusal.UNREADABLE, error=Status.INVALID_IMAGE, detail=str(error))
+    if image.kind == "ptx" and not jit:
+        return Judgement(image, gpu, Refusal.JIT_DISABLED, error=Status.JIT_COMPILATION_DISABLED)
+    if loader == "driver" and image.compression == "zstd" and gpu.driver.cuda < ZSTD_SINCE:
+        return too_new(Refusal.ZSTD, Status.INVALID_IMAGE)
+    if image.ptx_isa and image.ptx_isa > gpu.driver.ptx_isa:
+        return too_new(Refusal.PTX_TOO_NEW, Status.UNSUPPORTED_PTX_VERSION)
+    if image.kind == "cubin" and image.toolkit and not gpu.driver.loads_cubins_of(image.toolkit):
+        return too_new(Refusal.CUBIN_TOO_NEW, Status.INVALID_IMAGE)
+    return None

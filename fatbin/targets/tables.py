@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import csv
-import os
 from functools import cache
 from typing import NamedTuple
 
+from fatbin.support.csv_data import read_table
 from fatbin.targets.target import Target, Version
 
+#: 470.256.02 is (470, 256, 2).
 DriverNumber = tuple[int, ...]
+
+#: Outside the table, a CUDA version's major is taken to be this far ahead of its PTX ISA's.
+CUDA_MAJOR_LEAD = 4
 
 
 class Release(NamedTuple):
@@ -36,12 +39,6 @@ class Architecture(NamedTuple):
 class Product(NamedTuple):
     name: str
     capability: Version
-
-
-def read_table(beside: str, name: str) -> list[dict[str, str]]:
-    """The rows of the CSV file `name`, relative to the module file `beside`. Lines that start with # are notes."""
-    with open(os.path.join(os.path.dirname(beside), name), encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(line for line in file if not line.startswith("#")))
 
 
 def driver_number(text: str) -> DriverNumber:
@@ -93,8 +90,8 @@ def products() -> tuple[Product, ...]:
 
 
 def ptx_isa_of(cuda: Version) -> Version:
-    """The newest PTX ISA that a toolkit or driver knows. Outside the table, the ISA trails CUDA by four majors."""
+    """The newest PTX ISA that a toolkit or driver knows."""
     for release in releases():
         if release.cuda == cuda:
             return release.ptx_isa
-    return Version(cuda.major - 4, cuda.minor)
+    return Version(cuda.major - CUDA_MAJOR_LEAD, cuda.minor)

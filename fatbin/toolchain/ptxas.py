@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.errors import FormatError, ToolchainError
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import read_file, write_file
 from fatbin.targets.target import Target
@@ -71,7 +71,7 @@ def run_ptxas(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[st
             return Assembly(b"", log)
         cubin = read_file(f"{folder}/output.cubin")
         try:
-            Image.from_bytes(cubin)
+            StoredImage.from_bytes(cubin)
         except FormatError:  # On a full disk, ptxas leaves half a cubin, and 11.8 reports success.
             raise ToolchainError(no_room("ptxas", "its output was cut short")) from None
         return Assembly(cubin, log)

@@ -9,28 +9,26 @@ from fatbin.errors import FormatError
 from fatbin.formats.buffers import MAX_ENTRIES, Buffer, cut, text, unpack
 from fatbin.formats.device import entry, manifest
 from fatbin.formats.device.entry import CONTAINER, ENTRY, PAIR, EntryHeader, Extension, read_extension
-from fatbin.formats.device.image import Image, Stream
+from fatbin.formats.device.image import Span, StoredImage, Stream
+from fatbin.formats.device.manifest import Record
+from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
 
 
 @dataclass(frozen=True, eq=False)
 class Container:
-    """Images that stand for one another: a loader takes one of them.
+    """Images that stand for one another: a loader takes one of them. `ContainerInfo` documents the fields."""
 
-    `path` names the file, or `outer.whl!member`; `offset` and `size` say where in that file the container lies.
-    """
-
-    images: tuple[Image, ...]
+    images: tuple[StoredImage, ...]
     path: str = ""
     offset: int = 0
     size: int = 0
-    #: "fatbin"; "bare" for a lone cubin or PTX file; "llvm-offload"; "clang-bundle"; "recording".
     format: str = "fatbin"
-    #: The section of the host file that holds it, if any.
     section: str = ""
-    _manifest: tuple[manifest.Record, ...] | None = field(default=None, repr=False)
+    #: The manifest's records, or None if it has no manifest.
+    records: tuple[Record, ...] | None = field(default=None, repr=False)
 
-    def _holding(self, images: Iterable[Image]) -> Container:
+    def with_images(self, images: Iterable[StoredImage]) -> Container:
         return replace(self, images=tuple(images))
 
 
@@ -43,7 +41,7 @@ def read_container(data: Buffer, offset: int = 0, path: str = "", section: str =
     magic, length = unpack(CONTAINER, data, offset, "the container's header")
     if magic != entry.MAGIC:
         raise FormatError("the container's header is damaged, or of a version that fatbin does not know")
-    images: list[Image] = []
+    images: list[StoredImage] = []
     records = None
     for header, whole in entries(cut(data, offset + CONTAINER.size, length, "the container")):
         if header.kind == entry.KIND_GROUP:
@@ -86,49 +84,53 @@ def _image(
     stream: Stream,
     whole: memoryview,
     stored_size: int,
-    span: tuple[int, int] | None = None,
-) -> Image:
+    span: Span | None = None,
+) -> StoredImage:
+    is_cubin = header.kind == entry.KIND_CUBIN
+    target = Target(not is_cubin, header.arch, header.suffix) if 0 < header.arch < 1000 else None
     kind = entry.KIND_NAMES.get(header.kind, f"unknown-{header.kind:#x}")
-    labelled = 0 < header.arch < 1000
-    if kind in ("cubin", "ptx") and (header.flags & entry.FLAG_OBFUSCATED or not labelled):
-        kind = f"{'obfuscated' if labelled else 'unlabelled'}-{kind}"
-    return Image(
+    if kind in LOADABLE_KINDS and not target:
+        kind = f"unlabelled-{kind}"
+    elif kind in LOADABLE_KINDS and header.flags & entry.FLAG_OBFUSCATED:
+        kind = f"obfuscated-{kind}"
+    return StoredImage(
         kind,
-        Target(header.kind != entry.KIND_CUBIN, header.arch, header.suffix) if labelled else None,
+        target,
         stored_size,
-        Version(header.major, header.minor) if kind == "ptx" else None,
         stream,
-        span,
-        options=text(extension.options) if header.kind != entry.KIND_CUBIN else "",
+        ptx_isa=Version(header.major, header.minor) if kind == "ptx" else None,
+        span=span,
+        options="" if is_cubin else text(extension.options),
         identifier=text(extension.identifier),
         debug=bool(header.flags & entry.FLAG_DEBUG),
-        _entry=whole,
+        entry=whole,
     )
 
 
-def _members(group: EntryHeader, whole: memoryview) -> Iterator[Image]:
+def _members(group: EntryHeader, whole: memoryview) -> Iterator[StoredImage]:
     count, size = unpack(PAIR, whole[: group.header_size], group.options_offset, "a group's table")
     table = cut(whole[: group.header_size], group.options_offset, size, "a group's table")[PAIR.size :]
     stream = _stream(group, whole)
-    total = stream.size or len(stream.stored)
+    total = stream.unpacked_size or len(stream.stored)
     for _ in range(min(count, MAX_ENTRIES + 1)):
         header = EntryHeader.read(table)
         extension = read_extension(header, table)
-        if header.header_size + header.payload_size > total:
+        span = Span(offset=header.header_size, size=header.payload_size)
+        if span.offset + span.size > total:
             raise FormatError("a member lies outside its group")
-        share = group.payload_size * header.payload_size // max(total, 1)
-        yield _image(header, extension, stream, whole, share, (header.header_size, header.payload_size))
+        stored_share = group.payload_size * span.size // max(total, 1)
+        yield _image(header, extension, stream, whole, stored_share, span)
         table = table[extension.end :]
 
 
-def _match_records(images: list[Image], records: tuple[manifest.Record, ...]) -> list[Image]:
+def _match_records(images: list[StoredImage], records: tuple[Record, ...]) -> list[StoredImage]:
     """Give each image the next record of its target. Other tools may have dropped or added images."""
-    waiting: dict[Target | None, list[manifest.Record]] = {}
+    unclaimed: dict[Target | None, list[Record]] = {}
     for record in reversed(records):
-        waiting.setdefault(record.target, []).append(record)
-    return [
-        replace(image, _record=waiting[image.target].pop())
-        if image.kind in ("cubin", "ptx") and waiting.get(image.target)
-        else image
-        for image in images
-    ]
+        unclaimed.setdefault(record.target, []).append(record)
+    matched = []
+    for image in images:
+        if image.loadable and unclaimed.get(image.target):
+            image = replace(image, record=unclaimed[image.target].pop())
+        matched.append(image)
+    return matched

@@ -7,13 +7,17 @@ import struct
 from functools import cached_property, lru_cache
 
 from fatbin.errors import FormatError
-from fatbin.formats.buffers import Buffer, c_string
+from fatbin.formats.buffers import Buffer, c_string, divide_up
 from fatbin.formats.device.kernel_info import OPENMP_MODES, KernelInfo, Param
-from fatbin.formats.elf import EM_CUDA, ET_REL, SHT_NOTE, Elf, Symbol
+from fatbin.formats.elf import EM_CUDA, SHT_NOTE, Elf, Symbol
 from fatbin.targets.target import Target, Version
 
 _TOOL_NOTE_TYPE = (2000).to_bytes(4, "little")
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
+#: From this ABI version on, the target lies in other bits of `e_flags`, and the toolkit's version in a note.
+_NEW_ABI = 8
+_OLD_FLAG_ARCH_SPECIFIC = 0x800
+_NEW_FLAG_ARCH_SPECIFIC = 0x8
 _FORMAT_SIZED = 4
 _ATTR_MIN_STACK = 0x12
 _ATTR_PARAM = 0x17
@@ -22,32 +26,45 @@ _ATTR_LARGE_PARAM = 0x45
 _COMPAT_ARCH_SPECIFIC = 9
 _STT_FUNC = 2
 _STO_ENTRY = 0x10
+#: The stack size that a recursive kernel has.
+_UNBOUNDED_STACK = 0xFFFFFFFF
 
 
 def _records(section: memoryview, wanted: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """The wanted records of `.nv.info*` or `.nv.compat`. Each is its attribute, then its words of data or its value."""
+    """The records of `.nv.info*` or `.nv.compat` that have one of the `wanted` attributes.
+
+    A record starts with a byte of format, a byte of attribute and a 16-bit value. In a sized record, the value is
+    the length of the data that follows. Each is returned as its attribute, and then its words of data or its value.
+    """
     words = struct.unpack_from(f"<{len(section) // 4}I", section)
-    found, position, end = [], 0, len(words)
+    found = []
+    position = 0
+    end = len(words)
     while position < end:
         head = words[position]
-        start = position = position + 1
-        if head & 0xFF == _FORMAT_SIZED:
-            position += (head >> 16) + 3 >> 2
-        if head >> 8 & 0xFF in wanted:
-            found.append((head >> 8 & 0xFF, *(words[start:position] or (head >> 16,))))
+        attribute = (head >> 8) & 0xFF
+        value = head >> 16
+        position += 1
+        data_start = position
+        if (head & 0xFF) == _FORMAT_SIZED:
+            position += divide_up(value, 4)
+        if attribute in wanted:
+            data = words[data_start:position]
+            found.append((attribute, *data) if data else (attribute, value))
     return found
 
 
 @lru_cache(maxsize=4096)
 def _read_params(records: tuple[tuple[int, ...], ...]) -> tuple[Param, ...]:
-    """Most kernels share their layout with others, and with themselves on every other target."""
+    """It is cached because most kernels share their layout with others, and with themselves on every other target."""
     if any(len(record) != 4 for record in records):
         raise FormatError("a cubin's list of parameters is damaged")
-    ordered = sorted(records, key=lambda record: record[2] & 0xFFFF)
-    return tuple(
-        Param(place >> 16, size >> 18 if attribute == _ATTR_PARAM else size & 0xFFFF)
-        for attribute, _, place, size in ordered
-    )
+    numbered = []
+    for attribute, _, place, size_word in records:
+        offset, ordinal = divmod(place, 1 << 16)
+        size = size_word >> 18 if attribute == _ATTR_PARAM else size_word & 0xFFFF
+        numbered.append((ordinal, Param(offset, size)))
+    return tuple(param for _, param in sorted(numbered))
 
 
 class Cubin(Elf):
@@ -61,30 +78,33 @@ class Cubin(Elf):
         return self.header.ident[8]
 
     @property
-    def relocatable(self) -> bool:
-        return self.header.type == ET_REL
-
-    @property
     def compat(self) -> memoryview:
         return self.content(self.by_name.get(".nv.compat"))
 
     @property
     def number(self) -> int:
-        return self.header.flags >> (0 if self.abi < 8 else 8) & 0xFF
+        """The 90 of sm_90a."""
+        shift = 0 if self.abi < _NEW_ABI else 8
+        return (self.header.flags >> shift) & 0xFF
 
     @property
     def target(self) -> Target:
-        flags, number = self.header.flags, self.number
-        if self.abi < 8:
-            return Target(False, number, "a" if flags & 0x800 else "")
-        # CUDA 12.8 and 12.9 mark `a` in the flags, and 13 in .nv.compat. Only ptxas's own options tell of `f`.
-        if flags & 0x8 or (_COMPAT_ARCH_SPECIFIC, 1) in _records(self.compat, (_COMPAT_ARCH_SPECIFIC,)):
-            return Target(False, number, "a")
-        return Target(False, number, "f" if f"sm_{number}f".encode() in self._tool_note else "")
+        return Target(False, self.number, self._suffix)
+
+    @property
+    def _suffix(self) -> str:
+        if self.abi < _NEW_ABI:
+            return "a" if self.header.flags & _OLD_FLAG_ARCH_SPECIFIC else ""
+        if self.header.flags & _NEW_FLAG_ARCH_SPECIFIC:  # As CUDA 12.8 and 12.9 mark it.
+            return "a"
+        if (_COMPAT_ARCH_SPECIFIC, 1) in _records(self.compat, (_COMPAT_ARCH_SPECIFIC,)):  # As CUDA 13 does.
+            return "a"
+        # Only the options that ptxas was run with tell of a family target.
+        return "f" if f"sm_{self.number}f".encode() in self._tool_note else ""
 
     @property
     def toolkit(self) -> Version | None:
-        if self.abi < 8:
+        if self.abi < _NEW_ABI:
             return Version.from_number(self.header.version) if 10 < self.header.version < 1000 else None
         match = re.search(rb"release ([0-9]{1,3})\.([0-9]{1,2})", self._tool_note)
         return Version(int(match[1]), int(match[2])) if match else None
@@ -93,8 +113,10 @@ class Cubin(Elf):
     def _tool_note(self) -> bytes:
         """`.note.nv.tkinfo`, found by its type among the first sections: reading every name would cost far more."""
         for section in self.leading_sections():
-            if section.type == SHT_NOTE and (note := bytes(self.content(section)))[8:12] == _TOOL_NOTE_TYPE:
-                return note
+            if section.type == SHT_NOTE:
+                note = self.content(section)
+                if note[8:12] == _TOOL_NOTE_TYPE:
+                    return bytes(note)
         return b""
 
     def kernel_symbols(self) -> dict[int, str]:
@@ -103,19 +125,19 @@ class Cubin(Elf):
         return {
             index: c_string(names, name)
             for index, (name, info, other, section, _, _) in enumerate(symbols)
-            if other & _STO_ENTRY and info & 0xF == _STT_FUNC and section
+            if (other & _STO_ENTRY) and (info & 0xF) == _STT_FUNC and section
         }
 
     def kernels(self) -> list[KernelInfo]:
         info = _records(self.content(self.by_name.get(".nv.info")), (_ATTR_REGISTERS, _ATTR_MIN_STACK))
-        figures = {record[:2]: record[-1] for record in info}
+        figures = {record[:2]: record[-1] for record in info}  # By attribute and symbol.
         return [
             KernelInfo(
                 name,
                 self._params(name),
                 registers=figures.get((_ATTR_REGISTERS, index)) or self._old_register_count(name),
                 shared=self._size_of(f".nv.shared.{name}"),
-                local=_known(figures.get((_ATTR_MIN_STACK, index), 0)),
+                local=_stack_size(figures.get((_ATTR_MIN_STACK, index), 0)),
                 constant=self._size_of(f".nv.constant0.{name}"),
                 code_size=self._size_of(f".text.{name}"),
                 mode=self._openmp_mode(name) if name.startswith("__omp_offloading") else None,
@@ -145,14 +167,19 @@ class Cubin(Elf):
         homes = {index for index, name in enumerate(self.section_names) if name in _VARIABLE_SECTIONS}
         return {name: symbol for name, symbol in self.named_symbols.items() if symbol.section in homes and symbol.size}
 
+    def initial_value(self, variable: Symbol) -> bytes:
+        """Its bytes before the loader fills in any address. There are none for a variable that starts as zeros."""
+        section = self.content(self.section(variable.section))
+        return bytes(section[variable.value : variable.value + variable.size])
+
     def _openmp_mode(self, kernel: str) -> str | None:
+        """It is one byte of a variable that is named after the kernel. Older LLVMs have the second form."""
         for suffix, position in (("_kernel_environment", 2), ("_exec_mode", 0)):
             if symbol := self.named_symbols.get(kernel + suffix):
-                value = self.content(self.section(symbol.section))[symbol.value + position :][:1]
-                return OPENMP_MODES.get(value[0]) if value else None
+                mode = self.initial_value(symbol)[position:]
+                return OPENMP_MODES.get(mode[0]) if mode else None
         return None
 
 
-def _known(stack: int) -> int | None:
-    """A recursive kernel's stack is stored as all ones."""
-    return None if stack == 0xFFFFFFFF else stack
+def _stack_size(stored: int) -> int | None:
+    return None if stored == _UNBOUNDED_STACK else stored

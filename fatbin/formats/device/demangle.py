@@ -10,6 +10,8 @@ from functools import cache, lru_cache
 
 from fatbin.formats.device.kernel_info import Param
 
+_BRACKET_OR_COMMA = re.compile(r"[][(){}<>,]")
+_OTHER_TYPES = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
 _SIGNED = {"signed char", "short", "int", "long", "long long", "__int128"}
 _UNSIGNED = {f"unsigned {name}" for name in ("char", "short", "int", "long", "long long", "__int128")}
 
@@ -20,7 +22,8 @@ def _demangler() -> Callable[[bytes], bytes | None] | None:
         library = ctypes.CDLL("libstdc++.so.6")
     except OSError:
         return None
-    function, free = library["__cxa_demangle"], library["free"]
+    function = library["__cxa_demangle"]
+    free = library["free"]
     function.restype = ctypes.c_void_p
     function.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
     free.argtypes = [ctypes.c_void_p]
@@ -46,21 +49,30 @@ def split_signature(signature: str) -> tuple[str, list[str] | None]:
     """`void f<int>(int, float*)` is `f<int>` and its two types. The types are None if there is no list."""
     if not signature.endswith(")"):
         return signature, None
-    depth, end = 0, len(signature) - 1
+    # The name may have brackets of its own, so the list is read backwards from its closing one.
     types: list[str] = []
-    for index, character in reversed([(mark.start(), mark[0]) for mark in re.finditer(r"[][(){}<>,]", signature)]):
-        depth += (character in ")>]}") - (character in "(<[{")
-        if depth == 0 or (depth == 1 and character == ","):
-            types.append(signature[index + 1 : end].strip())
-            end = index
-        if depth == 0:
-            return signature[:index].removeprefix("void "), [name for name in reversed(types) if name]
+    type_end = len(signature) - 1
+    depth = 0
+    for mark in reversed(list(_BRACKET_OR_COMMA.finditer(signature))):
+        if mark[0] in ")>]}":
+            depth += 1
+        elif mark[0] != ",":
+            depth -= 1
+        opens_list = depth == 0
+        if opens_list or (depth == 1 and mark[0] == ","):
+            if declared := signature[mark.end() : type_end].strip():
+                types.append(declared)
+            type_end = mark.start()
+        if opens_list:
+            return signature[: mark.start()].removeprefix("void "), types[::-1]
     return signature, None
 
 
 @lru_cache(maxsize=16384)
 def declare_by_name(params: tuple[Param, ...], symbol: str) -> tuple[Param, ...]:
-    return declare(params, split_signature(demangle(symbol))[1])
+    """As `declare`, with the types that a mangled name spells out."""
+    _, declared = split_signature(demangle(symbol))
+    return declare(params, declared)
 
 
 def declare(params: Sequence[Param], declared: Sequence[str] | None) -> tuple[Param, ...]:
@@ -74,18 +86,25 @@ def declare(params: Sequence[Param], declared: Sequence[str] | None) -> tuple[Pa
 
 
 def _machine_type(declared: str, param: Param) -> str:
-    bits = param.size * 8
-    if (declared.endswith(("*", "&", "* restrict")) or "(*)" in declared) and param.size == 8:
+    is_pointer = declared.endswith(("*", "&", "* restrict")) or "(*)" in declared
+    if is_pointer and param.size == 8:
         return "ptr"
-    if declared in _SIGNED or declared in _UNSIGNED:
-        return f"{'s' if declared in _SIGNED else 'u'}{bits}"
-    known = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
-    return known.get(declared, param.type)
+    if declared in _SIGNED:
+        return f"s{param.size * 8}"
+    if declared in _UNSIGNED:
+        return f"u{param.size * 8}"
+    return _OTHER_TYPES.get(declared, param.type)
 
 
 def plain_name(symbol: str) -> str:
     """With its namespaces and template arguments, and without its parameters."""
     return split_signature(demangle(symbol).removeprefix("void "))[0]
+
+
+def signature_of(symbol: str, params: Sequence[Param]) -> str:
+    """The readable name, with its parameters. Those of an `extern "C"` kernel have to come from `params`."""
+    readable = demangle(symbol)
+    return readable if readable.endswith(")") else f"{readable}({', '.join(map(str, params))})"
 
 
 def matches(symbol: str, globs: Iterable[str]) -> bool:

@@ -11,7 +11,10 @@ from fatbin.formats.buffers import Buffer, align, cut, unpack
 MAGIC = bytes.fromhex("50ed55ba01001000")
 CONTAINER = struct.Struct("<8sQ")
 ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
+#: The offset and size of an entry's options; or the count and size of a group's table.
 PAIR = struct.Struct("<II")
+#: The second field of every entry.
+MARK = 0x0101
 
 KIND_PTX = 0x1
 KIND_CUBIN = 0x2
@@ -37,7 +40,7 @@ SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 
 class EntryHeader(NamedTuple):
     kind: int
-    mark: int = 0x0101
+    mark: int = MARK
     #: In the header of a group's member, this is instead the member's offset in the unpacked stream.
     header_size: int = ENTRY.size
     payload_size: int = 0
@@ -66,6 +69,12 @@ class EntryHeader(NamedTuple):
     @property
     def suffix(self) -> str:
         return next((suffix for suffix, flag in SUFFIX_FLAGS.items() if self.flags & flag), "")
+
+
+def has_plausible_entry(container: Buffer) -> bool:
+    """Whether a container's header is followed by the start of an entry."""
+    mark = container[CONTAINER.size + 2 : CONTAINER.size + 4]
+    return int.from_bytes(mark, "little") == MARK
 
 
 class Extension(NamedTuple):

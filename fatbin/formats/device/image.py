@@ -1,24 +1,28 @@
-"""One piece of device code. An image is cheap to hold: its payload is unpacked only when someone asks."""
+"""One piece of device code, as it is stored. It is cheap to hold: its payload is unpacked only when someone asks.
+
+Users see it through `fatbin.Image`, which leaves out where it lies and what the manifest records.
+"""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from fatbin.errors import FormatError, LabelError
+from fatbin.errors import FormatError, LabelError, NotAnImageError
 from fatbin.formats import codecs
-from fatbin.formats.buffers import Buffer, cut
+from fatbin.formats.buffers import Buffer, cut, starts_with
 from fatbin.formats.device import ptx
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.kernel_info import KernelInfo
+from fatbin.formats.device.manifest import Record
 from fatbin.formats.elf import EM_AMDGPU, EM_CUDA, machine_of
-from fatbin.support.files import decode_text
+from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
 
-if TYPE_CHECKING:
-    from fatbin.formats.device.manifest import Record
+_BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_SPIR_V_MAGIC = b"\x03\x02\x23\x07"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,121 +31,129 @@ class Stream:
 
     stored: Buffer
     codec: str = "none"
-    size: int = 0
+    unpacked_size: int = 0
 
     def unpack(self) -> Buffer:
-        return self.stored if self.codec == "none" else codecs.decompress(self.stored, self.codec, self.size)
+        if self.codec == "none":
+            return self.stored
+        return codecs.decompress(self.stored, self.codec, self.unpacked_size)
 
 
 #: The members of a group are read one after another, so the last group is worth keeping unpacked.
 _unpack_group = lru_cache(maxsize=1)(Stream.unpack)
 
 
-@dataclass(frozen=True, eq=False)
-class Image:
-    """A cubin, PTX, or device code of a kind that we can only name.
+class Span(NamedTuple):
+    """Where a member of a group lies in the unpacked stream."""
 
-    `kind`, `target` and `ptx_isa` are what the image is labelled with. `read()` returns its content.
-    """
+    offset: int
+    size: int
+
+
+class _CubinTraits(NamedTuple):
+    toolkit: Version | None
+    relocatable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class StoredImage:
+    """`fatbin.Image` documents the members that the two have in common."""
 
     kind: str
     target: Target | None
     stored_size: int
+    stream: Stream = field(repr=False)
     ptx_isa: Version | None = None
-    _stream: Stream = field(default=Stream(b""), repr=False)
-    #: For a member of a group: where it lies in the unpacked stream, and how long it is.
-    _span: tuple[int, int] | None = field(default=None, repr=False)
-    #: The ptxas options that travel with PTX.
+    span: Span | None = field(default=None, repr=False)
     options: str = field(default="", repr=False)
-    #: The name of the source, which nvcc stores in debug builds.
     identifier: str = field(default="", repr=False)
     debug: bool = field(default=False, repr=False)
     #: The whole entry that holds it (for a member, its group's), if it came from a container.
-    _entry: Buffer = field(default=b"", repr=False)
+    entry: Buffer = field(default=b"", repr=False)
     #: What the container's manifest says of it.
-    _record: Record | None = field(default=None, repr=False)
+    record: Record | None = field(default=None, repr=False)
 
     @classmethod
-    def from_bytes(cls, data: Buffer, options: str = "") -> Image:
-        """A bare cubin or PTX text, labelled by its content."""
+    def from_bytes(cls, data: Buffer, options: str = "") -> StoredImage:
         if machine_of(data) == EM_CUDA:
             cubin = Cubin(data)
-            return cls("cubin", cubin.target, cubin.length, _stream=Stream(data[: cubin.length]))
-        data = as_ptx_text(data)
-        if not ptx.is_ptx(data):
-            raise FormatError("neither a cubin nor PTX")
-        isa, target = ptx.read_header(data)
-        return cls("ptx", target, len(data), isa, Stream(data), options=options)
+            return cls("cubin", cubin.target, cubin.length, Stream(data[: cubin.length]))
+        if not ptx.is_ptx_file(data):
+            raise NotAnImageError("neither a cubin nor PTX")
+        text = ptx.from_file(data)
+        header = ptx.read_header(text)
+        return cls("ptx", header.target, len(text), Stream(text), header.isa, options=options)
+
+    @property
+    def loadable(self) -> bool:
+        """Whether it is a cubin or PTX, as against a kind that we can only name."""
+        return self.kind in LOADABLE_KINDS
 
     @property
     def compression(self) -> str:
-        return self._stream.codec
+        return self.stream.codec
 
     @property
     def grouped(self) -> bool:
-        """Whether it is compressed together with other images."""
-        return self._span is not None
+        return self.span is not None
 
     @cached_property
     def size(self) -> int:
-        """The unpacked length."""
-        if self._record:
-            return self._record.size
-        if self.compression != "none" and not self.grouped:
-            return self._stream.size - (self.kind == "ptx")  # PTX is stored with a closing NUL.
-        return len(self._content())
+        if self.record:
+            return self.record.size
+        if self.compression == "none" or self.grouped:
+            return len(self._content())
+        closing_nul = 1 if self.kind == "ptx" else 0
+        return self.stream.unpacked_size - closing_nul
 
     @property
     def toolkit(self) -> Version | None:
-        """The CUDA version that assembled a cubin."""
-        return self._cubin_traits[0]
+        return self._cubin_traits.toolkit
 
     @property
     def relocatable(self) -> bool:
-        return self._cubin_traits[1]
-
-    @cached_property
-    def _cubin_traits(self) -> tuple[Version | None, bool]:
-        if self.kind != "cubin":
-            return None, False
-        if self._record:
-            return self._record.toolkit, self._record.relocatable
-        cubin = Cubin(self._padded())
-        if self.target and cubin.number != self.target.number:
-            raise LabelError(f"it holds a cubin for sm_{cubin.number}")
-        return cubin.toolkit, cubin.relocatable
+        return self._cubin_traits.relocatable
 
     def read(self) -> bytes:
-        """The cubin, or the PTX without a closing NUL. Other kinds come as they are stored."""
         return bytes(self._content())
 
     @property
     def kernels(self) -> list[KernelInfo]:
-        """The kernels, with the best that is known of their parameter types. Each use reads the image again."""
         from fatbin.formats.device.demangle import declare_by_name
 
-        if self.kind == "cubin":
-            found = Cubin(self._padded()).kernels()
-        else:
-            found = ptx.kernels(self.read()) if self.kind == "ptx" else []
-        recorded = self._record.signatures if self._record else {}
-        return [
-            KernelInfo(
-                kernel.name, recorded.get(kernel.name) or declare_by_name(kernel.params, kernel.name), *kernel[2:]
-            )
-            for kernel in found
-        ]
+        recorded = self.record.signatures if self.record else {}
+        typed = []
+        for kernel in self._kernels_as_stored():
+            params = recorded.get(kernel.name) or declare_by_name(kernel.params, kernel.name)
+            typed.append(kernel._replace(params=params))
+        return typed
 
     @cached_property
     def kernel_names(self) -> frozenset[str]:
-        if self.kind == "cubin":
+        if self.kind == "cubin":  # The symbols alone take far less reading.
             return frozenset(Cubin(self._padded()).kernel_symbols().values())
-        return frozenset(kernel.name for kernel in ptx.kernels(self.read())) if self.kind == "ptx" else frozenset()
+        return frozenset(kernel.name for kernel in self._kernels_as_stored())
+
+    def _kernels_as_stored(self) -> list[KernelInfo]:
+        if self.kind == "cubin":
+            return Cubin(self._padded()).kernels()
+        return ptx.kernels(self.read()) if self.kind == "ptx" else []
+
+    @cached_property
+    def _cubin_traits(self) -> _CubinTraits:
+        if self.kind != "cubin":
+            return _CubinTraits(None, False)
+        if self.record:
+            return _CubinTraits(self.record.toolkit, self.record.relocatable)
+        cubin = Cubin(self._padded())
+        if self.target and cubin.number != self.target.number:
+            raise LabelError(f"it holds a cubin for sm_{cubin.number}")
+        return _CubinTraits(cubin.toolkit, cubin.relocatable)
 
     def _padded(self) -> Buffer:
-        if self._span:
-            return cut(_unpack_group(self._stream), *self._span, "a member of a group")
-        return self._stream.unpack()
+        if self.span:
+            return cut(_unpack_group(self.stream), self.span.offset, self.span.size, "a member of a group")
+        return self.stream.unpack()
 
     def _content(self) -> Buffer:
         if self.kind == "cubin":
@@ -155,28 +167,24 @@ class Image:
         return self._padded()
 
 
-def identify(data: Buffer, arch: str = "") -> Image:
+def identify(data: Buffer, arch: str = "") -> StoredImage:
     """An image of whatever kind its bytes show. `arch` labels one that we cannot look into."""
-    kind = name_foreign(data)
-    if machine_of(data) == EM_CUDA or (kind == "unknown" and ptx.is_ptx(as_ptx_text(data[: 1 << 16]))):
-        return Image.from_bytes(data)
+    kind = foreign_kind(data)
+    if machine_of(data) == EM_CUDA or (kind == "unknown" and ptx.is_ptx_file(data)):
+        return StoredImage.from_bytes(data)
+    if arch.startswith("gfx"):
+        kind = "amdgpu"
     target = Target.parse(arch) if re.fullmatch(r"sm_[0-9]{2,3}[af]?", arch) else None
-    return Image("amdgpu" if arch.startswith("gfx") else kind, target, len(data), _stream=Stream(data))
+    return StoredImage(kind, target, len(data), Stream(data))
 
 
-def as_ptx_text(data: Buffer) -> bytes:
-    """Text as ptxas wants it, from a file that an editor may have given a byte-order mark or another encoding."""
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff") or data[:3] == b"\xef\xbb\xbf" or data[1:4:2] == b"\0\0":
-        data = decode_text(bytes(data)).encode()
-    text = bytes(data).partition(b"\0")[0]
-    return text if b"\n" in text else text.replace(b"\r", b"\n")
-
-
-def name_foreign(data: Buffer) -> str:
+def foreign_kind(data: Buffer) -> str:
     """The kind of an image that is neither a cubin nor PTX."""
-    if data[:4] in (b"BC\xc0\xde", b"\xde\xc0\x17\x0b"):
+    if starts_with(data, *_BITCODE_MAGICS):
         return "bitcode"
-    if data[:4] == b"\x03\x02\x23\x07":
+    if starts_with(data, _SPIR_V_MAGIC):
         return "spir-v"
     machine = machine_of(data)
-    return "unknown" if machine is None else "amdgpu" if machine == EM_AMDGPU else "host-object"
+    if machine is None:
+        return "unknown"
+    return "amdgpu" if machine == EM_AMDGPU else "host-object"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -18,7 +19,19 @@ class Param(NamedTuple):
     declared: str = ""
 
     def __str__(self) -> str:
-        return self.declared or (f"{self.size} bytes" if self.type in ("unknown", "bytes") else self.type)
+        if self.declared:
+            return self.declared
+        return f"{self.size} bytes" if self.type in ("unknown", "bytes") else self.type
+
+
+def layout_of(params: Iterable[Param]) -> list[tuple[int, int]]:
+    """The offset and size of each: all that a cubin knows of them."""
+    return [(param.offset, param.size) for param in params]
+
+
+def type_family(param: Param) -> str:
+    """Its type without the width: "s" for "s32", and "bf" for "bf16"."""
+    return param.type.rstrip("0123456789")
 
 
 class KernelInfo(NamedTuple):

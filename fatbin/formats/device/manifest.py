@@ -10,10 +10,11 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, cut, pad, unpack
+from fatbin.formats.device.entry import KIND_CUBIN
 from fatbin.formats.device.kernel_info import Param
 from fatbin.targets.target import Target, Version
 
@@ -25,7 +26,14 @@ _ROW = struct.Struct("<32sIHHcBBB4x")  # SHA-256, size, kind, number, suffix, to
 _MAX_DETAILS = 1 << 28
 
 Signatures = Mapping[str, tuple[Param, ...]]
-Details = tuple[Mapping[str, str], Signatures]
+
+
+class Details(NamedTuple):
+    """The part of a record that is stored as JSON."""
+
+    #: The version of each tool that made the image.
+    tools: Mapping[str, str]
+    signatures: Signatures
 
 
 def _read_details(stored: Buffer, count: int) -> list[Details]:
@@ -34,12 +42,14 @@ def _read_details(stored: Buffer, count: int) -> list[Details]:
     try:
         document = json.loads(zlib.decompressobj().decompress(stored, _MAX_DETAILS))
         kernels = [(str(item["name"]), tuple(map(_read_param, item["params"]))) for item in document["kernels"]]
-        return [
-            ({str(k): str(v) for k, v in item["tools"].items()}, dict(kernels[i] for i in item["kernels"]))
-            for item in (document["images"][index] for index in range(count))
-        ]
+        details = []
+        for index in range(count):
+            image = document["images"][index]
+            tools = {str(name): str(version) for name, version in image["tools"].items()}
+            details.append(Details(tools, dict(kernels[place] for place in image["kernels"])))
     except (zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
         raise FormatError("the manifest's list of kernels is damaged") from None
+    return details
 
 
 def _read_param(item: dict[str, Any]) -> Param:
@@ -56,16 +66,16 @@ class Record:
     target: Target
     toolkit: Version | None
     relocatable: bool
-    #: Returns the tools and the signatures. A stored manifest parses them on the first call.
+    #: A stored manifest parses its JSON on the first call.
     details: Callable[[], Details] = field(repr=False)
 
     @property
     def tools(self) -> Mapping[str, str]:
-        return self.details()[0]
+        return self.details().tools
 
     @property
     def signatures(self) -> Signatures:
-        return self.details()[1]
+        return self.details().signatures
 
 
 def read_manifest(data: Buffer) -> list[Record]:
@@ -73,49 +83,49 @@ def read_manifest(data: Buffer) -> list[Record]:
     _, version, count, length, checksum = unpack(_HEADER, data, 0, "the manifest")
     if version != VERSION:
         raise FormatError(f"the manifest has version {version}, and this fatbin reads {VERSION}; update fatbin")
-    body = cut(data, _HEADER.size, count * _ROW.size + length, "the manifest")
+    rows_size = count * _ROW.size
+    body = cut(data, _HEADER.size, rows_size + length, "the manifest")
     if zlib.crc32(body) != checksum:
         raise FormatError("the manifest is damaged; build or copy the bundle again")
-    details = cache(lambda: _read_details(body[count * _ROW.size :], count))
-    return [
-        Record(
-            digest,
-            size,
-            kind,
-            Target(kind != 2, number, suffix.rstrip(b"\0").decode("latin-1")),
-            Version(major, minor) if major else None,
-            bool(relocatable),
-            partial(lambda index: details()[index], index),
-        )
-        for index, (digest, size, kind, number, suffix, major, minor, relocatable) in enumerate(
-            _ROW.iter_unpack(body[: count * _ROW.size])
-        )
-    ]
+    all_details = cache(partial(_read_details, body[rows_size:], count))
+
+    def details_of(index: int) -> Details:
+        return all_details()[index]
+
+    rows = _ROW.iter_unpack(body[:rows_size])
+    return [_read_row(row, partial(details_of, index)) for index, row in enumerate(rows)]
+
+
+def _read_row(row: tuple[Any, ...], details: Callable[[], Details]) -> Record:
+    digest, size, kind, number, suffix, major, minor, relocatable = row
+    target = Target(kind != KIND_CUBIN, number, suffix.rstrip(b"\0").decode("latin-1"))
+    toolkit = Version(major, minor) if major else None
+    return Record(digest, size, kind, target, toolkit, bool(relocatable), details)
 
 
 def write_manifest(records: Sequence[Record]) -> bytes:
+    rows = b"".join(map(_write_row, records))
+    details = _write_details(records)
+    header = _HEADER.pack(MAGIC, VERSION, len(records), len(details), zlib.crc32(rows + details))
+    return pad(header + rows + details)
+
+
+def _write_row(record: Record) -> bytes:
+    target = record.target
+    suffix = target.suffix.encode() or b"\0"
+    major, minor = record.toolkit or (0, 0)
+    return _ROW.pack(record.sha256, record.size, record.kind, target.number, suffix, major, minor, record.relocatable)
+
+
+def _write_details(records: Sequence[Record]) -> bytes:
+    """Images share most of their kernels, so each kernel is listed once, and an image gives their places."""
     import json
 
-    kernels: dict[tuple[str, tuple[Param, ...]], int] = {}
-    images = [
-        {
-            "tools": dict(record.tools),
-            "kernels": [kernels.setdefault(kernel, len(kernels)) for kernel in record.signatures.items()],
-        }
-        for record in records
-    ]
-    listed = [{"name": name, "params": [param._asdict() for param in params]} for name, params in kernels]
-    details = zlib.compress(json.dumps({"images": images, "kernels": listed}, separators=(",", ":")).encode(), 9)
-    rows = b"".join(
-        _ROW.pack(
-            record.sha256,
-            record.size,
-            record.kind,
-            record.target.number,
-            record.target.suffix.encode() or b"\0",
-            *(record.toolkit or (0, 0)),
-            record.relocatable,
-        )
-        for record in records
-    )
-    return pad(_HEADER.pack(MAGIC, VERSION, len(records), len(details), zlib.crc32(rows + details)) + rows + details)
+    places: dict[tuple[str, tuple[Param, ...]], int] = {}
+    images = []
+    for record in records:
+        own = [places.setdefault(kernel, len(places)) for kernel in record.signatures.items()]
+        images.append({"tools": dict(record.tools), "kernels": own})
+    kernels = [{"name": name, "params": [param._asdict() for param in params]} for name, params in places]
+    document = json.dumps({"images": images, "kernels": kernels}, separators=(",", ":"))
+    return zlib.compress(document.encode(), 9)

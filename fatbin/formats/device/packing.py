@@ -12,43 +12,66 @@ from fatbin.formats.buffers import Buffer, pad
 from fatbin.formats.device import entry, ptx
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.entry import CONTAINER, ENTRY, PAIR, EntryHeader, read_extension
-from fatbin.formats.device.image import Image, Stream
-from fatbin.formats.device.manifest import Record, Signatures, write_manifest
+from fatbin.formats.device.image import StoredImage, Stream
+from fatbin.formats.device.manifest import Details, Record, Signatures, write_manifest
 
 COMPRESSIONS = ("lz4", "zstd", "solid", "none")
 
 
-def describe(image: Image, tools: Mapping[str, str] | None = None, signatures: Signatures | None = None) -> Image:
-    """A cubin or PTX with a fresh manifest record. What is not given is kept from its old record, or read from it."""
-    assert image.target
-    data = image.read()
-    if tools is None:
-        tools = image._record.tools if image._record else {"ptxas": str(image.toolkit)} if image.toolkit else {}
-    known = signatures or {}
-    details = tools, {kernel.name: known.get(kernel.name) or kernel.params for kernel in image.kernels}
-    kind = entry.KIND_CUBIN if image.kind == "cubin" else entry.KIND_PTX
-    digest = hashlib.sha256(data).digest()
-    record = Record(digest, len(data), kind, image.target, image.toolkit, image.relocatable, lambda: details)
-    return replace(image, _record=record)
-
-
-def write_container(images: Sequence[Image], compress: str = "lz4", manifest: bool = True) -> bytes:
-    """A container of `images`, in their order. Kinds that we cannot decode are copied entry for entry."""
+def check_compression(compress: str) -> None:
     if compress not in COMPRESSIONS:
         raise InputError(f"unknown compression {compress!r}; choose from {', '.join(COMPRESSIONS)}")
-    ours = [_as_stored(image) for image in images if image.kind in ("cubin", "ptx")]
-    if compress == "solid" and len(ours) > 1 + manifest:
-        # A group cannot carry the manifest, so the smallest image stays outside.
-        outside = [min(ours, key=lambda image: image.size)] if manifest else []
-        inside = sorted((image for image in ours if image not in outside), key=lambda image: image.kind != "ptx")
-        ours = outside + inside
-        written = [*(write_entry(image, "zstd", hard=True) for image in outside), write_group(inside)]
-    else:
-        written = [write_entry(image, "zstd" if compress == "solid" else compress) for image in ours]
-    if manifest and ours:
-        records = [(image if image._record else describe(image))._record for image in ours]
-        written[0] = with_spare(written[0], write_manifest([record for record in records if record]))
-    return join_entries([*written, *(_foreign_entry(image) for image in images if image.kind not in ("cubin", "ptx"))])
+
+
+def with_record(
+    image: StoredImage, tools: Mapping[str, str] | None = None, signatures: Signatures | None = None
+) -> StoredImage:
+    """A cubin or PTX with a fresh manifest record. What is not given is kept from its old record, or read from it."""
+    return replace(image, record=_new_record(image, tools, signatures or {}))
+
+
+def _new_record(image: StoredImage, tools: Mapping[str, str] | None, signatures: Signatures) -> Record:
+    assert image.target
+    data = image.read()
+    details = Details(
+        tools=_known_tools(image) if tools is None else tools,
+        signatures={kernel.name: signatures.get(kernel.name) or kernel.params for kernel in image.kernels},
+    )
+    kind = entry.KIND_CUBIN if image.kind == "cubin" else entry.KIND_PTX
+    digest = hashlib.sha256(data).digest()
+    return Record(digest, len(data), kind, image.target, image.toolkit, image.relocatable, lambda: details)
+
+
+def _known_tools(image: StoredImage) -> Mapping[str, str]:
+    if image.record:
+        return image.record.tools
+    return {"ptxas": str(image.toolkit)} if image.toolkit else {}
+
+
+def write_container(images: Sequence[StoredImage], compress: str = "lz4", manifest: bool = True) -> bytes:
+    """A container of `images`, in their order. Kinds that we cannot decode are copied entry for entry."""
+    check_compression(compress)
+    loadable = [_minified(image) for image in images if image.loadable]
+    alone, grouped = _split_for_group(loadable, manifest) if compress == "solid" else (loadable, [])
+    codec = "zstd" if compress == "solid" else compress
+    written = [write_entry(image, codec, smallest=bool(grouped)) for image in alone]
+    if grouped:
+        written.append(write_group(grouped))
+    if manifest and loadable:
+        records = [image.record or _new_record(image, None, {}) for image in (*alone, *grouped)]
+        written[0] = with_spare(written[0], write_manifest(records))
+    written += [_foreign_entry(image) for image in images if not image.loadable]
+    return join_entries(written)
+
+
+def _split_for_group(images: list[StoredImage], manifest: bool) -> tuple[list[StoredImage], list[StoredImage]]:
+    """Return the images that get entries of their own, and those that are compressed together, PTX first."""
+    # A group cannot carry the manifest, so the smallest image stays outside.
+    alone = [min(images, key=lambda image: image.size)] if manifest and images else []
+    grouped = [image for image in images if image not in alone]
+    if len(grouped) < 2:
+        return images, []
+    return alone, sorted(grouped, key=lambda image: image.kind != "ptx")
 
 
 def join_entries(written: Sequence[Buffer]) -> bytes:
@@ -63,43 +86,47 @@ def with_spare(whole: Buffer, spare: bytes) -> bytes:
     return b"".join((resized.pack(), whole[ENTRY.size : end], spare, whole[header.header_size :]))
 
 
-def write_entry(image: Image, codec: str, *, hard: bool = False) -> bytes:
+def write_entry(image: StoredImage, codec: str, *, smallest: bool = False) -> bytes:
     header, extension, payload = _entry_parts(image)
-    return _compressed(header._replace(header_size=ENTRY.size + len(extension)), extension, payload, codec, hard)
+    return _compressed(header._replace(header_size=ENTRY.size + len(extension)), extension, payload, codec, smallest)
 
 
-def write_group(images: Sequence[Image], codec: str = "zstd") -> bytes:
-    headers, payloads, offset = [], [], 0
+def write_group(images: Sequence[StoredImage], codec: str = "zstd") -> bytes:
+    headers = []
+    payloads = []
+    offset = 0
     for image in images:
         header, extension, payload = _entry_parts(image)
-        payloads.append(pad(payload))
-        headers.append(header._replace(header_size=offset, payload_size=len(payloads[-1])).pack() + extension)
-        offset += len(payloads[-1])
+        payload = pad(payload)
+        headers.append(header._replace(header_size=offset, payload_size=len(payload)).pack() + extension)
+        payloads.append(payload)
+        offset += len(payload)
     table = PAIR.pack(len(images), PAIR.size + sum(map(len, headers))) + b"".join(headers)
     group = EntryHeader(entry.KIND_GROUP, header_size=ENTRY.size + len(table), options_offset=ENTRY.size, minor=1)
-    return _compressed(group, table, b"".join(payloads), codec, hard=True)
+    return _compressed(group, table, b"".join(payloads), codec, smallest=True)
 
 
-def _as_stored(image: Image) -> Image:
+def _minified(image: StoredImage) -> StoredImage:
+    """PTX without its comments and spare blanks. A cubin is returned as it is."""
     if image.kind != "ptx":
         return image
     text = image.read()
     stored = ptx.minify(text)
     if stored == text:
         return image
-    smaller = replace(image, _stream=Stream(stored), _span=None, _record=None)
-    return describe(smaller, image._record.tools, image._record.signatures) if image._record else smaller
+    smaller = replace(image, stream=Stream(stored), span=None, record=None)
+    return with_record(smaller, image.record.tools, image.record.signatures) if image.record else smaller
 
 
-def _foreign_entry(image: Image) -> bytes:
-    if not image._entry or image.grouped:
+def _foreign_entry(image: StoredImage) -> bytes:
+    if not image.entry or image.grouped:
         raise InputError(f"a fatbin cannot hold this {image.kind} image; leave it out")
-    return with_spare(image._entry, b"")
+    return with_spare(image.entry, b"")
 
 
-def _compressed(header: EntryHeader, extension: bytes, payload: bytes, codec: str, hard: bool) -> bytes:
+def _compressed(header: EntryHeader, extension: bytes, payload: bytes, codec: str, smallest: bool) -> bytes:
     if codec != "none":
-        packed = codecs.compress(payload, codec, hard=hard)
+        packed = codecs.compress(payload, codec, smallest=smallest)
         flags = header.flags | entry.CODEC_FLAGS[codec]
         header = header._replace(flags=flags, compressed_size=len(packed), unpacked_size=len(payload))
         payload = packed
@@ -107,16 +134,18 @@ def _compressed(header: EntryHeader, extension: bytes, payload: bytes, codec: st
     return header._replace(payload_size=len(payload)).pack() + extension + payload
 
 
-def _entry_parts(image: Image) -> tuple[EntryHeader, bytes, bytes]:
+def _entry_parts(image: StoredImage) -> tuple[EntryHeader, bytes, bytes]:
     """The header, with its sizes left open; the header's extension; and the payload."""
     assert image.target
     payload = image.read()
-    flags = entry.FLAGS_64_BIT_LINUX | entry.SUFFIX_FLAGS.get(image.target.suffix, 0) | entry.FLAG_DEBUG * image.debug
-    options: tuple[int, bytes] | None = None
+    flags = entry.FLAGS_64_BIT_LINUX | entry.SUFFIX_FLAGS.get(image.target.suffix, 0)
+    if image.debug:
+        flags |= entry.FLAG_DEBUG
+    options = b""  # They are stored with one NUL, which their size does not count.
     if image.ptx_isa:
         header = EntryHeader(entry.KIND_PTX, major=image.ptx_isa.major, minor=image.ptx_isa.minor)
         payload += b"\0"
-        options = len(image.options.encode()), image.options.encode() + b"\0"
+        options = image.options.encode() + b"\0"
     else:
         cubin = Cubin(payload)
         header = EntryHeader(entry.KIND_CUBIN, major=1, minor=cubin.abi)
@@ -124,7 +153,7 @@ def _entry_parts(image: Image) -> tuple[EntryHeader, bytes, bytes]:
             # Without the flag and this copy of .nv.compat, NVIDIA's linker refuses an sm_100f cubin for sm_103.
             flags |= entry.FLAG_SM100_CUBIN
             if cubin.compat:
-                options = len(cubin.compat), b"\0" + bytes(cubin.compat)
+                options = b"\0" + bytes(cubin.compat)
     header = header._replace(arch=image.target.number, flags=flags)
     extension = b""
     if name := image.identifier.encode():
@@ -132,5 +161,5 @@ def _entry_parts(image: Image) -> tuple[EntryHeader, bytes, bytes]:
         extension = pad(name + b"\0")
     if options:
         header = header._replace(options_offset=ENTRY.size + len(extension))
-        extension += PAIR.pack(header.options_offset + PAIR.size, options[0]) + pad(options[1])
+        extension += PAIR.pack(header.options_offset + PAIR.size, len(options) - 1) + pad(options)
     return header, extension, payload

@@ -1,0 +1,1 @@
+"""Programs, libraries and objects for the host processor, in ELF or PE format."""

@@ -1,14 +1,11 @@
-"""Host programs and libraries, ELF or PE: their sections, and where their pointers lead."""
+"""What ELF and PE files have in common: sections, and the wrappers through which a program registers its containers."""
 
 from __future__ import annotations
 
 import struct
-from functools import cached_property
 from typing import NamedTuple
 
-from fatbin.errors import FormatError
-from fatbin.formats import elf
-from fatbin.formats.buffers import Buffer, cut, text, unpack
+from fatbin.formats.buffers import Buffer, cut, unpack
 
 FATBINS = ".nv_fatbin"
 PRELINK_FATBINS = "__nv_relfatbin"
@@ -17,15 +14,13 @@ FIXED_FATBINS = ".nv_fatbin.fixed"
 CONTAINER_SECTIONS = (FATBINS, PRELINK_FATBINS, FIXED_FATBINS)
 WRAPPERS = ".nvFatBinSegment"
 
-WRAPPER = struct.Struct("<IIQQ")
-WRAPPER_MAGIC = 0x466243B1
-RELA = struct.Struct("<QIIq")  # address, type, symbol, addend
-
 _POINTER = struct.Struct("<Q")
-_PE_HEADER = struct.Struct("<4s2xH12xH2xH22xQ")  # signature, sections, size of what follows, its magic, image base
-_PE_SECTION = struct.Struct("<8sIIII16x")
-#: PE cuts names to eight letters.
-_PE_NAMES = {name[:8]: name for name in (FATBINS, PRELINK_FATBINS, WRAPPERS)}
+#: A wrapper has a magic number, a version, a pointer to its container, and one to a list of pre-link containers.
+_WRAPPER = struct.Struct("<4sI16x")
+_WRAPPER_MAGIC = (0x466243B1).to_bytes(4, "little")
+_CONTAINER_FIELD = 8
+_PRELINKED_FIELD = 16
+_DEVICE_LINKED_VERSION = 2
 
 
 class Region(NamedTuple):
@@ -36,121 +31,73 @@ class Region(NamedTuple):
     size: int
     address: int | None
 
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+    def holds(self, offset: int) -> bool:
+        return self.offset <= offset < self.end
+
 
 class Wrapper(NamedTuple):
-    """What a program registers with the CUDA runtime. All three are offsets in the file."""
+    """What a program registers with the CUDA runtime. Its fields are offsets in the file."""
 
-    offset: int
+    #: Where its pointer to the container lies.
+    pointer: int
     container: int | None
     #: For device-linked code, the containers that it was linked from: empty if they cannot be traced. Else None.
     prelinked: tuple[int, ...] | None
 
 
-def is_host_file(data: Buffer) -> bool:
-    return data[:2] == b"MZ" or elf.machine_of(data) not in (None, elf.EM_CUDA, elf.EM_AMDGPU)
-
-
 class HostFile:
-    def __init__(self, data: Buffer) -> None:
+    """As it stands, it takes a pointer for what the file stores there. That is right for PE; ELF adds relocations."""
+
+    def __init__(self, data: Buffer, regions: list[Region]) -> None:
         self.data = data
-        self.elf = elf.Elf(data) if data[:6] == elf.MAGIC + b"\x02\x01" else None
-        self.regions = _elf_regions(self.elf) if self.elf else _pe_regions(data)
-        for region in self.regions:
+        self.regions = regions
+        for region in regions:
             cut(data, region.offset, region.size, f"section {region.name}")
 
     def region_at(self, offset: int) -> Region | None:
-        return next((region for region in self.regions if 0 <= offset - region.offset < region.size), None)
+        return next((region for region in self.regions if region.holds(offset)), None)
 
     def offset_of(self, address: int) -> int | None:
         for region in self.regions:
-            if region.address is not None and 0 <= address - region.address < region.size:
+            if region.address is not None and region.address <= address < region.address + region.size:
                 return region.offset + address - region.address
         return None
+
+    def follow(self, offset: int) -> int | None:
+        """The offset that the pointer at `offset` leads to, once the file is loaded."""
+        (address,) = unpack(_POINTER, self.data, offset, "a pointer")
+        return self.offset_of(address) if address else None
 
     def wrappers(self, *, device_linked_only: bool = False) -> list[Wrapper]:
         found = []
         for region in self.regions:
-            for offset in (
-                range(region.offset, region.offset + region.size - WRAPPER.size + 1, 8)
-                if region.name == WRAPPERS
-                else ()
-            ):
-                magic, version, _, _ = WRAPPER.unpack_from(self.data, offset)
-                if magic == WRAPPER_MAGIC and (version == 2 or not device_linked_only):
-                    found.append(
-                        Wrapper(offset, self.follow(offset + 8), self._list(offset + 16) if version == 2 else None)
-                    )
+            if region.name != WRAPPERS:
+                continue
+            for offset in range(region.offset, region.end - _WRAPPER.size + 1, _POINTER.size):
+                magic, version = _WRAPPER.unpack_from(self.data, offset)
+                device_linked = version == _DEVICE_LINKED_VERSION
+                if magic != _WRAPPER_MAGIC or (device_linked_only and not device_linked):
+                    continue
+                pointer = offset + _CONTAINER_FIELD
+                prelinked = self._prelinked(offset + _PRELINKED_FIELD) if device_linked else None
+                found.append(Wrapper(pointer, self.follow(pointer), prelinked))
         return found
 
-    def follow(self, offset: int) -> int | None:
-        """Where the pointer that lies at `offset` leads once the file is loaded."""
-        if offset in self._relocated:
-            return self._relocated[offset]
-        (address,) = unpack(_POINTER, self.data, offset, "a pointer")
-        return self.offset_of(address) if address else None
-
-    def _list(self, pointer: int) -> tuple[int, ...]:
-        found: list[int] = []
-        start = self.follow(pointer)
-        while start is not None and (item := self.follow(start + 8 * len(found))) is not None:
-            is_wrapper = self.data[item : item + 4] == WRAPPER_MAGIC.to_bytes(4, "little")
-            container = self.follow(item + 8) if is_wrapper else item
+    def _prelinked(self, pointer: int) -> tuple[int, ...]:
+        """Read a list that ends with a null pointer. Each item points at a container, or at its wrapper."""
+        position = self.follow(pointer)
+        if position is None:
+            return ()
+        containers = []
+        while (item := self.follow(position)) is not None:
+            is_wrapper = self.data[item : item + len(_WRAPPER_MAGIC)] == _WRAPPER_MAGIC
+            container = self.follow(item + _CONTAINER_FIELD) if is_wrapper else item
             if container is None:
                 return ()
-            found.append(container)
-        return tuple(found)
-
-    @cached_property
-    def _relocated(self) -> dict[int, int | None]:
-        """For each pointer that a relocation fills in, by its offset: the offset that it leads to."""
-        file, found = self.elf, {}
-        for table in file.sections if file else ():
-            assert file
-            relocatable = file.header.type == elf.ET_REL
-            if table.type != elf.SHT_RELA or (relocatable and file.section_names[table.info :][:1] != [WRAPPERS]):
-                continue
-            symbols = file.content(file.section(table.link))
-            entries = file.content(table)[: table.size - table.size % RELA.size]
-            for place, _, index, addend in RELA.iter_unpack(entries):
-                symbol = (
-                    elf.Symbol._make(unpack(elf.SYMBOL, symbols, index * elf.SYMBOL.size, "a symbol"))
-                    if index
-                    else None
-                )
-                defined = symbol is None or 0 < symbol.section < len(file.sections)
-                value = addend + (symbol.value if symbol else 0)
-                if relocatable:
-                    lead = file.sections[symbol.section].offset + value if symbol and defined else None
-                    found[file.section(table.info).offset + place] = lead
-                elif (offset := self.offset_of(place)) is not None:
-                    found[offset] = self.offset_of(value) if defined else None
-        return found
-
-
-def _elf_regions(file: elf.Elf) -> list[Region]:
-    placed = file.header.type != elf.ET_REL
-    if not file.sections:  # Even the section table is stripped, so only the segments can show that it is whole.
-        return [Region("", segment.offset, segment.file_size, segment.address) for segment in file.segments]
-    return [
-        Region(
-            name, section.offset, section.size, section.address if placed and section.flags & elf.SHF_ALLOC else None
-        )
-        for name, section in zip(file.section_names, file.sections, strict=True)
-        if section.type and section.file_size
-    ]
-
-
-def _pe_regions(data: Buffer) -> list[Region]:
-    """None for what is not PE: a 32-bit or big-endian ELF file, or data that only starts with MZ."""
-    start = int.from_bytes(data[0x3C:0x40], "little")
-    if data[:2] != b"MZ" or data[start : start + 4] != b"PE\0\0":
-        return []
-    _, count, optional_size, magic, base = unpack(_PE_HEADER, data, start, "the PE header")
-    if magic not in (0x10B, 0x20B):
-        raise FormatError("the PE header is damaged")
-    table = cut(data, start + 24 + optional_size, count * _PE_SECTION.size, "the PE section table")
-    return [
-        Region(_PE_NAMES.get(name := text(raw.rstrip(b"\0")), name), offset, size, base + address)
-        for raw, _, address, size, offset in _PE_SECTION.iter_unpack(table)
-        if size
-    ]
+            containers.append(container)
+            position += _POINTER.size
+        return tuple(containers)

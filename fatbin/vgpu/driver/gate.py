@@ -12,7 +12,7 @@ from fatbin.errors import FormatError
 from fatbin.formats.device import ptx
 from fatbin.formats.device.container import is_container, read_container
 from fatbin.formats.device.cubin import Cubin
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.elf import MAGIC
 from fatbin.targets.target import Target
 
@@ -59,9 +59,9 @@ class Machine(NamedTuple):
 class Admitted(NamedTuple):
     """The image that the driver goes on with, its content, and the other images of its container."""
 
-    image: Image
+    image: StoredImage
     data: bytes
-    neighbours: tuple[Image, ...] = ()
+    neighbours: tuple[StoredImage, ...] = ()
 
 
 def admit(data: bytes, machine: Machine) -> Admitted:
@@ -73,7 +73,7 @@ def admit(data: bytes, machine: Machine) -> Admitted:
         if not data.startswith(MAGIC) and not ptx.is_ptx(data):
             status = INVALID_PTX if b".version" in data else INVALID_IMAGE
             raise RefusedError(status, "this is not a cubin, a fatbin, or PTX that starts with its .version")
-        image = Image.from_bytes(data)
+        image = StoredImage.from_bytes(data)
         assert image.target
         if not machine.runs(image.target):
             status = INVALID_PTX if image.kind == "ptx" else NO_BINARY_FOR_GPU
@@ -83,7 +83,7 @@ def admit(data: bytes, machine: Machine) -> Admitted:
         raise RefusedError(INVALID_PTX if ptx.is_ptx(data) else INVALID_IMAGE, str(error)) from None
 
 
-def _choose(images: tuple[Image, ...], machine: Machine) -> Image:
+def _choose(images: tuple[StoredImage, ...], machine: Machine) -> StoredImage:
     """By the entries' headers alone. Groups are passed over, and there is no second choice."""
     for kind in ("ptx",) if machine.force_jit else ("cubin", "ptx"):
         chosen, score = None, -1
@@ -97,7 +97,7 @@ def _choose(images: tuple[Image, ...], machine: Machine) -> Image:
     raise RefusedError(NO_BINARY_FOR_GPU, f"no image of the fatbin runs on sm_{machine.sm}")
 
 
-def _check(image: Image, machine: Machine) -> Admitted:
+def _check(image: StoredImage, machine: Machine) -> Admitted:
     if image.kind == "ptx" and machine.disable_jit:
         raise RefusedError(JIT_DISABLED, "CUDA_DISABLE_PTX_JIT is set")
     if image.compression == "zstd" and machine.cuda < 12040:

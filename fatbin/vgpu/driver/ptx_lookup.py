@@ -9,7 +9,7 @@ from functools import cache
 
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.cubin import Cubin
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.vgpu.driver.gate import Admitted, Machine, carried_ptx
 
 
@@ -40,7 +40,7 @@ def find_ptx(cubin: Admitted, machine: Machine) -> bytes | None:
     return _nearest((image for image in bare if image.kernel_names >= cubin.image.kernel_names), cubin.image, machine)
 
 
-def _nearest(images: Iterable[Image], cubin: Image, machine: Machine) -> bytes | None:
+def _nearest(images: Iterable[StoredImage], cubin: StoredImage, machine: Machine) -> bytes | None:
     """Of the nearest target that is not above the cubin's."""
     assert cubin.target
     usable = [

@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from fatbin.errors import FatbinError, FormatError
 from fatbin.formats.device.cubin import Cubin
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.elf import EM_CUDA, machine_of
 from fatbin.vgpu.driver.gate import INVALID_IMAGE, INVALID_PTX, Admitted, Machine, RefusedError, admit
 from fatbin.vgpu.driver.ptx_lookup import find_ptx
@@ -36,7 +36,7 @@ class Service:
     def load(self, machine: Machine, options: bytes, data: bytes) -> list[bytes]:
         admitted = admit(data, machine)
         if admitted.image.kind == "ptx":
-            admitted = Admitted(Image.from_bytes(cubin := _jit(admitted.data, machine, options)), cubin)
+            admitted = Admitted(StoredImage.from_bytes(cubin := _jit(admitted.data, machine, options)), cubin)
         loaded = Loaded(Cubin(admitted.data), find_ptx(admitted, machine))
         name = b"%d" % next(self._numbers)
         self._modules[name] = loaded
@@ -98,7 +98,7 @@ def _for_linking(data: bytes, machine: Machine) -> Admitted:
     """As for loading, except that a relocatable cubin is welcome."""
     if machine_of(data) == EM_CUDA:
         with suppress(FormatError):
-            image = Image.from_bytes(data)
+            image = StoredImage.from_bytes(data)
             if image.relocatable and image.target and machine.runs(image.target):
                 return Admitted(image, image.read())
     return admit(data, machine)
