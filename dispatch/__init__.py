@@ -1,7 +1,9 @@
 """Load the image of a bundle that suits the GPU at hand, and launch its kernels. Importing touches no driver."""
 
+import os
 from typing import TYPE_CHECKING
 
+from dispatch import hook
 from dispatch.errors import ArgumentError, DriverError, NoDeviceError, NoImageError
 from fatbin.support import lazy
 
@@ -36,9 +38,8 @@ if TYPE_CHECKING:
     from dispatch.context import synchronize
     from dispatch.device import Device, devices
     from dispatch.doctor import Finding, diagnose
-    from dispatch.kernel import Kernel
     from dispatch.loader import load
-    from dispatch.module import Module
+    from dispatch.module import Kernel, Module
     from dispatch.replay.controls import record
     from dispatch.replay.player import Replayed, replay_recording
     from dispatch.selection import Selection, select
@@ -51,11 +52,22 @@ else:
             "dispatch.context": "synchronize",
             "dispatch.device": "Device devices",
             "dispatch.doctor": "Finding diagnose",
-            "dispatch.kernel": "Kernel",
             "dispatch.loader": "load",
-            "dispatch.module": "Module",
-            "dispatch.replay.player": "Replayed replay_recording",
+            "dispatch.module": "Kernel Module",
             "dispatch.replay.controls": "record",
+            "dispatch.replay.player": "Replayed replay_recording",
             "dispatch.selection": "Selection select",
         },
     )
+
+
+def _recorder_from_environment() -> hook.Interceptor | None:
+    folder = os.environ.get("FATBIN_RECORD")
+    if not folder:
+        return None
+    from dispatch.replay.controls import recorder_from_environment
+
+    return recorder_from_environment(folder)
+
+
+hook.interceptors.make_default = _recorder_from_environment

@@ -11,10 +11,11 @@ import struct
 from typing import Any
 
 from dispatch.errors import ArgumentError
-from fatbin.formats.device.kernel_info import Param
+from fatbin.formats.device.kernel_info import Param, type_family
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
-_FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
+_FLOAT_CODES = {2: "e", 4: "f", 8: "d"}
+_BFLOAT16_NAN = 0x7FFF
 #: C++ element types, as the kind and size that NumPy gives them. Signedness may differ.
 _ELEMENTS = {"float": "f4", "double": "f8", "__half": "f2", "short": "i2", "int": "i4", "long": "i8", "long long": "i8"}
 
@@ -23,14 +24,15 @@ def pack_scalar(param: Param, value: Any) -> bytes:
     """Raises `ArgumentError` with a message that follows the parameter's name."""
     if isinstance(value, ctypes._SimpleCData) and param.type not in ("unknown", "bytes"):
         value = value.value or 0
-    kind = param.type.rstrip("0123456789")
-    if kind in ("f", "bf"):
+    family = type_family(param)
+    if family in ("f", "bf"):
         return _pack_float(param, value)
-    if kind in ("s", "u", "b", "bool", "ptr"):
-        return _pack_integer(param, 0 if value is None and param.size == 8 else value, kind)
-    if kind == "unknown" and type(value) in (int, bool) and param.size <= 8:
+    if family in ("s", "u", "b", "bool", "ptr"):
+        is_null_pointer = value is None and param.size == 8
+        return _pack_integer(param, 0 if is_null_pointer else value, family)
+    if family == "unknown" and type(value) in (int, bool) and param.size <= 8:
         return _pack_integer(param, value, "b")
-    if kind == "unknown" and type(value) is float and param.size in _FLOAT_CODES:
+    if family == "unknown" and type(value) is float and param.size in _FLOAT_CODES:
         return _pack_float(param, value)
     return _pack_struct(param, value)
 
@@ -40,62 +42,87 @@ def _is_scalar(value: Any) -> bool:
     return getattr(value, "shape", ()) == () and not isinstance(value, str | bytes)
 
 
-def _pack_integer(param: Param, value: Any, kind: str) -> bytes:
-    if getattr(getattr(value, "dtype", None), "kind", "") == "b" and _is_scalar(value):
+def _is_numpy_scalar(value: Any, kinds: str) -> bool:
+    """Whether it is a scalar whose dtype has one of NumPy's `kinds`."""
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    return kind is not None and kind in kinds and _is_scalar(value)
+
+
+def _is_record(value: Any) -> bool:
+    return bool(getattr(getattr(value, "dtype", None), "names", None))
+
+
+def _pack_integer(param: Param, value: Any, family: str) -> bytes:
+    if _is_numpy_scalar(value, "b"):
         value = bool(value)
     if not hasattr(value, "__index__") or not _is_scalar(value):
-        raise ArgumentError(f"takes {'a device array' if kind == 'ptr' else 'an integer'}, not {describe(value)}")
-    number, bits = operator.index(value), param.size * 8
-    low = -(1 << bits - 1) if kind in ("s", "b") else 0
-    high = 1 if kind == "bool" else (1 << bits - (kind == "s")) - 1
+        raise ArgumentError(f"takes {'a device array' if family == 'ptr' else 'an integer'}, not {describe(value)}")
+    number = operator.index(value)
+    low, high = _integer_range(family, param.size * 8)
     if not low <= number <= high:
         raise ArgumentError(f"takes {low} to {high}, and {number} is out of range")
-    return (number % (1 << bits)).to_bytes(param.size, "little")
+    return number.to_bytes(param.size, "little", signed=number < 0)
+
+
+def _integer_range(family: str, bits: int) -> tuple[int, int]:
+    half = 2 ** (bits - 1)
+    if family == "bool":
+        return 0, 1
+    if family == "s":
+        return -half, half - 1
+    if family == "b":  # Its sign is not known.
+        return -half, 2 * half - 1
+    return 0, 2 * half - 1
 
 
 def _pack_float(param: Param, value: Any) -> bytes:
-    if not isinstance(value, numbers.Real) and not (
-        hasattr(value, "dtype") and _is_scalar(value) and value.dtype.kind in "fiub"
-    ):
+    if not isinstance(value, numbers.Real) and not _is_numpy_scalar(value, "fiub"):
         raise ArgumentError(f"takes a real number, not {describe(value)}")
     try:
-        if param.type != "bf16":
-            return struct.pack(_FLOAT_CODES[param.size], value)
-        (bits,) = struct.unpack("<I", struct.pack("<f", value))
+        if param.type == "bf16":
+            return struct.pack("<H", _bfloat16_bits(value))
+        return struct.pack("<" + _FLOAT_CODES[param.size], value)
     except (OverflowError, struct.error):
         raise ArgumentError(f"cannot hold {value}: it is out of range") from None
-    return b"\xff\x7f" if math.isnan(value) else struct.pack("<H", bits + 0x7FFF + (bits >> 16 & 1) >> 16)
+
+
+def _bfloat16_bits(value: Any) -> int:
+    """The upper half of a float32, rounded to the nearest, with ties to even."""
+    if math.isnan(value):
+        return _BFLOAT16_NAN
+    upper, lower = divmod(int.from_bytes(struct.pack("<f", value), "little"), 0x10000)
+    rounds_up = lower > 0x8000 or (lower == 0x8000 and upper % 2 == 1)
+    return upper + 1 if rounds_up else upper
 
 
 def _pack_struct(param: Param, value: Any) -> bytes:
     if isinstance(value, ctypes.Structure | ctypes.Union | ctypes.Array | ctypes._SimpleCData | bytes | bytearray):
         data = bytes(value)
-    elif hasattr(value, "tobytes") and (param.type == "bytes" or _is_scalar(value) or value.dtype.names):
+    elif hasattr(value, "tobytes") and (param.type == "bytes" or _is_scalar(value) or _is_record(value)):
         data = value.tobytes()
     else:
         raise ArgumentError(f"takes {param.size} bytes, as a NumPy record or a ctypes value, not {describe(value)}")
     if len(data) != param.size:
-        hint = (
-            ". A NumPy dtype needs align=True to be padded as C pads it"
-            if hasattr(value, "dtype") and value.dtype.names
-            else ""
-        )
+        hint = ". A NumPy dtype needs align=True to be padded as C pads it" if _is_record(value) else ""
         raise ArgumentError(f"takes {param.size} bytes, and this {type(value).__name__} has {len(data)}{hint}")
     return data
 
 
 def struct_code(param: Param, value: Any) -> str | None:
     """The code with which `struct` packs any value of this one's type as `pack_scalar` would, or else raises."""
-    kind, given = param.type.rstrip("0123456789"), type(value)
     if not isinstance(value, numbers.Real):
         return None
-    if kind == "f" or (kind == "unknown" and given is float):
-        return _FLOAT_CODES[param.size][1]
-    if kind == "bool":
-        return "?" if given is bool else None
-    if kind in ("s", "u", "b", "ptr") or (kind == "unknown" and given is int):
-        code = _INTEGER_CODES.get(param.size)
-        return code and (code.upper() if kind in ("u", "ptr") else code)
+    family = type_family(param)
+    given: type = type(value)
+    if family == "f" or (family == "unknown" and given is float):
+        return _FLOAT_CODES.get(param.size)
+    if family == "bool" and given is bool:
+        return "?"
+    signed_code = _INTEGER_CODES.get(param.size)
+    if family in ("s", "b") or (family == "unknown" and given is int):
+        return signed_code
+    if family in ("u", "ptr") and signed_code:
+        return signed_code.upper()
     return None
 
 
@@ -111,10 +138,15 @@ def pointee(param: Param) -> str | None:
 
 def check_elements(param: Param, typestr: str) -> None:
     """NumPy's default types are rarely a kernel's. An array of bytes may stand for anything."""
-    wanted, given = pointee(param), typestr[1:].replace("u", "i")
-    if wanted and given != wanted and given[0] in "fi" and given != "i1":
-        held = typestr if typestr == "bfloat16" else _in_words(given)
-        raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds {held}")
+    wanted = pointee(param)
+    if wanted is None:
+        return
+    if typestr == "bfloat16":
+        raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds bfloat16")
+    given = typestr[1:].replace("u", "i")
+    holds_numbers = given.startswith(("f", "i")) and given != "i1"
+    if holds_numbers and given != wanted:
+        raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds {_in_words(given)}")
 
 
 def _in_words(element: str) -> str:

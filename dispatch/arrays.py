@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import math
 import operator
-import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from dispatch.context import Context, context_for
+from dispatch.context import context_for
 from dispatch.device import Device
 from dispatch.errors import ArgumentError
-from dispatch.replay import controls as switch
+from dispatch.foreign import LEGACY_STREAM
+from dispatch.hook import interceptors
+from dispatch.memory import DeviceMemory, allocate_from_driver, byte_size
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+#: With more elements than this, a size in bytes could overflow on its way to the driver.
+_TOO_MANY_ELEMENTS = 1 << 56
 
 
 class DeviceArray:
     """A C-contiguous array on one device. Its memory is freed with it. `to_device`, `empty` and `zeros` make these."""
 
-    def __init__(
-        self, pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any], context: Context, owner: object = None
-    ) -> None:
-        self.pointer, self.shape, self.dtype = pointer, shape, dtype
-        self._context, self._owner = context, owner
-        #: All that a kernel's check of this argument depends on.
-        self._kind = f"{context.device.ordinal}{dtype.str}"
+    device: Device
+
+    def __init__(self, memory: DeviceMemory) -> None:
+        self.pointer = memory.pointer
+        self.shape = memory.shape
+        self.dtype = memory.dtype
+        self.device = memory.context.device
+        self._context = memory.context
+        self._memory = memory
 
     @property
     def size(self) -> int:
@@ -37,17 +42,13 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
-    def device(self) -> Device:
-        return self._context.device
-
     def to_host(self) -> NDArray[Any]:
         """A NumPy copy, made once the launches before this call have finished, on whichever stream."""
         import numpy as np
 
         host = np.empty(self.shape, self.dtype)
         with self._context.entered() as driver:
-            self._context.wait_for_launches(driver)
+            self._context.wait_for_launches()
             if host.nbytes:
                 driver.call("cuMemcpyDtoH", host.ctypes.data, self.pointer, host.nbytes)
         return host
@@ -61,7 +62,7 @@ class DeviceArray:
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(f"cannot copy these values into {self!r}: {error}") from None
         with self._context.entered() as driver:
-            self._context.wait_for_launches(driver)
+            self._context.wait_for_launches()
             if host.nbytes:
                 driver.call("cuMemcpyHtoD", self.pointer, host.ctypes.data, host.nbytes)
                 # The copy may still be on its way, and other streams do not wait for it.
@@ -69,15 +70,15 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        with self._context.entered() as driver:
-            self._context.wait_for_launches(driver)
+        with self._context.entered():
+            self._context.wait_for_launches()
         described = {"descr": self.dtype.descr} if self.dtype.names else {}
         return {
             "version": 3,
             "data": (self.pointer, False),
             "shape": self.shape,
             "typestr": self.dtype.str,
-            "stream": 1,
+            "stream": LEGACY_STREAM,
             **described,
         }
 
@@ -87,6 +88,19 @@ class DeviceArray:
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int | Device | None = None) -> DeviceArray:
     """An array with no values set. With no `device`, it is in the caller's current context, or else on device 0."""
+    return DeviceArray(_allocate(shape, dtype, device))
+
+
+def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int | Device | None = None) -> DeviceArray:
+    memory = _allocate(shape, dtype, device)
+    if size := byte_size(memory.shape, memory.dtype):
+        with memory.context.entered() as driver:
+            driver.call("cuMemsetD8", memory.pointer, 0, size)
+            driver.call("cuStreamSynchronize", 0)
+    return DeviceArray(memory)
+
+
+def _allocate(shape: int | Sequence[int], dtype: DTypeLike, device: int | Device | None) -> DeviceMemory:
     import numpy as np
 
     try:
@@ -94,24 +108,17 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int 
         element = np.dtype(dtype)
     except TypeError as error:
         raise ArgumentError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from None
-    if element.hasobject or not element.isnative or min(lengths, default=0) < 0 or math.prod(lengths) >> 56:
+    is_valid_shape = min(lengths, default=0) >= 0 and math.prod(lengths) < _TOO_MANY_ELEMENTS
+    if element.hasobject or not element.isnative or not is_valid_shape:
         raise ArgumentError(f"a device array cannot have shape {shape!r} and type {element}")
-    array = DeviceArray(0, lengths, element, context_for(device))
-    if array.nbytes:
-        with array._context.entered() as driver:
-            if not (switch.recorder and switch.recorder.place(array)):
-                array.pointer = driver.get("cuMemAlloc", array.nbytes)
-                weakref.finalize(array, array._context.release, "cuMemFree", array.pointer).atexit = False
-    return array
-
-
-def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int | Device | None = None) -> DeviceArray:
-    array = empty(shape, dtype, device)
-    if array.nbytes:
-        with array._context.entered() as driver:
-            driver.call("cuMemsetD8", array.pointer, 0, array.nbytes)
-            driver.call("cuStreamSynchronize", 0)
-    return array
+    context = context_for(device)
+    if not byte_size(lengths, element):
+        return DeviceMemory(context, 0, lengths, element)
+    interceptors.look_for_default()
+    interceptor = interceptors.active
+    with context.entered():
+        intercepted = interceptor.allocate(context, lengths, element) if interceptor else None
+        return intercepted or allocate_from_driver(context, lengths, element)
 
 
 def to_device(values: ArrayLike, device: int | Device | None = None) -> DeviceArray:

@@ -11,7 +11,6 @@ from functools import cache
 from dispatch.device import Device, find_device
 from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
-from dispatch.replay import controls as switch
 
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.
@@ -22,23 +21,25 @@ class Context:
     """There is one of these for each context. A handle outlives a reset, so `identity` tells the old from the new."""
 
     def __init__(self, handle: int, device: Device, identity: int) -> None:
-        switch.read_environment()
+        self.handle = handle
+        self.device = device
+        self.driver = session()
         self._identity = identity
-        self.handle, self.device, self.driver = handle, device, session()
+        # Every launch goes through these, so they are looked up once.
         self._own_handle = self.driver.binding.handle("CUcontext", handle)
-        self._current, self._push, self.pop = (
-            self.driver.function(f"cuCtx{verb}Current") for verb in ("Get", "Push", "Pop")
-        )
+        self._get_current = self.driver.function("cuCtxGetCurrent")
+        self._push = self.driver.function("cuCtxPushCurrent")
+        self.pop = self.driver.function("cuCtxPopCurrent")
         #: Whether we have launched on a stream that a copy on the default stream might not wait for.
         self.other_streams_busy = False
         self._waiting = threading.Lock()
 
-    def wait_for_launches(self, driver: Session) -> None:
+    def wait_for_launches(self) -> None:
         """Wait for them all: which arrays a kernel writes cannot be known, and its stream may be gone by now."""
         with self._waiting:  # A second thread must not go ahead while the first still waits.
             if self.other_streams_busy:
                 self.other_streams_busy = False
-                driver.call("cuCtxSynchronize")
+                self.driver.call("cuCtxSynchronize")
 
     def release(self, function: str, handle: int) -> None:
         """For a finaliser, which may run in a forked child or after the context's end, and has nobody to tell."""
@@ -50,7 +51,8 @@ class Context:
         """Make this the thread's current context. Returns whether it was not, and so whether to `pop` it."""
         if self.driver.forked:
             raise forked_error()
-        if int(self._current()[1] or 0) == self.handle:
+        _, current = self._get_current()
+        if int(current or 0) == self.handle:
             return False
         (status,) = self._push(self._own_handle)
         if status:
@@ -78,13 +80,15 @@ _context = cache(Context)
 
 def context_for(device: int | Device | None) -> Context:
     """The current context if it is on that device, else the device's primary context."""
-    driver, found = session(), find_device(device)
-    current = driver.get("cuCtxGetCurrent")
-    callers = current and driver.get("cuCtxGetDevice") == found.ordinal
+    driver = session()
+    found = find_device(device)
+    handle = driver.get("cuCtxGetCurrent")
+    is_on_that_device = handle != 0 and driver.get("cuCtxGetDevice") == found.ordinal
     with _lock:
-        if not callers and found.ordinal not in _retained:
-            _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
-        handle = current if callers else _retained[found.ordinal]
+        if not is_on_that_device:
+            if found.ordinal not in _retained:
+                _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
+            handle = _retained[found.ordinal]
         return _context(handle, found, _identity(handle))
 
 

@@ -9,6 +9,7 @@ from dispatch.driver.session import session
 from dispatch.errors import ArgumentError, NoDeviceError
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
+from fatbin.targets.status import Status
 from fatbin.targets.target import Version
 
 _CAPABILITY_MAJOR = 75
@@ -41,7 +42,7 @@ def find_device(device: int | Device | None) -> Device:
         raise ArgumentError(f"device={device!r}: give its number, such as 0, or one of dispatch.devices()")
     if not 0 <= ordinal < count:
         shown = "only device 0" if count == 1 else f"devices 0 to {count - 1}"
-        raise NoDeviceError(f"there is no device {ordinal!r}: the driver shows {shown}", 101)
+        raise NoDeviceError(f"there is no device {ordinal!r}: the driver shows {shown}", Status.INVALID_DEVICE)
     return _describe(ordinal)
 
 

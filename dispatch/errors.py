@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fatbin.errors import FatbinError, InputError
+from fatbin.targets.status import Status
 
 
 class ArgumentError(InputError, TypeError):
@@ -14,7 +15,7 @@ class DriverError(FatbinError):
 
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
-        self.code = code
+        self.code = None if code is None else int(code)
 
 
 class NoDeviceError(DriverError):
@@ -24,6 +25,6 @@ class NoDeviceError(DriverError):
 class NoImageError(FatbinError):
     """The bundle has no image that this device and driver take. `code` is the driver's error for the best of them."""
 
-    def __init__(self, message: str, code: int = 209) -> None:
+    def __init__(self, message: str, code: int = Status.NO_BINARY_FOR_GPU) -> None:
         super().__init__(message)
-        self.code = code
+        self.code = int(code)

@@ -10,18 +10,22 @@ from typing import Any, NamedTuple
 
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
+from fatbin.formats.buffers import divide_up
 
 #: CU_STREAM_LEGACY. Both protocols use it for the default stream, because 0 would be ambiguous.
-_LEGACY_STREAM = 1
-_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+LEGACY_STREAM = 1
+_DLPACK_CUDA = 2
+_DLPACK_MANAGED = 13
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _DLPACK_BFLOAT = 4
-_POINTER_MEMORY_TYPE, _POINTER_MANAGED, _POINTER_DEVICE = 2, 8, 9
+_POINTER_MEMORY_TYPE = 2
+_POINTER_MANAGED = 8
+_POINTER_DEVICE = 9
 _HOST_MEMORY = 1
 _EVENT_NO_TIMING = 2
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """Contiguous device memory that someone else owns."""
 
     pointer: int
@@ -59,18 +63,26 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p
 
 def stream_handle(stream: Any) -> int:
     """The CUstream of any library's stream object, or of a number."""
-    handle = stream
-    if protocol := getattr(stream, "__cuda_stream__", None):
-        handle = (protocol() if callable(protocol) else protocol)[1]
-    elif name := next((name for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name)), None):
-        handle = getattr(stream, name)
-    handle = (handle.value or 0) if isinstance(handle, c_void_p) else handle
-    if not hasattr(handle, "__int__") or isinstance(handle, float | bool) or not 0 <= int(handle) < 1 << 64:
+    handle = _unwrap_stream(stream)
+    if isinstance(handle, c_void_p):
+        handle = handle.value or 0
+    is_integer = hasattr(handle, "__int__") and not isinstance(handle, float | bool)
+    if not is_integer or not 0 <= int(handle) < 2**64:
         raise ArgumentError(f"stream={stream!r:.60}: give a CUstream's value, or a PyTorch, CuPy or cuda.core stream")
     return int(handle)
 
 
-def view_of(value: Any, stream: int) -> View | None:
+def _unwrap_stream(stream: Any) -> Any:
+    if protocol := getattr(stream, "__cuda_stream__", None):
+        version_and_handle = protocol() if callable(protocol) else protocol
+        return version_and_handle[1]
+    for name in ("cuda_stream", "ptr", "handle"):
+        if hasattr(stream, name):
+            return getattr(stream, name)
+    return stream
+
+
+def view_of(value: Any, stream: int) -> ArrayView | None:
     """None if `value` is no array. Raises `ArgumentError` with a message that follows the parameter's name."""
     try:
         interface = _interface_of(value)
@@ -93,26 +105,36 @@ def _interface_of(value: Any) -> Any:
         raise
 
 
-def _from_interface(interface: dict[str, Any], owner: object) -> View:
-    shape, typestr = tuple(interface["shape"]), interface["typestr"]
+def _from_interface(interface: dict[str, Any], owner: object) -> ArrayView:
+    shape = tuple(interface["shape"])
+    typestr = interface["typestr"]
     itemsize = int(typestr[2:].partition("[")[0])
     if interface.get("mask") is not None:
         raise ArgumentError("is a masked array, and a kernel would not see its mask")
     _check_contiguous(shape, interface.get("strides"), itemsize)
-    return View(interface["data"][0] or 0, shape, typestr, math.prod(shape) * itemsize, interface.get("stream"), owner)
+    pointer = interface["data"][0] or 0
+    return ArrayView(pointer, shape, typestr, math.prod(shape) * itemsize, interface.get("stream"), owner)
 
 
-def _from_dlpack(value: Any, stream: int) -> View:
+def _from_dlpack(value: Any, stream: int) -> ArrayView:
     if value.__dlpack_device__()[0] not in (_DLPACK_CUDA, _DLPACK_MANAGED):
         raise ArgumentError("takes a device array, not a host array. Copy it to the GPU with dispatch.to_device")
     # The capsule is only borrowed from: it keeps its name, and so frees the tensor itself.
-    capsule = value.__dlpack__(stream=stream or _LEGACY_STREAM)
+    capsule = value.__dlpack__(stream=stream or LEGACY_STREAM)
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    shape, itemsize = tuple(tensor.shape[: tensor.ndim]), (tensor.bits * tensor.lanes + 7) // 8
-    _check_contiguous(shape, tensor.strides[: tensor.ndim] if tensor.strides else None, 1)
+    shape = tuple(tensor.shape[: tensor.ndim])
+    if tensor.strides:  # They count elements, not bytes.
+        _check_contiguous(shape, tensor.strides[: tensor.ndim], 1)
+    itemsize = divide_up(tensor.bits * tensor.lanes, 8)
+    pointer = (tensor.data or 0) + tensor.byte_offset
+    return ArrayView(pointer, shape, _dlpack_typestr(tensor, itemsize), math.prod(shape) * itemsize, owner=capsule)
+
+
+def _dlpack_typestr(tensor: _Tensor, itemsize: int) -> str:
+    if tensor.code == _DLPACK_BFLOAT and itemsize == 2:
+        return "bfloat16"
     kind = _DLPACK_KINDS.get(tensor.code, "V") if tensor.lanes == 1 else "V"
-    typestr = "bfloat16" if (tensor.code, itemsize) == (_DLPACK_BFLOAT, 2) else f"<{kind}{itemsize}"
-    return View((tensor.data or 0) + tensor.byte_offset, shape, typestr, math.prod(shape) * itemsize, None, capsule)
+    return f"<{kind}{itemsize}"
 
 
 def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step: int) -> None:
@@ -127,24 +149,23 @@ def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step:
         step *= length
 
 
-def check_reachable(view: View, driver: Session, ordinal: int) -> None:
+def check_reachable(view: ArrayView, driver: Session, ordinal: int) -> None:
     """Pinned and managed memory serve every device."""
     if not view.nbytes:
         return
     status, device = driver.function("cuPointerGetAttribute")(_POINTER_DEVICE, view.pointer)
     if status:
         raise ArgumentError(f"points at {view.pointer:#x}, which is not memory that the driver knows")
-    if (
-        device != ordinal
-        and driver.get("cuPointerGetAttribute", _POINTER_MEMORY_TYPE, view.pointer) != _HOST_MEMORY
-        and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer)
-    ):
+    if device == ordinal:
+        return
+    is_pinned = driver.get("cuPointerGetAttribute", _POINTER_MEMORY_TYPE, view.pointer) == _HOST_MEMORY
+    if not is_pinned and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer):
         raise ArgumentError(f"is on device {device}, and the module is on {ordinal}")
 
 
 def order(driver: Session, first: int, then: int) -> None:
     """Make what is put on stream `then` from now on wait for what is on `first`. The host does not wait."""
-    if (first or _LEGACY_STREAM) == (then or _LEGACY_STREAM):
+    if (first or LEGACY_STREAM) == (then or LEGACY_STREAM):
         return
     event = driver.get("cuEventCreate", _EVENT_NO_TIMING)
     try:

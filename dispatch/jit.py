@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from dispatch.driver.calls import JitOptions
 from dispatch.driver.session import Session
 from fatbin.errors import FatbinError
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.support.cache import Cache, file_identity, make_key
 from fatbin.support.log import log
 from fatbin.targets.gpu import Gpu
+from fatbin.targets.status import Status
 
 if TYPE_CHECKING:
-    from fatbin.toolchain.tools import Toolkit
+    from fatbin.toolchain.toolkit import Toolkit
 
-_INVALID_PTX = 218
-_NO_COMPILER = 221
+_LOG_SIZE = 16384
 _INPUT_PTX = 1
 _OPTION_MAX_REGISTERS = 0
 _OPTION_ERROR_LOG = 5
@@ -35,31 +35,33 @@ _OPTION_LINE_INFO = 13
 _WHEEL_TOOLKITS = ("nvidia/cuda_nvcc", "nvidia/cu13", "triton/backends/nvidia")
 
 
-class Compiled(NamedTuple):
+class JitResult(NamedTuple):
     status: int
     cubin: bytes = b""
     log: str = ""
     cached: bool = False
 
 
-class Compiler(NamedTuple):
+class JitCompiler(NamedTuple):
     name: str
     #: Tells its results from any other compiler's: the virtual driver's from a real one's, for one.
     identity: str
     #: Takes the PTX and the ptxas options that came with it.
-    run: Callable[[bytes, str], Compiled]
+    run: Callable[[bytes, str], JitResult]
+    is_driver: bool = False
 
 
-def compile_cached(compiler: Compiler, ptx: bytes, image: Image, gpu: Gpu, name: str) -> Iterator[Compiled]:
+def compile_cached(compiler: JitCompiler, ptx: bytes, image: StoredImage, gpu: Gpu, name: str) -> Iterator[JitResult]:
     """The cubin from the cache, if it has one; and then, for a caller whose driver refuses that, a new one."""
-    cache, key = Cache("jit"), make_key(compiler.identity, str(gpu.target), image.options, ptx)
-    if os.environ.get("CUDA_CACHE_DISABLE") == "1":
-        cache.folder = os.devnull
-    if stale := cache.get(key):
-        yield Compiled(0, stale, cached=True)
+    cache = Cache("jit", enabled=os.environ.get("CUDA_CACHE_DISABLE") != "1")
+    key = make_key(compiler.identity, str(gpu.target), image.options, ptx)
+    first_found = cache.get(key)
+    if first_found:
+        yield JitResult(Status.SUCCESS, first_found, cached=True)
     with cache.lock(key):
-        if (cubin := cache.get(key)) and cubin != stale:  # Another process made it while we waited.
-            compiled = Compiled(0, cubin, cached=True)
+        cubin = cache.get(key)
+        if cubin and cubin != first_found:  # Another process made it while we waited.
+            compiled = JitResult(Status.SUCCESS, cubin, cached=True)
         else:
             start = time.perf_counter()
             compiled = compiler.run(ptx, image.options)
@@ -73,49 +75,48 @@ def compile_cached(compiler: Compiler, ptx: bytes, image: Image, gpu: Gpu, name:
         yield compiler.run(ptx, image.options)
 
 
-def driver_compiler(driver: Session) -> Compiler:
+def driver_compiler(driver: Session) -> JitCompiler:
     """For the current context."""
     try:
         identity = file_identity(driver.path)
     except OSError:  # An upgrade has removed the library that we are running.
         identity = driver.path
-    return Compiler("the driver", f"{identity}:{driver.version}", partial(_link, driver))
+    return JitCompiler("the driver", f"{identity}:{driver.version}", partial(_link, driver), is_driver=True)
 
 
-def _link(driver: Session, ptx: bytes, ptxas_options: str) -> Compiled:
+def _link(driver: Session, ptx: bytes, ptxas_options: str) -> JitResult:
     """The linker calls are used because they give back a cubin that can be kept."""
-    said = bytearray(16384)
-    options: JitOptions = {_OPTION_ERROR_LOG: said, _OPTION_ERROR_LOG_SIZE: len(said), **_translate(ptxas_options)}
+    errors = bytearray(_LOG_SIZE)
+    options: JitOptions = {_OPTION_ERROR_LOG: errors, _OPTION_ERROR_LOG_SIZE: len(errors), **_translate(ptxas_options)}
     status, state = driver.binding.link_create(options)
     if status:
-        return Compiled(int(status))
+        return JitResult(int(status))
     try:
-        (status,) = driver.function("cuLinkAddData")(
-            state, _INPUT_PTX, ptx + b"\0", len(ptx) + 1, b"ptx", 0, None, None
-        )
+        text = ptx + b"\0"
+        (status,) = driver.function("cuLinkAddData")(state, _INPUT_PTX, text, len(text), b"ptx", 0, None, None)
         if not status:
             status, address, size = driver.function("cuLinkComplete")(state)
         if status:
-            return Compiled(int(status), log=said.partition(b"\0")[0].decode("utf-8", "replace").strip())
-        return Compiled(0, ctypes.string_at(int(address), size))
+            return JitResult(int(status), log=errors.partition(b"\0")[0].decode("utf-8", "replace").strip())
+        return JitResult(Status.SUCCESS, ctypes.string_at(int(address), size))
     finally:
         driver.function("cuLinkDestroy")(state)
 
 
 def _translate(ptxas_options: str) -> dict[int, int]:
     """Those of the entry's ptxas options that the driver's interface has a word for."""
-    words = ptxas_options.split()
+    words = set(ptxas_options.split())
     options = {}
     if registers := re.search(r"-maxrregcount[= ]+([0-9]{1,3})", ptxas_options):
         options[_OPTION_MAX_REGISTERS] = int(registers[1])
-    if {"-g", "--device-debug"} & {*words}:
+    if words & {"-g", "--device-debug"}:
         options[_OPTION_DEBUG] = 1
-    if {"-lineinfo", "--generate-line-info"} & {*words}:
+    if words & {"-lineinfo", "--generate-line-info"}:
         options[_OPTION_LINE_INFO] = 1
     return options
 
 
-def local_compiler(image: Image, gpu: Gpu) -> Compiler | None:
+def local_compiler(image: StoredImage, gpu: Gpu) -> JitCompiler | None:
     """A ptxas on this machine that knows `image`, and whose cubins the driver takes. Nothing is downloaded."""
     from fatbin.toolchain.process import Runner
     from fatbin.toolchain.ptxas import run_ptxas, stored_options
@@ -124,26 +125,28 @@ def local_compiler(image: Image, gpu: Gpu) -> Compiler | None:
     assert image.ptx_isa
     target = gpu.target._replace(suffix=image.target.suffix)
 
-    def run(toolkit: Toolkit, ptx: bytes, options: str) -> Compiled:
+    def run(toolkit: Toolkit, ptx: bytes, options: str) -> JitResult:
         try:
-            result = run_ptxas(toolkit, ptx, target, stored_options(options), Runner())
+            assembly = run_ptxas(toolkit, ptx, target, stored_options(options), Runner())
         except FatbinError as error:
-            return Compiled(_NO_COMPILER, log=str(error))
-        return Compiled(0, result.cubin) if result.cubin else Compiled(_INVALID_PTX, log=result.log)
+            return JitResult(Status.JIT_COMPILER_NOT_FOUND, log=str(error))
+        if not assembly.cubin:
+            return JitResult(Status.INVALID_PTX, log=assembly.log)
+        return JitResult(Status.SUCCESS, assembly.cubin)
 
     for toolkit in _toolkits():
         if toolkit.builds(target) and toolkit.ptx_isa >= image.ptx_isa and gpu.driver.loads_cubins_of(toolkit.version):
-            return Compiler(f"ptxas {toolkit.release}", toolkit.identity, partial(run, toolkit))
+            return JitCompiler(f"ptxas {toolkit.release}", toolkit.identity, partial(run, toolkit))
     return None
 
 
 def _toolkits() -> Iterator[Toolkit]:
     from fatbin.toolchain.process import Runner
     from fatbin.toolchain.resolver import Toolchain
-    from fatbin.toolchain.tools import toolkit_at
+    from fatbin.toolchain.toolkit import toolkit_at
 
     with suppress(FatbinError):
-        yield from Toolchain(Runner(), offline=True).at_hand()
+        yield from Toolchain(Runner()).at_hand()
     for folder in filter(os.path.isabs, sys.path):
         for name in _WHEEL_TOOLKITS:
             with suppress(FatbinError):

@@ -1,4 +1,4 @@
-"""Launching a kernel."""
+"""Launching a kernel. Users see it through `Kernel`."""
 
 from __future__ import annotations
 
@@ -7,20 +7,18 @@ import operator
 from collections.abc import Sequence
 from functools import partial
 from logging import INFO
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dispatch import foreign
-from dispatch.driver.session import Session
+from dispatch.argument_buffer import ArgumentBuffer
 from dispatch.errors import ArgumentError, DriverError
-from dispatch.parameters import Parameters
-from dispatch.replay import controls as switch
+from dispatch.hook import LaunchConfig, PendingLaunch, interceptors
+from dispatch.loaded_module import LoadedModule
 from fatbin.support.log import log
-
-if TYPE_CHECKING:
-    from dispatch.module import Module
 
 Shape = int | Sequence[int]
 
+#: Attributes of a function, and one of a device.
 _MAX_THREADS = 0
 _STATIC_SHARED = 1
 _DYNAMIC_SHARED_LIMIT = 8
@@ -28,112 +26,126 @@ _DEVICE_SHARED_OPT_IN = 97
 _TOO_MANY = 1 << 31
 
 
-class Kernel:
-    """A kernel of a loaded module: its symbol `name`, its `params`, and its CUfunction as `handle`."""
-
-    def __init__(self, module: Module, name: str, handle: int, parameters: Parameters) -> None:
-        self.module, self.name, self.handle, self.params = module, name, handle, parameters.params
-        self._parameters = parameters
-        self._function = module._context.driver.binding.handle("CUfunction", handle)
+class LoadedKernel:
+    def __init__(self, module: LoadedModule, name: str) -> None:
+        """`name` is as `Module.kernel` takes it."""
+        self.module = module
+        self.symbol = module.find_kernel(name)
+        self.params = module.params_of(self.symbol)
+        self._context = module.context
+        self._driver = module.context.driver
+        with self._context.entered():
+            self.handle = self._driver.get("cuModuleGetFunction", module.handle, self.symbol.encode())
+        self._function = self._driver.binding.handle("CUfunction", self.handle)
+        self._arguments = ArgumentBuffer(self.params, self._context)
+        #: The dynamic shared memory that the kernel is known to be allowed.
         self._shared_limit = 0
 
-    def launch(self, *args: Any, grid: Shape, block: Shape, shared: int = 0, stream: Any = None) -> None:
-        """Start the kernel, and return without waiting for it.
-
-        `grid` and `block` have one to three dimensions, and `shared` is the bytes of dynamic shared memory. `stream`
-        is any library's stream, or its handle. Raises `ArgumentError` if `args` do not suit the kernel's parameters.
-        """
-        # A launch costs the driver a microsecond or two, so the common case here makes as few calls as it can.
-        module, parameters = self.module, self._parameters
-        context = module._context
-        if not module._loaded:
-            raise module._unloaded()
+    def launch(self, args: Sequence[Any], grid: Shape, block: Shape, shared: int, stream: Any) -> None:
+        """A launch costs the driver a microsecond or two, so the common case here makes as few calls as it can."""
+        context = self._context
+        driver = self._driver
+        arguments = self._arguments
+        if not self.module.is_loaded:
+            self.module.check_loaded()
         if type(grid) is int and type(block) is int and 0 < grid < _TOO_MANY and 0 < block < _TOO_MANY:
-            gx, bx = grid, block
-            gy = gz = by = bz = 1
+            grid_x = grid
+            block_x = block
+            grid_y = grid_z = block_y = block_z = 1
         else:
-            (gx, gy, gz), (bx, by, bz) = three("grid", grid), three("block", block)
-        handle = 0 if stream is None else foreign.stream_handle(stream)
-        driver, pushed = context.driver, context.push()
+            grid_x, grid_y, grid_z = dimensions("grid", grid)
+            block_x, block_y, block_z = dimensions("block", block)
+        stream = 0 if stream is None else foreign.stream_handle(stream)
+        pushed = context.push()
         try:
-            with parameters.lock:
+            with arguments.lock:
                 if type(shared) is not int or not 0 <= shared <= self._shared_limit:
-                    shared = self._allow_shared(driver, shared)
-                if not switch.recorder and parameters.fill_as_before(args):
-                    on = handle or driver.default_stream
-                    (status,) = driver.launch(self._function, gx, gy, gz, bx, by, bz, shared, on, parameters.address, 0)
+                    shared = self._allow_shared(shared)
+                if interceptors.active is None and arguments.fill_as_before(args):
+                    (status,) = driver.launch(
+                        self._function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
+                        stream or driver.default_stream, arguments.address, 0,
+                    )  # fmt: skip
                 else:
-                    status = self._launch_in_full(args, (gx, gy, gz, bx, by, bz), shared, handle)
+                    config = LaunchConfig((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared)
+                    status = self._check_and_launch(args, config, stream)
                 if status:
-                    raise self._explain(driver, int(status), (gx, gy, gz, bx, by, bz))
+                    raise self._explain(int(status), (grid_x, grid_y, grid_z), (block_x, block_y, block_z))
         finally:
             if pushed:
                 context.pop()
-        if handle:
+        if stream:
             context.other_streams_busy = True
         if log.isEnabledFor(INFO):
-            where = f"device {context.device.ordinal}, stream {handle:#x}"
-            log.info("launched %s on %s: grid %s, block %s, shared %d", self, where, (gx, gy, gz), (bx, by, bz), shared)
+            where = f"device {context.device.ordinal}, stream {stream:#x}"
+            shape = f"grid {grid_x, grid_y, grid_z}, block {block_x, block_y, block_z}"
+            log.info("launched %s on %s: %s, shared %d", self, where, shape, shared)
 
-    def _launch_in_full(self, args: Sequence[Any], shape: tuple[int, ...], shared: int, stream: int) -> int:
+    def launch_packed(self, arguments: bytes, config: LaunchConfig) -> None:
+        """Launch on the default stream, with no checks and no interceptor. The context has to be current."""
+        self._arguments.fill_with_bytes(arguments)
+        if config.shared:
+            config = config._replace(shared=self._allow_shared(config.shared))
+        if status := self._start(config, 0):
+            raise self._explain(status, config.grid, config.block)
+
+    def _check_and_launch(self, args: Sequence[Any], config: LaunchConfig, stream: int) -> int:
         """Check every argument, and order the kernel both ways with the streams of other libraries' arrays."""
-        driver, views = self.module._context.driver, self._parameters.fill(args, self, stream)
-        theirs = {view.stream for view in views if view and view.stream}
-        for other in theirs:
-            foreign.order(driver, other, stream)
-        start = partial(self._start, shape, shared, stream)
-        status = (
-            recorder.launch(self, views, shape, shared, stream, start) if (recorder := switch.recorder) else start()
-        )
-        for other in theirs if not status else ():
-            foreign.order(driver, stream, other)
+        views = self._arguments.fill(args, self, stream)
+        their_streams = {view.stream for view in views if view and view.stream}
+        for theirs in their_streams:
+            foreign.order(self._driver, theirs, stream)
+        start = partial(self._start, config, stream)
+        if interceptor := interceptors.active:
+            packed = bytes(self._arguments.data)
+            pending = PendingLaunch(self.module, self.symbol, self.params, packed, views, config, stream, start)
+            status = interceptor.launch(pending)
+        else:
+            status = start()
+        if not status:
+            for theirs in their_streams:
+                foreign.order(self._driver, stream, theirs)
         return status
 
-    def _launch_packed(self, arguments: bytes, shape: tuple[int, ...], shared: int) -> None:
-        """For a replay, which has the parameters' bytes, and has made the context current."""
-        driver, buffer = self.module._context.driver, self._parameters.buffer
-        buffer[:] = arguments[: len(buffer)].ljust(len(buffer), b"\0")
-        if status := self._start(shape, self._allow_shared(driver, shared) if shared else 0, 0):
-            raise self._explain(driver, status, shape)
+    def _start(self, config: LaunchConfig, stream: int) -> int:
+        grid, block, shared = config
+        (status,) = self._driver.launch(self._function, *grid, *block, shared, stream, self._arguments.address, 0)
+        return int(status)
 
-    def _start(self, shape: tuple[int, ...], shared: int, stream: int) -> int:
-        launch = self.module._context.driver.launch
-        return int(launch(self._function, *shape, shared, stream, self._parameters.address, 0)[0])
-
-    def _allow_shared(self, driver: Session, wanted: Any) -> int:
+    def _allow_shared(self, wanted: Any) -> int:
         """Beyond 48 KB, a kernel has to opt in."""
-        if not hasattr(wanted, "__index__") or (shared := operator.index(wanted)) < 0:
+        if not hasattr(wanted, "__index__") or operator.index(wanted) < 0:
             raise ArgumentError(f"shared={wanted!r}: give a number of bytes")
-        limit, device = driver.get("cuFuncGetAttribute", _DYNAMIC_SHARED_LIMIT, self.handle), self.module.device
+        shared = operator.index(wanted)
+        limit = self._driver.get("cuFuncGetAttribute", _DYNAMIC_SHARED_LIMIT, self.handle)
         if shared > limit:
-            most = driver.get("cuDeviceGetAttribute", _DEVICE_SHARED_OPT_IN, device.ordinal)
-            most = max(most - driver.get("cuFuncGetAttribute", _STATIC_SHARED, self.handle), limit)
+            device = self._context.device
+            on_device = self._driver.get("cuDeviceGetAttribute", _DEVICE_SHARED_OPT_IN, device.ordinal)
+            static = self._driver.get("cuFuncGetAttribute", _STATIC_SHARED, self.handle)
+            most = max(on_device - static, limit)
             if shared > most:
                 raise ArgumentError(f"shared={shared} is more than the {most} bytes that {self} can have on {device}")
-            driver.call("cuFuncSetAttribute", self.handle, _DYNAMIC_SHARED_LIMIT, shared)
+            self._driver.call("cuFuncSetAttribute", self.handle, _DYNAMIC_SHARED_LIMIT, shared)
         self._shared_limit = max(limit, shared)
         return shared
 
-    def _explain(self, driver: Session, status: int, shape: tuple[int, ...]) -> DriverError:
-        error = driver.error(f"launching {self} with grid {shape[:3]} and block {shape[3:]}", status)
-        failed, most = driver.function("cuFuncGetAttribute")(_MAX_THREADS, self.handle)
-        if not failed and math.prod(shape[3:]) > most:
+    def _explain(self, status: int, grid: tuple[int, ...], block: tuple[int, ...]) -> DriverError:
+        error = self._driver.error(f"launching {self} with grid {grid} and block {block}", status)
+        failed, most = self._driver.function("cuFuncGetAttribute")(_MAX_THREADS, self.handle)
+        if not failed and math.prod(block) > most:
             return DriverError(f"{error}. A block of this kernel can have at most {most} threads", error.code)
         return error
 
     def __str__(self) -> str:
-        from fatbin.formats.device.demangle import demangle
+        from fatbin.formats.device.demangle import signature_of
 
-        readable = demangle(self.name)
-        return readable if readable.endswith(")") else f"{readable}({', '.join(map(str, self.params))})"
-
-    def __repr__(self) -> str:
-        return f"<Kernel {self}>"
+        return signature_of(self.symbol, self.params)
 
 
-def three(name: str, shape: Any) -> tuple[int, ...]:
+def dimensions(name: str, shape: Any) -> tuple[int, ...]:
+    """The x, y and z of a grid or a block."""
     try:
-        sizes = (*map(operator.index, shape),) if hasattr(shape, "__len__") else (operator.index(shape),)
+        sizes = tuple(map(operator.index, shape)) if hasattr(shape, "__len__") else (operator.index(shape),)
     except TypeError:
         sizes = ()
     if not 1 <= len(sizes) <= 3 or min(sizes) < 1 or max(sizes) >= _TOO_MANY:

@@ -1,27 +1,33 @@
-"""Loading the best image on a device, with the next best standing in for one that the driver refuses."""
+"""Loading the best image on a device, and the next best if the driver refuses that."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dispatch.context import Context, context_for
 from dispatch.device import Device, find_device
+from dispatch.hook import interceptors
+from dispatch.loaded_module import LoadedModule
 from dispatch.module import Module
-from dispatch.selection import candidates, is_set, no_image, refuse
-from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
-from fatbin.formats.device.image import Image
+from dispatch.selection import Choice, ImageSearch, no_image
+from fatbin.formats.bundle import BundleLike, as_bundle, open_bundle
+from fatbin.formats.device.bundle_file import BundleFile
+from fatbin.formats.device.image import StoredImage
 from fatbin.support.log import log
-from fatbin.targets.ranking import JIT_DISABLED, UNSUPPORTED_PTX_VERSION, Judgement, Standing
+from fatbin.support.settings import is_set
+from fatbin.targets.judgement import Refusal
+from fatbin.targets.status import Status
 
 if TYPE_CHECKING:
-    from dispatch.jit import Compiler
+    from dispatch.jit import JitCompiler
 
-_NO_JIT_LIBRARY = 221
-#: Errors that are about one image. Any other, such as a lack of memory, would meet the next image too.
-_REFUSALS = {200, 209, 218, 221, 222, 223, 300}
+#: With these, the driver says that it compiles no PTX at all.
+_NO_JIT = {Status.JIT_COMPILER_NOT_FOUND, Status.JIT_COMPILATION_DISABLED}
 #: Errors of the JIT itself, whichever call reaches it.
-_FINAL = {_NO_JIT_LIBRARY, UNSUPPORTED_PTX_VERSION, JIT_DISABLED}
+_JIT_ERRORS = {*_NO_JIT, Status.UNSUPPORTED_PTX_VERSION}
+#: Errors that are about one image. Any other, such as a lack of memory, would meet the next image too.
+_IMAGE_ERRORS = {*_JIT_ERRORS, Status.INVALID_IMAGE, Status.NO_BINARY_FOR_GPU, Status.INVALID_PTX, Status.INVALID_SOURCE}
 
 
 def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
@@ -30,106 +36,130 @@ def load(bundle: BundleLike, device: int | Device | None = None) -> Module:
     With no `device`, it goes into the caller's current context, or else onto device 0.
     Raises `NoImageError` if no image loads, and `NoDeviceError` if there is no GPU.
     """
-    return _Loading(as_bundle(bundle), find_device(device), ()).run()
+    public = as_bundle(bundle)
+    return Module(load_file(open_bundle(public), device), public)
 
 
-def load_with_source(bundle: BundleLike, device: int | Device | None = None, source: Iterable[Image] = ()) -> Module:
-    """As `load`, but a cubin goes to the driver in a container with the PTX of the bundle, or of `source`.
+def load_with_source(bundle: BundleLike, device: int | Device | None = None) -> Module:
+    """As `load`, but a cubin goes to the driver in a container with the bundle's PTX.
 
     The driver takes the cubin all the same. Tools that sit below the driver's interface, such as debuggers and the
     virtual GPU, then see the source form too. `load` does not do this, because it would have to unpack that PTX.
     """
-    found = as_bundle(bundle)
-    return _Loading(found, find_device(device), [i for i in source or found.images if i.kind == "ptx"]).run()
+    public = as_bundle(bundle)
+    file = open_bundle(public)
+    return Module(load_file(file, device, file.images), public)
+
+
+def load_file(bundle: BundleFile, device: int | Device | None, source: Sequence[StoredImage] = ()) -> LoadedModule:
+    """Any PTX among `source` goes to the driver along with a cubin."""
+    found = find_device(device)
+    interceptors.look_for_default()
+    return _Loading(bundle, found, [image for image in source if image.kind == "ptx"]).run()
 
 
 class _Loading:
-    def __init__(self, bundle: Bundle, device: Device, source: Iterable[Image]) -> None:
-        self._bundle, self._device, self._source = bundle, device, source
-        self._refused: list[Judgement[Image]] = []
-        #: The error with which the driver has said that it compiles nothing.
-        self._no_jit = 0
+    """Each attempt returns the module, or else notes the refusal and returns None."""
 
-    def run(self) -> Module:
-        for image, data, by_driver in candidates(self._bundle, self._device, self._refused):
-            if image.kind == "cubin":
-                module = self._load_cubin(image, data)
+    def __init__(self, bundle: BundleFile, device: Device, source: Sequence[StoredImage]) -> None:
+        self._bundle = bundle
+        self._device = device
+        self._source = source
+        self._search = ImageSearch(bundle, device)
+        #: One of `_NO_JIT`, once the driver has given it.
+        self._no_jit: Status | None = None
+
+    def run(self) -> LoadedModule:
+        for choice in self._search.choices():
+            if choice.image.kind == "cubin":
+                module = self._try_cubin(choice)
+            elif choice.needs_ptxas:
+                module = self._try_ptxas(choice)
             else:
-                module = self._jit_by_driver(image, data) if by_driver else self._jit_by_ptxas(image, data)
+                module = self._try_ptx(choice)
             if module:
                 return module
-        raise no_image(self._bundle, self._device, self._refused)
+        raise no_image(self._bundle.name, self._device, self._search.refused)
 
     @property
     def _context(self) -> Context:
         """Asked for only once there is an image to try: a device that has none gets no context."""
         return context_for(self._device)
 
-    def _load_cubin(self, image: Image, cubin: bytes) -> Module | None:
-        outcome = self._hand_over(image, cubin, self._source)
-        return outcome if isinstance(outcome, Module) else self._refuse(image, outcome, "the driver")
+    def _try_cubin(self, choice: Choice) -> LoadedModule | None:
+        outcome = self._hand_over(choice.image, choice.content, self._source)
+        if isinstance(outcome, LoadedModule):
+            return outcome
+        self._refuse(choice.image, outcome, "the driver")
+        return None
 
-    def _jit_by_driver(self, image: Image, ptx: bytes) -> Module | None:
+    def _try_ptx(self, choice: Choice) -> LoadedModule | None:
         from dispatch.jit import driver_compiler
 
         if self._no_jit:
-            self._refuse(image, self._no_jit, "the driver")
-        elif module := self._jit(image, ptx, driver_compiler(self._context.driver), ()):
+            self._refuse(choice.image, self._no_jit, "the driver")
+        elif module := self._try_compiler(choice, driver_compiler(self._context.driver)):
             return module
-        elif (status := self._refused[-1].error) in (_NO_JIT_LIBRARY, JIT_DISABLED):
-            self._no_jit = status or 0
-        return self._jit_by_ptxas(image, ptx) if self._no_jit == _NO_JIT_LIBRARY else None
+        return self._try_ptxas(choice) if self._no_jit is Status.JIT_COMPILER_NOT_FOUND else None
 
-    def _jit_by_ptxas(self, image: Image, ptx: bytes) -> Module | None:
+    def _try_ptxas(self, choice: Choice) -> LoadedModule | None:
         from dispatch.jit import local_compiler
 
-        compiler = local_compiler(image, self._device.gpu) if self._no_jit != JIT_DISABLED else None
-        # As the driver's own results do, this one carries its source.
-        return self._jit(image, ptx, compiler, [image]) if compiler else None
+        if self._no_jit is Status.JIT_COMPILATION_DISABLED:
+            return None
+        compiler = local_compiler(choice.image, self._device.gpu)
+        return self._try_compiler(choice, compiler) if compiler else None
 
-    def _jit(self, image: Image, ptx: bytes, compiler: Compiler, source: Iterable[Image]) -> Module | None:
+    def _try_compiler(self, choice: Choice, compiler: JitCompiler) -> LoadedModule | None:
         from dispatch.jit import compile_cached
 
+        image = choice.image
+        source = [] if compiler.is_driver else [image]  # The driver's own results carry their source already.
         with self._context.entered():
-            for compiled in compile_cached(compiler, ptx, image, self._device.gpu, self._bundle.name):
-                outcome = compiled.status or self._hand_over(image, compiled.cubin, source, compiled.cached)
-                if compiled.status and not source and compiled.status not in _FINAL:
-                    outcome = self._without_the_linker(image, ptx, compiled.status)
-                if isinstance(outcome, Module):
+            for compiled in compile_cached(compiler, choice.content, image, self._device.gpu, self._bundle.name):
+                outcome: LoadedModule | int = compiled.status
+                if not compiled.status:
+                    outcome = self._hand_over(image, compiled.cubin, source, from_cache=compiled.cached)
+                elif compiler.is_driver and compiled.status not in _JIT_ERRORS:
+                    outcome = self._without_the_linker(choice, compiled.status)
+                if isinstance(outcome, LoadedModule):
                     return outcome
                 if not compiled.cached:
-                    return self._refuse(
-                        image, outcome, compiler.name if compiled.status else "the driver", compiled.log
-                    )
+                    self._refuse(image, outcome, compiler.name if compiled.status else "the driver", compiled.log)
+                    if compiler.is_driver and outcome in _NO_JIT:
+                        self._no_jit = Status(outcome)
+                    break
         return None
 
-    def _without_the_linker(self, image: Image, ptx: bytes, status: int) -> Module | int:
+    def _without_the_linker(self, choice: Choice, status: int) -> LoadedModule | int:
         """The driver's linker, which gave `status`, is not its module loader. That may yet take this PTX."""
-        outcome = self._hand_over(image, ptx + b"\0", ())
-        if isinstance(outcome, Module):
+        outcome = self._hand_over(choice.image, choice.content + b"\0")
+        if isinstance(outcome, LoadedModule):
             log.warning("%s: the driver's linker failed (%d), so its JIT is not cached", self._bundle.name, status)
             return outcome
-        return status if status in _REFUSALS else outcome
+        return status if status in _IMAGE_ERRORS else outcome
 
-    def _hand_over(self, image: Image, cubin: bytes, source: Iterable[Image], cached: bool = False) -> Module | int:
-        """The module, or the driver's error."""
-        data, context = cubin, self._context
+    def _hand_over(
+        self, image: StoredImage, code: bytes, source: Sequence[StoredImage] = (), *, from_cache: bool = False
+    ) -> LoadedModule | int:
+        """Give `code` to the driver. Return the module, or the driver's error."""
+        data = code
         if source and not is_set("CUDA_FORCE_PTX_JIT"):
             from fatbin.formats.device.packing import write_container
 
-            data = write_container([Image.from_bytes(cubin), *source], "none", manifest=False)
+            data = write_container([StoredImage.from_bytes(code), *source], "none", manifest=False)
+        context = self._context
         with context.entered() as driver:
             status, handle = driver.function("cuModuleLoadData")(data)
         if status:
             return int(status)
-        log.info("%s: loaded %s%s on %s", self._bundle.name, image.target, " from the JIT cache" * cached, self._device)
-        return Module(int(handle), context, self._bundle, image, cubin)
+        origin = " from the JIT cache" if from_cache else ""
+        log.info("%s: loaded %s%s on %s", self._bundle.name, image.target, origin, self._device)
+        return LoadedModule(int(handle), context, self._bundle, image, code)
 
-    def _refuse(self, image: Image, status: int, by: str, said: str = "") -> Module | None:
+    def _refuse(self, image: StoredImage, status: int, by: str, compiler_log: str = "") -> None:
         driver = self._context.driver
-        if status not in _REFUSALS:
+        if status not in _IMAGE_ERRORS:
             raise driver.error(f"loading {image.target} of {self._bundle.name}", status)
-        lines = "".join(f"\n    {line}" for line in said.splitlines())
-        reason = f"was refused by {by} ({driver.error_name(status)}){lines}"
-        refuse(self._bundle, Judgement(image, Standing.REFUSED, reason, status), self._refused)
-        return None
+        quoted = "".join(f"\n    {line}" for line in compiler_log.splitlines())
+        self._search.refuse(image, Refusal.REJECTED, Status(status), f"{by} ({driver.error_name(status)}){quoted}")

@@ -16,6 +16,7 @@ __all__ = [
     "Image",
     "InputError",
     "Plan",
+    "Progress",
     "Result",
     "Rewritten",
     "ToolchainError",
@@ -34,29 +35,29 @@ __all__ = [
 if TYPE_CHECKING:
     from fatbin.api import build, check, inspect, plan, prune, retarget
     from fatbin.audit.plan import Plan
-    from fatbin.audit.verdict import Result
+    from fatbin.audit.result import Result
     from fatbin.bundling.embed import embed
     from fatbin.bundling.extract import extract
     from fatbin.bundling.pack import pack
-    from fatbin.formats.bundle import Bundle
-    from fatbin.formats.device.image import Image
-    from fatbin.formats.locate import Binary
-    from fatbin.formats.verify import verify
+    from fatbin.bundling.verify import verify
+    from fatbin.formats.binary import Binary
+    from fatbin.formats.bundle import Bundle, Image
     from fatbin.rewrite.rewriter import Rewritten
+    from fatbin.support.progress import Progress
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
         {
             "fatbin.api": "build check inspect plan prune retarget",
             "fatbin.audit.plan": "Plan",
-            "fatbin.audit.verdict": "Result",
-            "fatbin.formats.bundle": "Bundle",
-            "fatbin.formats.device.image": "Image",
-            "fatbin.formats.locate": "Binary",
-            "fatbin.formats.verify": "verify",
+            "fatbin.audit.result": "Result",
             "fatbin.bundling.embed": "embed",
             "fatbin.bundling.extract": "extract",
-            "fatbin.rewrite.rewriter": "Rewritten",
             "fatbin.bundling.pack": "pack",
+            "fatbin.bundling.verify": "verify",
+            "fatbin.formats.binary": "Binary",
+            "fatbin.formats.bundle": "Bundle Image",
+            "fatbin.rewrite.rewriter": "Rewritten",
+            "fatbin.support.progress": "Progress",
         },
     )

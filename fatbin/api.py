@@ -1,75 +1,35 @@
-"""The public functions that take a user's spellings of targets and GPUs, which may mean this machine's."""
+"""The public functions that take a user's spellings of targets and GPUs, which may mean this machine's.
+
+Each command calls the function of its name, and only prints what that returns. Each function imports what it needs
+when it is called, so that no command pays for another's imports.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from fatbin.errors import InputError
-from fatbin.support.files import StrPath
+from fatbin.errors import InputError, NoGpuError
+from fatbin.support.files import StrPath, refuse_overwriting
+from fatbin.support.progress import Progress
 
 if TYPE_CHECKING:
     from dispatch.device import Device
     from fatbin.audit.plan import Plan
-    from fatbin.audit.verdict import Result
+    from fatbin.audit.result import Result
+    from fatbin.formats.binary import Binary
     from fatbin.formats.bundle import Bundle
-    from fatbin.formats.locate import Binary
     from fatbin.rewrite.rewriter import Rewritten
     from fatbin.targets.gpu import Gpu
     from fatbin.targets.ranking import Loader
+    from fatbin.toolchain.resolver import ToolChoices
 
     Gpus = str | Iterable[str | Gpu | Device | tuple[int, int]]
 
 Paths = StrPath | Iterable[StrPath]
 
-
-def local_gpus() -> list[Gpu]:
-    """This machine's GPUs; none if it has no working driver."""
-    from dispatch.device import devices
-    from dispatch.errors import NoDeviceError
-
-    try:
-        return [device.gpu for device in devices()]
-    except NoDeviceError:
-        return []
-
-
-def named_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None, *, required: bool = False) -> list[Gpu]:
-    """The distinct GPUs of a list and of fleet files."""
-    from fatbin.targets.gpu import parse_gpus
-
-    version = str(driver) if driver else None
-    listed = [_as_gpu(item) for item in ([gpus] if isinstance(gpus, str | float) else gpus) if item != ""]
-    found = parse_gpus(listed, version) if listed else []
-    for path in _strings(fleet or ()):
-        from fatbin.audit.fleet import read_fleet
-
-        found += read_fleet(path, version)
-    if required and not found:
-        raise InputError("no GPU is named; give --gpu v100,a100 or --fleet nodes.csv")
-    return list(dict.fromkeys(found))
-
-
-def _as_gpu(item: object) -> str | Gpu:
-    """Besides a name, it may be one of `dispatch.devices()`, or a capability as PyTorch gives it: (8, 6)."""
-    from fatbin.targets.gpu import Gpu
-
-    item = getattr(item, "gpu", item)
-    return item if isinstance(item, Gpu) else ".".join(map(str, item)) if isinstance(item, tuple) else str(item)
-
-
-def _inputs(items: Paths | Bundle) -> list[StrPath | Bundle]:
-    from fatbin.formats.bundle import Bundle
-
-    listed: list[StrPath | Bundle] = [items] if isinstance(items, str | os.PathLike | Bundle) else list(items)
-    if not listed:  # As from a glob that matched nothing, which must not count as a pass.
-        raise InputError("no file is named")
-    return listed
-
-
-def _strings(items: Paths) -> tuple[str, ...]:
-    return (os.fspath(items),) if isinstance(items, str | os.PathLike) else tuple(os.fspath(item) for item in items)
+_NO_GPU_NAMED = "no GPU is named; give --gpu v100,a100 or --fleet nodes.csv"
 
 
 def build(
@@ -94,28 +54,33 @@ def build(
     jobs: int | None = None,
     clang: StrPath | None = None,
     cuda_paths: Paths = (),
+    output: StrPath | None = None,
+    depfile: StrPath | None = None,
+    progress: Progress | None = None,
 ) -> Bundle:
     """Compile `sources` into one module for every target in `arch`, as `fatbin build` does.
 
     Each argument means what the flag of that name does: `defines` is -D, `optimize` is -O, `debug` is -g and
-    `max_registers` is --maxrregcount. Warnings go to the "fatbin" logger. Raises `CompileError` with the
-    compiler's messages, or `ToolchainError` if a tool cannot be had.
+    `max_registers` is --maxrregcount. With no `output`, nothing is written. Warnings go to `progress`, and by default
+    to the "fatbin" logger. Raises `CompileError` with the compiler's messages, or `ToolchainError` if a tool cannot
+    be had.
     """
     from fatbin.builder import pipeline
-    from fatbin.builder.options import Options
-    from fatbin.support.log import log
+    from fatbin.builder.options import BuildOptions
+    from fatbin.builder.outputs import OutputFiles
+    from fatbin.builder.sources import read_sources
+    from fatbin.formats.bundle import Bundle
     from fatbin.targets.arch_list import parse_arch
 
     if isinstance(defines, Mapping):
         defines = [name if value is None else f"{name}={value}" for name, value in defines.items()]
-    options = Options(
-        ptx=ptx if isinstance(ptx, str) else ",".join(map(str, ptx)) or "none",
+    if not isinstance(ptx, str):
+        ptx = ",".join(map(str, ptx)) or "none"
+    options = BuildOptions(
+        ptx=ptx,
         compress=compress,
         manifest=manifest,
-        cuda=str(cuda) if cuda else None,
-        offline=offline,
-        clang=os.fspath(clang) if clang else None,
-        cuda_paths=_strings(cuda_paths),
+        tools=_tool_choices(clang, cuda_paths, cuda, offline),
         include_dirs=_strings(include_dirs),
         defines=_strings(defines),
         optimize=optimize,
@@ -128,17 +93,32 @@ def build(
         ptxas_flags=_strings(ptxas_flags),
         jobs=jobs,
     )
-    result = pipeline.build(_strings(sources), parse_arch(arch, local_gpus), options)
-    for message in (*result.diagnostics, *result.notes):
-        log.warning("%s", message)
-    return result.bundle
+    targets = parse_arch(arch, _local_gpus)
+    files = OutputFiles(_string(output), _string(depfile))
+    paths = _strings(sources)
+    files.check(paths)
+    progress = progress or Progress()
+    built = pipeline.build(read_sources(paths), targets, options, progress)
+    for diagnostic in built.diagnostics:
+        progress.diagnostic(str(diagnostic))
+    files.write(built.bundle.data, built.inputs)
+    for note in built.notes:
+        progress.note(note)
+    return Bundle(built.bundle.data, built.bundle.name)
 
 
 def inspect(paths: Paths | Bundle) -> list[Binary]:
     """The binaries in these files, archives and folders, each with its containers and what could not be read."""
+    return list(inspect_each(paths))
+
+
+def inspect_each(paths: Paths | Bundle) -> Iterator[Binary]:
+    """As `inspect`, one at a time. The command uses this form, so that a large folder is never in memory whole."""
+    from fatbin.formats.binary import public_binary
     from fatbin.formats.scan import scan
 
-    return [binary for path in _inputs(paths) for binary in scan(path)]
+    for path in _inputs(paths):
+        yield from map(public_binary, scan(path))
 
 
 def check(
@@ -149,12 +129,19 @@ def check(
     driver: str | int | None = None,
     loader: Loader = "driver",
 ) -> list[Result]:
-    """A verdict for each binary and GPU, as `fatbin check` gives. With no GPU named, this machine's are checked."""
-    from fatbin.audit.verdict import check_paths
+    """A verdict for each binary and GPU, as `fatbin check` gives.
 
-    if loader not in ("driver", "dispatch"):
+    With no GPU named, this machine's are checked: on `driver` if that is given, and else on their own.
+    """
+    from fatbin.audit.verdict import check_paths
+    from fatbin.targets.gpu import on_driver
+    from fatbin.targets.ranking import LOADERS
+
+    if loader not in LOADERS:
         raise InputError(f"unknown loader {loader!r}; choose driver or dispatch")
-    chosen = named_gpus(gpus, fleet, driver) or named_gpus(local_gpus(), None, None, required=True)
+    chosen = _named_gpus(gpus, fleet, driver) or on_driver(_local_gpus(), _string(driver))
+    if not chosen:
+        raise NoGpuError(_NO_GPU_NAMED)
     return check_paths(_inputs(paths), chosen, loader)
 
 
@@ -162,7 +149,7 @@ def plan(gpus: Gpus = (), *, fleet: Paths | None = None, driver: str | int | Non
     """The smallest list of targets that serves these GPUs natively, as `fatbin plan` gives."""
     from fatbin.audit.plan import plan_for
 
-    return plan_for(named_gpus(gpus, fleet, driver, required=True))
+    return plan_for(_required_gpus(gpus, fleet, driver))
 
 
 def prune(
@@ -175,11 +162,11 @@ def prune(
     keep_ptx: bool = False,
 ) -> Rewritten:
     """Copy `path` with only the images that these GPUs would use, as `fatbin prune` does. No `output` is a dry run."""
-    from fatbin.rewrite.prune import Pruning
-    from fatbin.rewrite.rewriter import mend
+    from fatbin.rewrite.prune import PrunePass
+    from fatbin.rewrite.rewriter import rewrite
 
-    chosen = named_gpus(gpus, fleet, driver, required=True)
-    return mend(path, output, chosen, Pruning(chosen, keep_ptx))
+    chosen = _gpus_for_rewriting(path, output, gpus, fleet, driver)
+    return rewrite(path, output, chosen, PrunePass(chosen, keep_ptx))
 
 
 def retarget(
@@ -193,9 +180,102 @@ def retarget(
     cuda_paths: Paths = (),
     offline: bool = False,
     jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Rewritten:
     """Copy `path` with its PTX assembled for these GPUs, as `fatbin retarget` does. No `output` is a dry run."""
-    from fatbin.rewrite.retarget import retarget_for
+    from fatbin.rewrite.retarget import RetargetPass
+    from fatbin.rewrite.rewriter import rewrite
+    from fatbin.support.cache import Cache
+    from fatbin.toolchain.process import Runner
+    from fatbin.toolchain.resolver import Toolchain
 
-    chosen, version = named_gpus(gpus, fleet, driver, required=True), str(cuda) if cuda else None
-    return retarget_for(path, output, chosen, jobs=jobs, cuda=version, cuda_paths=_strings(cuda_paths), offline=offline)
+    chosen = _gpus_for_rewriting(path, output, gpus, fleet, driver)
+    toolchain = Toolchain(Runner(progress, jobs), _tool_choices(None, cuda_paths, cuda, offline))
+    cache = Cache("build")
+    try:
+        return rewrite(path, output, chosen, RetargetPass(chosen, toolchain, cache))
+    finally:
+        cache.trim()
+
+
+def _local_gpus() -> list[Gpu]:
+    """This machine's GPUs; none if it has no working driver."""
+    from dispatch.device import devices
+    from dispatch.errors import NoDeviceError
+
+    try:
+        return [device.gpu for device in devices()]
+    except NoDeviceError:
+        return []
+
+
+def _named_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None) -> list[Gpu]:
+    """The distinct GPUs of a list and of fleet files."""
+    from fatbin.targets.gpu import parse_gpus
+
+    items = [gpus] if isinstance(gpus, str | float) else gpus
+    listed = [_as_gpu(item) for item in items if item != ""]
+    found = parse_gpus(listed, _string(driver)) if listed else []
+    for path in _strings(fleet or ()):
+        from fatbin.audit.fleet import read_fleet
+
+        found += read_fleet(path, _string(driver))
+    return list(dict.fromkeys(found))
+
+
+def _required_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None) -> list[Gpu]:
+    if found := _named_gpus(gpus, fleet, driver):
+        return found
+    raise InputError(_NO_GPU_NAMED)
+
+
+def _gpus_for_rewriting(
+    path: StrPath, output: StrPath | None, gpus: Gpus, fleet: Paths | None, driver: str | int | None
+) -> list[Gpu]:
+    """A fleet file is an input too, which the output must not replace."""
+    from fatbin.rewrite.rewriter import output_path
+
+    fleet_files = _strings(fleet or ())
+    if output is not None:
+        refuse_overwriting(output_path(path, output), fleet_files)
+    return _required_gpus(gpus, fleet_files, driver)
+
+
+def _as_gpu(item: object) -> str | Gpu:
+    """Besides a name, it may be one of `dispatch.devices()`, or a capability as PyTorch gives it: (8, 6)."""
+    from fatbin.targets.gpu import Gpu
+
+    item = getattr(item, "gpu", item)
+    if isinstance(item, Gpu):
+        return item
+    if isinstance(item, tuple):
+        return ".".join(map(str, item))
+    return str(item)
+
+
+def _tool_choices(clang: StrPath | None, cuda_paths: Paths, cuda: str | None, offline: bool) -> ToolChoices:
+    from fatbin.toolchain.resolver import ToolChoices
+
+    return ToolChoices(_string(clang), _strings(cuda_paths), _string(cuda), offline)
+
+
+def _inputs(items: Paths | Bundle) -> list[StrPath | Bundle]:
+    from fatbin.formats.bundle import Bundle
+
+    listed: list[StrPath | Bundle] = [items] if isinstance(items, str | os.PathLike | Bundle) else list(items)
+    if not listed:  # As from a glob that matched nothing, which must not count as a pass.
+        raise InputError("no file is named")
+    return listed
+
+
+def _string(value: StrPath | int | None) -> str | None:
+    """A path, or a version that may be given as a number."""
+    if not value:
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _strings(items: Paths) -> tuple[str, ...]:
+    if isinstance(items, str | os.PathLike):
+        return (os.fspath(items),)
+    return tuple(os.fspath(item) for item in items)

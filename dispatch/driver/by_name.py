@@ -7,8 +7,8 @@ from ctypes import byref, c_int, c_void_p
 from typing import Any
 
 from dispatch.driver.calls import CALLS, Function, JitOptions
+from fatbin.targets.status import Status
 
-_NOT_SUPPORTED = 801
 _TYPES: dict[str, Any] = {
     "int": c_int,
     "uint": ctypes.c_uint,
@@ -22,7 +22,10 @@ _TYPES: dict[str, Any] = {
 
 
 def _c_type(name: str) -> Any:
-    return _TYPES.get(name) or (c_void_p if name.endswith(("*", "[]")) else c_int)
+    """Any type that is not in the table is a pointer to a struct, or an enum."""
+    if name in _TYPES:
+        return _TYPES[name]
+    return c_void_p if name.endswith(("*", "[]")) else c_int
 
 
 def _address_of(buffer: bytearray) -> int:
@@ -42,19 +45,23 @@ class ByName:
     def bind(self, name: str) -> Function:
         call = CALLS[name]
         function = self._symbol(*call.symbols)
-        places = [(index, _c_type(kind[1:])) for index, kind in enumerate(call.types) if kind.startswith(">")]
+        output_types = {place: _c_type(kind[1:]) for place, kind in enumerate(call.types) if kind.startswith(">")}
         if function is None:
-            return lambda *_: (_NOT_SUPPORTED, *(0 for _ in places))
+            unsupported = (Status.NOT_SUPPORTED, *(0 for _ in output_types))
+            return lambda *_: unsupported
         function.argtypes = [c_void_p if kind.startswith(">") else _c_type(kind) for kind in call.types]
-        if not places:
+        if not output_types:
             return lambda *inputs: (function(*inputs),)
 
         def with_outputs(*inputs: object) -> tuple[Any, ...]:
-            arguments, outputs = list(inputs), []
-            for index, kind in places:
-                outputs.append(kind())
-                arguments.insert(index, byref(outputs[-1]))
-            return function(*arguments), *(output.value or 0 for output in outputs)
+            arguments = list(inputs)
+            outputs = []
+            for place, output_type in output_types.items():
+                output = output_type()
+                arguments.insert(place, byref(output))
+                outputs.append(output)
+            status = function(*arguments)
+            return status, *[output.value or 0 for output in outputs]
 
         return with_outputs
 

@@ -18,7 +18,7 @@ class Call(NamedTuple):
 
 
 # "Try name_v2, then name" is right for only one kind of function:
-#   "v2"      the bare name is the 32-bit interface, so it must never stand in;
+#   "v2"      the bare name is the 32-bit interface, so it must never be taken;
 #   "either"  both have one prototype, and older drivers have only the bare name;
 #   "bare"    there is no other, or _v2 has another prototype (cuCtxSynchronize and cuCtxGetDevice in CUDA 13).
 _PROTOTYPES = """

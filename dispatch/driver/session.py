@@ -12,6 +12,7 @@ from dispatch.driver.by_name import ByName
 from dispatch.driver.calls import Binding, Function
 from dispatch.driver.cuda_python import CudaPython
 from dispatch.errors import DriverError, NoDeviceError
+from fatbin.targets.status import Status
 from fatbin.targets.target import Version
 
 #: Never libcuda.so, which is often the toolkit's stub.
@@ -24,17 +25,23 @@ _FORKED = (
     "this process was forked after its parent had started CUDA, and a child cannot use the parent's driver. "
     "Start workers with multiprocessing's 'spawn' method, or fork before the first use of the GPU"
 )
-_INIT_FAULTS = {
-    3: f"the driver would not start. Most often {_FORKED}",
-    34: "it is the toolkit's stub, which is only for linking. Take its folder out of LD_LIBRARY_PATH",
-    100: "it sees no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi, and in a container, that it was given the GPUs",
-    803: "it does not match the kernel's NVIDIA module. Reboot after a driver upgrade, or remove the stale library",
-    804: "it is a forward-compatibility library, which only data-centre GPUs support. Remove the cuda-compat package",
+_INIT_FAULTS: dict[int, str] = {
+    Status.NOT_INITIALIZED: f"the driver would not start. Most often {_FORKED}",
+    Status.STUB_LIBRARY: "it is the toolkit's stub, which is only for linking. Take its folder out of LD_LIBRARY_PATH",
+    Status.NO_DEVICE: (
+        "it sees no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi, and in a container, that it was given the GPUs"
+    ),
+    Status.SYSTEM_DRIVER_MISMATCH: (
+        "it does not match the kernel's NVIDIA module. Reboot after a driver upgrade, or remove the stale library"
+    ),
+    Status.COMPAT_NOT_SUPPORTED_ON_DEVICE: (
+        "it is a forward-compatibility library, which only data-centre GPUs support. Remove the cuda-compat package"
+    ),
 }
 
 
 def forked_error() -> NoDeviceError:
-    return NoDeviceError(_FORKED, 3)
+    return NoDeviceError(_FORKED, Status.NOT_INITIALIZED)
 
 
 class _DlInfo(ctypes.Structure):
@@ -66,7 +73,9 @@ class Session:
             raise NoDeviceError(f"cannot use {self.path} ({self.error_name(status)}): {cause}", status)
         if hasattr(self._library, "cuGetProcAddress_v2"):
             with suppress(ImportError):  # A broken install of it need not stop a load.
-                self.binding, self._functions = CudaPython(), {name: self.function(name) for name in _ALWAYS_BY_NAME}
+                by_name = {name: self.function(name) for name in _ALWAYS_BY_NAME}
+                self.binding = CudaPython()
+                self._functions = by_name
         self.launch = self.function("cuLaunchKernel")
         self.default_stream = self.binding.handle("CUstream", 0)
 
@@ -94,7 +103,8 @@ class Session:
         return int(self.call(name, *inputs)[0])
 
     def error(self, doing: str, status: int) -> DriverError:
-        name, words = self.error_name(status), self._ask_about("cuGetErrorString", status)
+        name = self.error_name(status)
+        words = self._ask_about("cuGetErrorString", status)
         details = f": {words}" if words and words not in name else ""
         return DriverError(f"{doing} failed ({name}){details}", int(status))
 

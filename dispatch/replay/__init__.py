@@ -1,1 +1,1 @@
-"""Recording a launch on one GPU, and replaying it on another."""
+"""Recording a launch on one GPU, and replaying it on another. It plugs into `dispatch.hook`; the core never imports it."""

@@ -1,5 +1,6 @@
-"""The reserved range that arrays come from while recording. A replay takes the same addresses, so that pointers
-stored inside the arrays stay valid.
+"""The reserved range that arrays come from while recording.
+
+A replay takes the same addresses, so that pointers stored inside the arrays stay valid.
 """
 
 from __future__ import annotations
@@ -9,15 +10,16 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
 from dispatch.errors import DriverError
+from dispatch.memory import DeviceMemory, byte_size
 from dispatch.replay import mapping
 from fatbin.formats.buffers import align
 
 if TYPE_CHECKING:
-    from dispatch.arrays import DeviceArray
+    import numpy as np
 
 #: Below 2**40, which Kepler can address too, and far from where a process has anything.
 _BASES = (0x40_0000_0000, 0x80_0000_0000, 0xC0_0000_0000)
@@ -26,8 +28,8 @@ _ALIGNMENT = 512
 
 
 @dataclass(eq=False)
-class _Block:
-    """One mapping. Small arrays share one, since the driver maps nothing less than 2 MiB."""
+class _Mapping:
+    """Small arrays share one, since the driver maps nothing less than 2 MiB."""
 
     context: Context
     address: int
@@ -39,63 +41,78 @@ class _Block:
 class Arena:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._range: tuple[int, int] | None = None
-        self._blocks: list[_Block] = []
-        self._arrays: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
-        #: A finaliser can run at any moment, the lock held or not, so it only leaves word here.
-        self._dropped: deque[_Block] = deque()
+        self._reserved: range | None = None
+        #: In the order of their addresses.
+        self._mappings: list[_Mapping] = []
+        self._arrays: weakref.WeakValueDictionary[int, DeviceMemory] = weakref.WeakValueDictionary()
+        #: The mapping of each array that has gone. A finaliser can run while the lock is held, so it only adds here.
+        self._dropped: deque[_Mapping] = deque()
 
-    def place(self, array: DeviceArray) -> None:
-        """Give `array` its memory, in its context, which is current. Raises `DriverError` if there is none to give."""
-        size = align(array.nbytes, _ALIGNMENT)
+    def allocate(self, context: Context, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceMemory:
+        """`context` is current. Raises `DriverError` if there is no memory to give."""
+        size = align(byte_size(shape, dtype), _ALIGNMENT)
         with self._lock:
-            self._collect()
-            fitting = (b for b in reversed(self._blocks) if b.context is array._context and b.used + size <= b.size)
-            block = next(fitting, None) or self._new_block(array._context, size)
-            array.pointer, block.used, block.arrays = block.address + block.used, block.used + size, block.arrays + 1
-            self._arrays[array.pointer] = array
-        weakref.finalize(array, self._drop, block).atexit = False
+            self._unmap_unused()
+            with_room = [old for old in self._mappings if old.context is context and old.used + size <= old.size]
+            home = with_room[-1] if with_room else self._map(context, size)
+            memory = DeviceMemory(context, home.address + home.used, shape, dtype)
+            home.used += size
+            home.arrays += 1
+            self._arrays[memory.pointer] = memory
+        weakref.finalize(memory, self._drop, home).atexit = False
+        return memory
 
-    def arrays_on(self, ordinal: int) -> list[DeviceArray]:
+    def arrays_on(self, ordinal: int) -> list[DeviceMemory]:
         with self._lock:
-            return [array for _, array in sorted(self._arrays.items()) if array.device.ordinal == ordinal]
+            return [memory for _, memory in sorted(self._arrays.items()) if memory.context.device.ordinal == ordinal]
 
-    def _new_block(self, context: Context, size: int) -> _Block:
+    def _map(self, context: Context, size: int) -> _Mapping:
+        """A new mapping, in the first gap that is large enough."""
         size = align(size, mapping.granularity(context))
-        ranges = ((base, length) for length in _SIZES for base in _BASES)
-        self._range = self._range or next((found for found in ranges if mapping.reserve_at(context, *found)), None)
-        if not self._range:
-            raise DriverError("the driver would not reserve a range of addresses")
-        address, place = self._range[0], 0
-        while place < len(self._blocks) and self._blocks[place].address < address + size:
-            address, place = self._blocks[place].address + self._blocks[place].size, place + 1
-        if address + size > sum(self._range):
+        self._reserved = self._reserved or _reserve(context)
+        address = self._reserved.start
+        place = 0
+        for other in self._mappings:
+            if address + size <= other.address:
+                break
+            address = other.address + other.size
+            place += 1
+        if address + size > self._reserved.stop:
             raise DriverError("the reserved range of addresses is full")
         mapping.map_at(context, address, size)
-        self._blocks.insert(place, _Block(context, address, size))
-        return self._blocks[place]
+        self._mappings.insert(place, _Mapping(context, address, size))
+        return self._mappings[place]
 
-    def _drop(self, block: _Block) -> None:
-        self._dropped.append(block)
+    def _drop(self, home: _Mapping) -> None:
+        self._dropped.append(home)
         if self._lock.acquire(blocking=False):
             try:
-                self._collect()
+                self._unmap_unused()
             finally:
                 self._lock.release()
 
-    def _collect(self) -> None:
+    def _unmap_unused(self) -> None:
         while self._dropped:
-            block = self._dropped.popleft()
-            block.arrays -= 1
-            if block.arrays:
+            home = self._dropped.popleft()
+            home.arrays -= 1
+            if home.arrays:
                 continue
-            self._blocks.remove(block)
-            with suppress(DriverError), block.context.entered() as driver:
+            self._mappings.remove(home)
+            with suppress(DriverError), home.context.entered() as driver:
                 driver.function("cuCtxSynchronize")()  # cuMemFree would wait for the kernels that use it.
-                driver.function("cuMemUnmap")(block.address, block.size)
-                if self._range and not self._blocks:  # A replay in this process can then have it.
-                    driver.function("cuMemAddressFree")(*self._range)
-                    self._range = None
+                driver.function("cuMemUnmap")(home.address, home.size)
+                if self._reserved and not self._mappings:  # A replay in this process can then have it.
+                    driver.function("cuMemAddressFree")(self._reserved.start, len(self._reserved))
+                    self._reserved = None
 
 
+def _reserve(context: Context) -> range:
+    for size in _SIZES:
+        for base in _BASES:
+            if mapping.reserve_at(context, base, size):
+                return range(base, base + size)
+    raise DriverError("the driver would not reserve a range of addresses")
+
+
+#: A process has one address space, so all its recorders share this.
 arena = Arena()

@@ -1,21 +1,18 @@
-"""Turning recording on. Launches and allocations look at `recorder` alone, so while it is off no more is imported."""
+"""Turning recording on: for a block of code, or from the environment for a whole program."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
+from dispatch.hook import interceptors
+from dispatch.replay.recorder import Recorder
 from fatbin.errors import InputError
 from fatbin.support.files import StrPath
-
-if TYPE_CHECKING:
-    from dispatch.replay.recorder import Recorder
+from fatbin.support.settings import parse_size, size_setting
 
 _DEFAULT_MEMORY = 4 << 30
-
-recorder: Recorder | None = None
 
 
 @contextmanager
@@ -31,38 +28,25 @@ def record(
 
     `kernels` has globs for their names. `limit` is how many launches of each kernel and shape to take, or None for all.
     A launch that can reach more than `memory` bytes is passed over. Allocate inside the block: only such arrays keep
-    their addresses in a replay.
+    their addresses in a replay. While several blocks are open, the one that began last gets the launches.
     """
-    from dispatch.replay.recorder import Recorder
-    from fatbin.support.cache import parse_size
-
-    global recorder
-    outer, memory = recorder, parse_size("memory", str(memory))
-    recorder = inner = Recorder(
-        os.path.abspath(folder), [kernels] if isinstance(kernels, str) else list(kernels), limit, memory, outputs
-    )
-    try:
-        yield inner.files
-    finally:
-        recorder = outer
+    globs = [kernels] if isinstance(kernels, str) else list(kernels)
+    recorder = Recorder(os.path.abspath(folder), globs, limit, parse_size("memory", str(memory)), outputs)
+    with interceptors.installed(recorder):
+        yield recorder.files
 
 
-def read_environment() -> None:
-    """Called when a context is first used."""
-    global recorder
-    folder = os.environ.get("FATBIN_RECORD")
-    if recorder or not folder:
-        return
-    from dispatch.replay.recorder import Recorder
-    from fatbin.support.cache import size_setting
-
+def recorder_from_environment(folder: str) -> Recorder:
+    """`folder` is the value of FATBIN_RECORD."""
     limit = os.environ.get("FATBIN_RECORD_LIMIT", "").strip().lower() or "1"
     if limit != "all" and not limit.isdecimal():
         raise InputError(f"FATBIN_RECORD_LIMIT is {limit!r}; give a number of launches, or all")
-    recorder = Recorder(
+    globs = os.environ.get("FATBIN_RECORD_KERNELS") or "*"
+    outputs = os.environ.get("FATBIN_RECORD_OUTPUTS", "").strip().lower()
+    return Recorder(
         os.path.abspath(os.path.expanduser(folder)),
-        [glob.strip() for glob in (os.environ.get("FATBIN_RECORD_KERNELS") or "*").split(",")],
-        None if limit == "all" else int(limit),
-        size_setting("FATBIN_RECORD_MEMORY", _DEFAULT_MEMORY),
-        os.environ.get("FATBIN_RECORD_OUTPUTS", "").strip().lower() not in ("0", "no", "false", "off"),
+        kernels=[glob.strip() for glob in globs.split(",")],
+        limit=None if limit == "all" else int(limit),
+        memory=size_setting("FATBIN_RECORD_MEMORY", _DEFAULT_MEMORY),
+        outputs=outputs not in ("0", "no", "false", "off"),
     )

@@ -11,7 +11,9 @@ from dispatch.context import Context
 #: The size of the reservations that a real driver is known to grant at the address asked for.
 WINDOW = 8 << 30
 
-_PINNED, _ON_A_DEVICE, _READ_WRITE = 1, 1, 3
+_PINNED = 1
+_ON_A_DEVICE = 1
+_READ_WRITE = 3
 
 
 def _properties(context: Context) -> ctypes.Array[ctypes.c_char]:
@@ -27,14 +29,17 @@ def granularity(context: Context) -> int:
 def reserve_at(context: Context, address: int, size: int) -> bool:
     """The driver takes the address as a hint, so a range that lies elsewhere is given back."""
     status, given = context.driver.function("cuMemAddressReserve")(size, 0, address, 0)
-    if not status and int(given) != address:
+    if status:
+        return False
+    if int(given) != address:
         context.driver.call("cuMemAddressFree", int(given), size)
-    return not status and int(given) == address
+    return int(given) == address
 
 
 def map_at(context: Context, address: int, size: int) -> None:
     """Put new memory in a reserved range. `cuMemUnmap` frees it."""
-    driver, properties = context.driver, _properties(context)
+    driver = context.driver
+    properties = _properties(context)
     access = ctypes.create_string_buffer(struct.pack("<3i", _ON_A_DEVICE, context.device.ordinal, _READ_WRITE))
     handle = driver.get("cuMemCreate", size, ctypes.addressof(properties), 0)
     try:

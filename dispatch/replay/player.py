@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from dispatch.device import Device
+from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
-from dispatch.kernel import Kernel, Shape, three
-from dispatch.loader import load_with_source
-from dispatch.module import Module
-from dispatch.replay.comparison import Comparison, compare
-from dispatch.replay.recorder import read_device
-from dispatch.replay.staging import Stage
+from dispatch.hook import LaunchConfig
+from dispatch.kernel import LoadedKernel, Shape, dimensions
+from dispatch.loaded_module import LoadedModule
+from dispatch.loader import load_file
+from dispatch.replay.comparison import Comparison, Tolerance, compare
+from dispatch.replay.contents import read_device
+from dispatch.replay.staging import StagedMemory
 from fatbin.errors import InputError, reading
-from fatbin.formats.bundle import Bundle, BundleLike, as_bundle
+from fatbin.formats.bundle import BundleLike, Image, open_bundle
+from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.demangle import plain_name
-from fatbin.formats.device.image import Image
-from fatbin.formats.device.kernel_info import Param
+from fatbin.formats.device.kernel_info import Param, layout_of, type_family
 from fatbin.formats.device.packing import write_container
 from fatbin.formats.recording import Launch, Recording
 from fatbin.support.files import StrPath, map_file
@@ -56,65 +60,85 @@ def replay_recording(
 ) -> Replayed:
     """Run a recorded launch again and compare its outputs, as `fatbin replay` does.
 
-    `bundle` stands in for the recorded one, and `image` forces one of its targets, such as "compute_70". After the run
+    `bundle` replaces the recorded one, and `image` forces one of its targets, such as "compute_70". After the run
     that is compared, `repeat` more are timed, each from the recorded inputs.
     """
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise InputError("a tolerance has to be a number from 0 up")
-    with reading(str(recording)):
-        read = Recording(memoryview(map_file(recording)))
-    launch, build = read.launch, read.bundle(str(recording)) if bundle is None else as_bundle(bundle)
-    shape = (
-        *three("grid", launch.grid if grid is None else grid),
-        *three("block", launch.block if block is None else block),
+    name = str(recording)
+    with reading(name):
+        recorded = Recording(memoryview(map_file(recording)))
+    launch = recorded.launch
+    build = recorded.bundle(name) if bundle is None else open_bundle(bundle)
+    config = LaunchConfig(
+        dimensions("grid", launch.grid if grid is None else grid),
+        dimensions("block", launch.block if block is None else block),
+        launch.shared if shared is None else shared,
     )
-    with load_with_source(_only(build, image), device, build.images) as module, ExitStack() as cleanup:
-        driver, kernel = cleanup.enter_context(module._context.entered()), _kernel(module, launch)
-        stage = Stage(read, module, cleanup)
-        arguments, shared = _arguments(launch, stage), launch.shared if shared is None else shared
-
-        def run() -> None:
-            kernel._launch_packed(arguments, shape, shared)
-
-        with reading(str(recording)):
-            stage.restore()
+    with ExitStack() as cleanup:
+        module = load_file(_only(build, image), device, source=build.images)
+        cleanup.callback(module.unload)
+        driver = cleanup.enter_context(module.context.entered())
+        kernel = _kernel(module, launch)
+        staged = StagedMemory(recorded, module, cleanup)
+        run = partial(kernel.launch_packed, _arguments(launch, staged), config)
+        with reading(name):
+            staged.restore()
             run()
             driver.call("cuCtxSynchronize")
-            buffers = tuple(
-                compare(memory, stage.expected(memory), read_device(driver, memory, address), rtol, atol)
-                for memory, address in stage.placed
-                if launch.outputs
-            )
-        events = [driver.get("cuEventCreate", 0) for _ in range(2)]
-        seconds = []
-        for event in events:
-            cleanup.callback(driver.function("cuEventDestroy"), event)
-        for _ in range(repeat):
-            stage.restore()
-            driver.call("cuEventRecord", events[0], 0)
-            run()
-            driver.call("cuEventRecord", events[1], 0)
-            driver.call("cuCtxSynchronize")
-            seconds.append(driver.call("cuEventElapsedTime", *events)[0] / 1000)
+            buffers = _compare_all(driver, staged, Tolerance(rtol, atol)) if launch.outputs else ()
+        seconds = _time(driver, staged, run, repeat, cleanup)
     equal = not any(buffer.differing for buffer in buffers) if launch.outputs else None
-    return Replayed(kernel.name, module.device, module.image, equal, buffers, tuple(seconds), tuple(launch.notes))
+    notes = tuple(launch.notes)
+    return Replayed(kernel.symbol, module.context.device, Image(module.image), equal, buffers, seconds, notes)
 
 
-def _only(bundle: Bundle, target: str | None) -> Bundle:
+def _compare_all(driver: Session, staged: StagedMemory, tolerance: Tolerance) -> tuple[Comparison, ...]:
+    return tuple(
+        compare(memory, staged.expected(memory), read_device(driver, memory, address), tolerance)
+        for memory, address in staged.placed
+    )
+
+
+def _time(
+    driver: Session, staged: StagedMemory, run: Callable[[], None], repeat: int, cleanup: ExitStack
+) -> tuple[float, ...]:
+    def new_event() -> int:
+        event = driver.get("cuEventCreate", 0)
+        cleanup.callback(driver.function("cuEventDestroy"), event)
+        return event
+
+    start = new_event()
+    end = new_event()
+    seconds = []
+    for _ in range(repeat):
+        staged.restore()
+        driver.call("cuEventRecord", start, 0)
+        run()
+        driver.call("cuEventRecord", end, 0)
+        driver.call("cuCtxSynchronize")
+        (milliseconds,) = driver.call("cuEventElapsedTime", start, end)
+        seconds.append(milliseconds / 1000)
+    return tuple(seconds)
+
+
+def _only(bundle: BundleFile, target: str | None) -> BundleFile:
     if target is None:
         return bundle
-    known = [image for image in bundle.images if image.kind in ("cubin", "ptx")]
-    if not (chosen := [image for image in known if str(image.target) == target.strip().lower()]):
-        raise InputError(f"{bundle.name} has no image {target}; it has {', '.join(str(i.target) for i in known)}")
+    loadable = [image for image in bundle.images if image.loadable]
+    chosen = [image for image in loadable if str(image.target) == target.strip().lower()]
+    if not chosen:
+        listed = ", ".join(str(image.target) for image in loadable)
+        raise InputError(f"{bundle.name} has no image {target}; it has {listed}")
     with reading(bundle.name):
-        return Bundle(write_container(chosen, "none"), f"{bundle.name} ({target} alone)")
+        return BundleFile.read(write_container(chosen, "none"), f"{bundle.name} ({target} alone)")
 
 
-def _kernel(module: Module, launch: Launch) -> Kernel:
+def _kernel(module: LoadedModule, launch: Launch) -> LoadedKernel:
     """A C++ symbol changes with its parameters, so one that is gone is looked for by its plain name."""
     plain = plain_name(launch.kernel)
-    kernel = module.kernel(launch.kernel if launch.kernel in module._signatures else plain)
-    if len(kernel.params) != len(launch.params) or not all(map(_agree, kernel.params, launch.params)):
+    kernel = LoadedKernel(module, launch.kernel if launch.kernel in module.signatures else plain)
+    if layout_of(kernel.params) != layout_of(launch.params) or not all(map(_types_agree, kernel.params, launch.params)):
         was = ", ".join(map(str, launch.params))
         raise ArgumentError(
             f"the kernel's signature has changed: {plain}({was}) was recorded, and {module.bundle.name} has "
@@ -123,14 +147,13 @@ def _kernel(module: Module, launch: Launch) -> Kernel:
     return kernel
 
 
-def _agree(one: Param, other: Param) -> bool:
+def _types_agree(one: Param, other: Param) -> bool:
     """As far as both are known: another compiler's image may give sizes alone."""
-    if one[:2] != other[:2]:
-        return False
     if one.declared and other.declared:
         return one.type == other.type and _bare(one.declared) == _bare(other.declared)
-    kinds = {param.type.rstrip("0123456789") for param in (one, other)}
-    return len(kinds) == 1 or "unknown" in kinds or ("b" in kinds and "f" not in kinds)
+    families = {type_family(one), type_family(other)}
+    may_both_be_integers = "b" in families and "f" not in families
+    return len(families) == 1 or "unknown" in families or may_both_be_integers
 
 
 def _bare(declared: str) -> list[str]:
@@ -138,12 +161,12 @@ def _bare(declared: str) -> list[str]:
     return [word for word in declared.replace("*", " * ").split() if word not in ("const", "volatile", "restrict")]
 
 
-def _arguments(launch: Launch, stage: Stage) -> bytes:
+def _arguments(launch: Launch, staged: StagedMemory) -> bytes:
     recorded = bytes.fromhex(launch.arguments)
     for number, param in enumerate(launch.params, 1):
         address = int.from_bytes(recorded[param.offset :][: param.size], "little")
-        if param.type == "ptr" and address and not stage.covers(address):
+        if param.type == "ptr" and address and not staged.covers(address):
             raise InputError(
                 f"argument {number} points at memory that was not recorded, so this launch cannot be replayed"
             )
-    return stage.rebased(recorded)
+    return staged.rebased(recorded)

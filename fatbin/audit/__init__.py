@@ -1,1 +1,6 @@
-"""Verdicts on binaries for a fleet of GPUs, and the smallest target list that serves one."""
+"""Verdicts on binaries for a fleet of GPUs, and the smallest target list that serves one.
+
+`coverage` asks the ranking which kernels a GPU gets, `verdict` sums that up in a `Result`, and `explanation` words it.
+A rule about one image belongs in `fatbin/targets/ranking.py`; one about which containers or kernels count, in
+`coverage.py`; and one about a binary as a whole, in `verdict.py`.
+"""

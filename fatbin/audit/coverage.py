@@ -1,21 +1,30 @@
-"""Which of a binary's kernels a GPU gets. docs/compatibility.md gives the rules and the reason for each."""
+"""Which of a binary's kernels a GPU gets. docs/compatibility.md gives the rules and the reason for each.
+
+`cover` divides a binary into the parts that a program loads one by one, and asks the ranking about each.
+A rule on which containers count, or on when a kernel is missing, goes here.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from fatbin.errors import FormatError
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.host import host_file as host
-from fatbin.formats.locate import Binary
+from fatbin.formats.host.host_file import CONTAINER_SECTIONS
+from fatbin.formats.locate import ScannedFile
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.ranking import Judgement, Loader, Standing, fit, rank
+from fatbin.targets.judgement import Doubt, Judgement, Standing
+from fatbin.targets.ranking import Loader, fit, rank
+from fatbin.targets.reasons import explain
+
+#: Kinds of image that we cannot look into, but know that no NVIDIA GPU runs.
+_NOT_FOR_NVIDIA = ("amdgpu", "spir-v", "host-object", "index")
 
 
-class Service(IntEnum):
+class Support(IntEnum):
     """How a group of images serves a GPU, from best to worst."""
 
     NATIVE = 0
@@ -24,108 +33,118 @@ class Service(IntEnum):
     NONE = 3
 
 
-@dataclass
-class Outcome:
-    """For one container, or one device link. `judgements` ends with the image taken, if there is one."""
+@dataclass(frozen=True)
+class Coverage:
+    """How one container, or one device link, serves a GPU."""
 
-    service: Service
+    support: Support
     kernels: frozenset[str]
-    judgements: list[Judgement[StoredImage]]
-    used: list[StoredImage] = field(default_factory=list)
+    #: Best first. If an image is taken, the list ends with it.
+    judgements: Sequence[Judgement[StoredImage]]
+    used: Sequence[StoredImage] = ()
 
 
-def outcomes(binary: Binary, gpu: Gpu, loader: Loader) -> list[Outcome]:
-    """One for each part of `binary` that has kernels and counts for `gpu`."""
-    prelinked = {part for parts in binary._links.values() for part in parts}
-    own, pooled = [], []
-    for container in binary.containers:
-        if container in binary._links:
-            own.append(_linked(container, binary._links[container], gpu, loader))
+def cover(file: ScannedFile, gpu: Gpu, loader: Loader) -> list[Coverage]:
+    """One for each part of `file` that has kernels and counts for `gpu`."""
+    prelinked = file.prelinked
+    standalone = []
+    pooled = []
+    for container in file.containers:
+        if container in file.links:
+            standalone.append(_cover_linked(container, file.links[container], gpu, loader))
         elif container in prelinked:
             continue
         elif stands_alone(container):
-            own.append(_serve(container.images, gpu, loader))
+            standalone.append(_cover_images(container.images, gpu, loader))
         else:
-            pooled += [_serve(images, gpu, loader) for images in pooled_units(container)]
-    return [outcome for outcome in (*own, *_merge_by_name(pooled)) if outcome.kernels]
+            pooled += [_cover_images(images, gpu, loader) for images in _pooled_units(container)]
+    return [part for part in (*standalone, *_merge_by_name(pooled)) if part.kernels]
 
 
 def stands_alone(container: Container) -> bool:
-    """Whether the CUDA runtime loads it by itself. Among the others, the host's code chooses."""
+    """Whether the CUDA runtime loads it by itself. The others form a pool, from which the host's code chooses."""
     in_own_file = container.format in ("fatbin", "bare", "recording") and not container.section
-    return in_own_file or container.section in host.CONTAINER_SECTIONS
-
-
-def pooled_units(container: Container) -> list[Sequence[StoredImage]]:
-    """A fatbin goes to the driver whole. LLVM's formats hold images that may be of different sources."""
-    return [container.images] if container.format == "fatbin" else [[image] for image in container.images]
-
-
-def _serve(images: Sequence[StoredImage], gpu: Gpu, loader: Loader) -> Outcome:
-    """Raises if an image that it would take is damaged: that is never a pass, though our loader would go on."""
-    judgements = []
-    for judgement in rank(images, gpu, loader):
-        judgements.append(judgement)
-        if judgement.standing is not Standing.REFUSED:
-            if damaged := next((item for item in judgements if item.damaged), None):
-                raise FormatError(f"{damaged.image.target} {damaged.reason}")
-            image, loads = judgement.image, judgement.standing is Standing.LOADS
-            service = (Service.NATIVE if image.kind == "cubin" else Service.JIT) if loads else Service.UNVERIFIED
-            return Outcome(service, image.kernel_names or _kernels(images, gpu), judgements, [image])
-    for image in images:
-        if might_run(image, gpu):
-            reason = f"is {image.kind}, which fatbin cannot look into"
-            return Outcome(Service.UNVERIFIED, _kernels(images, gpu), [Judgement(image, Standing.UNVERIFIED, reason)])
-    return Outcome(Service.NONE, _kernels(images, gpu), judgements)
+    return in_own_file or container.section in CONTAINER_SECTIONS
 
 
 def might_run(image: StoredImage, gpu: Gpu) -> bool:
     """Whether it is code that we cannot look into, and whose label does not rule out this GPU."""
-    return _undecoded(image) and (not image.target or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS)
+    if not _is_opaque(image):
+        return False
+    return image.target is None or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS
 
 
-def _undecoded(image: StoredImage) -> bool:
-    """Code that an NVIDIA GPU might run, for all that we know."""
-    return image.kind not in ("cubin", "ptx", "amdgpu", "spir-v", "host-object", "index")
+def _is_opaque(image: StoredImage) -> bool:
+    return not image.loadable and image.kind not in _NOT_FOR_NVIDIA
 
 
-def _kernels(images: Sequence[StoredImage], gpu: Gpu) -> frozenset[str]:
-    """Those of the nearest image that has any: names differ from one target to the next, in CUB for one."""
-    nearest = sorted(
-        images, key=lambda i: (i.kind != "cubin", abs((i.target.number if i.target else 0) - gpu.capability.number))
-    )
-    for image in nearest:
+def _pooled_units(container: Container) -> list[Sequence[StoredImage]]:
+    """A fatbin goes to the driver whole. LLVM's formats hold images that may be of different sources."""
+    if container.format == "fatbin":
+        return [container.images]
+    return [[image] for image in container.images]
+
+
+def _cover_images(images: Sequence[StoredImage], gpu: Gpu, loader: Loader) -> Coverage:
+    """Raises if the image that suits best is damaged: that is never a pass, though our loader would go on."""
+    refused: list[Judgement[StoredImage]] = []
+    for judgement in rank(images, gpu, loader):
+        if judgement.refusal:
+            refused.append(judgement)
+            continue
+        if damaged := next((item for item in refused if item.damaged), None):
+            raise FormatError(f"{damaged.image.target} {explain(damaged)}")
+        kernels = judgement.image.kernel_names or _nearest_kernels(images, gpu)
+        return Coverage(_support_of(judgement), kernels, [*refused, judgement], [judgement.image])
+    kernels = _nearest_kernels(images, gpu)
+    if opaque := next((image for image in images if might_run(image, gpu)), None):
+        return Coverage(Support.UNVERIFIED, kernels, [Judgement(opaque, gpu, doubt=Doubt.UNKNOWN_KIND)])
+    return Coverage(Support.NONE, kernels, refused)
+
+
+def _support_of(taken: Judgement[StoredImage]) -> Support:
+    if taken.doubt:
+        return Support.UNVERIFIED
+    return Support.NATIVE if taken.image.kind == "cubin" else Support.JIT
+
+
+def _nearest_kernels(images: Sequence[StoredImage], gpu: Gpu) -> frozenset[str]:
+    """The kernels of the nearest image that has any: names differ from one target to the next, in CUB for one."""
+
+    def distance(image: StoredImage) -> tuple[bool, int]:
+        number = image.target.number if image.target else 0
+        return image.kind != "cubin", abs(number - gpu.capability.number)
+
+    for image in sorted(images, key=distance):
         if image.kernel_names:
             return image.kernel_names
-    return frozenset(f"<{image.kind}>" for image in images if _undecoded(image))
+    return frozenset(f"<{image.kind}>" for image in images if _is_opaque(image))
 
 
-def _linked(container: Container, parts: Sequence[Container], gpu: Gpu, loader: Loader) -> Outcome:
-    """The driver takes the linked cubin, or else links again from the PTX of every part."""
-    linked = _serve(container.images, gpu, loader)
-    if linked.service is not Service.NONE or not parts:
+def _cover_linked(container: Container, inputs: Sequence[Container], gpu: Gpu, loader: Loader) -> Coverage:
+    """The driver takes the linked cubin, or else links again from the PTX of every input."""
+    linked = _cover_images(container.images, gpu, loader)
+    if linked.support is not Support.NONE:
         return linked
-    again = [_serve(part.images, gpu, loader) for part in parts if part.images]
-    lacking = [judgement for part in again if part.service is Service.NONE for judgement in part.judgements]
-    if not again or lacking:
-        return Outcome(
-            Service.NONE, linked.kernels, [*linked.judgements, *(j for j in lacking if j.image.kind == "ptx")]
-        )
-    worst = max(again, key=lambda part: part.service)
-    used = [image for part in again for image in part.used]
-    return Outcome(max(worst.service, Service.JIT), linked.kernels, worst.judgements, used)
+    relinked = [_cover_images(part.images, gpu, loader) for part in inputs if part.images]
+    refused = [judgement for part in relinked if part.support is Support.NONE for judgement in part.judgements]
+    if refused or not relinked:
+        refused_ptx = [judgement for judgement in refused if judgement.image.kind == "ptx"]
+        return replace(linked, judgements=[*linked.judgements, *refused_ptx])
+    worst = max(relinked, key=lambda part: part.support)
+    used = [image for part in relinked for image in part.used]
+    return Coverage(max(worst.support, Support.JIT), linked.kernels, worst.judgements, used)
 
 
-def _merge_by_name(pooled: list[Outcome]) -> Iterator[Outcome]:
+def _merge_by_name(pooled: list[Coverage]) -> Iterator[Coverage]:
     """Each kernel counts once, for the best of the containers that have it."""
 
-    def preference(outcome: Outcome) -> tuple[Service, int]:
-        target = outcome.used[0].target if outcome.used else None
-        return outcome.service, -target.number if target else 0
+    def preference(part: Coverage) -> tuple[Support, int]:
+        target = part.used[0].target if part.used else None
+        return part.support, -target.number if target else 0
 
-    settled: set[str] = set()
-    for outcome in sorted(pooled, key=preference):
-        outcome.kernels -= settled
-        if outcome.service is not Service.NONE:
-            settled |= outcome.kernels
-        yield outcome
+    served: set[str] = set()
+    for part in sorted(pooled, key=preference):
+        yield replace(part, kernels=part.kernels - served)
+        if part.support is not Support.NONE:
+            served |= part.kernels

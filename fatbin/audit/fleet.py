@@ -1,4 +1,8 @@
-"""Fleet files: what `nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv` prints, from many nodes."""
+"""Fleet files: what `nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv` prints, from many nodes.
+
+People gather these with pdsh or srun, and pass them through spreadsheets, so the reader takes what those tools do to
+them. A row that may name a GPU is never dropped in silence.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from fatbin.errors import InputError
-from fatbin.support.files import StrPath, decode_text, read_file
+from fatbin.errors import InputError, reading
+from fatbin.support.files import StrPath, read_file
+from fatbin.support.text import decode_text
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu, parse_gpu
 from fatbin.targets.target import Version
@@ -23,10 +29,27 @@ _HEADINGS = {
 _CAPABILITY = re.compile(r"([3-9]|1[0-9])(?:[.,]([0-9])0*)?")
 #: It may also take 535.104.05 for a number with separators, and drop them.
 _DRIVER = re.compile(r"([3-9][0-9]{2})(?:((?:[.,][0-9]{1,3}){0,2})|[0-9.,]+)")
+#: Fields with letters that are no names: a capability that has become a date, and a memory size.
+_DATE_OR_SIZE = re.compile(r"\d+-[A-Za-z]{3}|[A-Za-z]{3}-\d+|\d+ [MG]iB")
 _ABSENT = re.compile(r"\[?(n/a|not supported|unknown error)?\]?", re.IGNORECASE)
+#: What nvidia-smi or the shell prints on a node where the query fails.
+_FAILED_QUERY = re.compile("fail|error|not found|no devices", re.IGNORECASE)
 #: What pdsh, clush and srun put before each line.
 _NODE_LABEL = re.compile(r"^\s*[\w.\[\]-]+: ")
+_SPREADSHEET_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LONGEST_LINE = 4096
 _HOW = "A fleet file is what `nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv` prints"
+
+
+class _Row(NamedTuple):
+    line_number: int
+    fields: list[str]
+
+
+class _Fields(NamedTuple):
+    name: str
+    capability: str
+    driver: str
 
 
 def read_fleet(path: StrPath, driver: str | None = None) -> list[Gpu]:
@@ -36,39 +59,47 @@ def read_fleet(path: StrPath, driver: str | None = None) -> list[Gpu]:
 
 
 def parse_fleet(data: bytes, name: str, driver: str | None = None) -> list[Gpu]:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if data.startswith(_SPREADSHEET_MAGICS):
         raise InputError(f"{name} is a spreadsheet's own file; save it as CSV")
-    default = Driver.parse(driver) if driver else None
+    default_driver = Driver.parse(driver) if driver else None
+    with reading(name):
+        rows = list(_rows(decode_text(data)))
+    is_table = any(len(row.fields) > 1 for row in rows)
+    has_headings = any(_headings(row.fields) for row in rows)
     columns: dict[str, int] = {}
-    gpus: dict[Gpu, None] = {}
-    rows = list(_rows(decode_text(data)))
-    tabular = any(len(fields) > 1 for _, fields in rows)
-    for index, (number, fields) in enumerate(rows):
+    gpus = []
+    for line_number, fields in rows:
         if headings := _headings(fields):
             columns = headings
             continue
         try:
-            gpus[_gpu(fields, columns, default)] = None
+            gpus.append(_gpu(_by_heading(fields, columns) if columns else _by_content(fields), default_driver))
         except InputError as error:
-            title = (
-                not gpus and not columns and (any(_headings(later) for _, later in rows[index:]) or len(fields) == 1)
-            )
-            node_name = tabular and len(fields) == 1 and " " not in fields[0].strip("=<>- ")
-            if re.search("fail|error|not found|no devices", fields[0], re.IGNORECASE) or not (
-                (title and tabular) or node_name
-            ):
-                raise InputError(f"{name}, line {number}: {error}. {_HOW}") from None
+            is_title = not gpus and not columns and (has_headings or len(fields) == 1)
+            is_caption = is_table and (is_title or _is_node_name(fields))
+            if not is_caption or _FAILED_QUERY.search(fields[0]):
+                raise InputError(f"{name}, line {line_number}: {error}. {_HOW}") from None
     if not gpus:
         raise InputError(f"{name} lists no GPU. {_HOW}")
-    return list(gpus)
+    return list(dict.fromkeys(gpus))
 
 
-def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.replace("\0", "")), 1):
-        line = _NODE_LABEL.sub("", line.replace("\ufeff", "").replace("\xa0", " "))[:4096]
-        if not line.lstrip().startswith(("#", "sep=")) and (fields := _split(line)):
-            # A spreadsheet that did not split at the commas saves each line as one quoted cell.
-            yield number, _split(fields[0]) or fields if len(fields) == 1 else fields
+def _is_node_name(fields: list[str]) -> bool:
+    """Whether it is one word on a line of its own, such as `node1` or `==> node1 <==`."""
+    return len(fields) == 1 and " " not in fields[0].strip("=<>- ")
+
+
+def _rows(text: str) -> Iterator[_Row]:
+    for line_number, line in enumerate(re.split(r"\r\n|\r|\n", text.replace("\0", "")), 1):
+        line = line.replace("\ufeff", "").replace("\xa0", " ")
+        line = _NODE_LABEL.sub("", line)[:_LONGEST_LINE]
+        if line.lstrip().startswith(("#", "sep=")):
+            continue
+        fields = _split(line)
+        if len(fields) == 1:  # A spreadsheet that did not split at the commas saves each line as one quoted cell.
+            fields = _split(fields[0]) or fields
+        if fields:
+            yield _Row(line_number, fields)
 
 
 def _split(line: str) -> list[str]:
@@ -85,40 +116,53 @@ def _split(line: str) -> list[str]:
 
 
 def _headings(fields: list[str]) -> dict[str, int]:
-    words = [field.lower().replace("_", " ") for field in fields]
-    found = {
-        key: i for key, pattern in _HEADINGS.items() for i, word in enumerate(words) if re.fullmatch(pattern, word)
-    }
-    return found if "name" in found or "capability" in found else {}
+    """The column of each heading that we know. It is empty if the row is no row of headings."""
+    columns = {}
+    for column, field in enumerate(fields):
+        for heading, pattern in _HEADINGS.items():
+            if re.fullmatch(pattern, field.lower().replace("_", " ")):
+                columns[heading] = column
+    return columns if "name" in columns or "capability" in columns else {}
 
 
-def _gpu(fields: list[str], columns: dict[str, int], default: Driver | None) -> Gpu:
-    name, capability, version = _by_heading(fields, columns) if columns else _by_content(fields)
-    driver = default
-    if not _ABSENT.fullmatch(version):
-        match = _DRIVER.fullmatch(version)
-        driver = Driver.parse(match[1] + (match[2] or "").replace(",", ".") if match else version)
-    if match := _CAPABILITY.fullmatch(capability):
-        known = Version(int(match[1]), int(match[2] or 0))
-        return Gpu(name or str(known), known, driver or Driver.newest_for(known))
-    return parse_gpu(name, driver)  # Old drivers have no compute_cap, and a spreadsheet may have made a date of it.
+def _by_heading(fields: list[str], columns: dict[str, int]) -> _Fields:
+    present = {heading: fields[column] for heading, column in columns.items() if column < len(fields)}
+    return _Fields(present.get("name", ""), present.get("capability", ""), present.get("driver", ""))
 
 
-def _by_heading(fields: list[str], columns: dict[str, int]) -> tuple[str, ...]:
-    return tuple(fields[columns[key]] if columns.get(key, len(fields)) < len(fields) else "" for key in _HEADINGS)
-
-
-def _by_content(fields: list[str]) -> tuple[str, ...]:
+def _by_content(fields: list[str]) -> _Fields:
     """With no headings, the name is the last text before the figures: a node's name or an index may come first."""
-    is_text = [bool(re.search("[A-Za-z]", field)) and not _ABSENT.fullmatch(field) for field in fields]
-    is_name = [
-        text and not re.fullmatch(r"\d+-[A-Za-z]{3}|[A-Za-z]{3}-\d+|\d+ [MG]iB", f)
-        for text, f in zip(is_text, fields, strict=True)
-    ]
-    place = next((i for i, named in enumerate(is_name) if named and is_name[i + 1 : i + 2] != [True]), -1)
-    rest = fields[place + 1 :]
+    name = ""
+    rest = fields
+    for column, field in enumerate(fields):
+        if _may_be_name(field):
+            name = field
+            rest = fields[column + 1 :]
+        elif name:
+            break
     capability = next(filter(_CAPABILITY.fullmatch, rest), "")
-    version = next(
-        filter(_DRIVER.fullmatch, rest), rest[1] if capability and len(rest) == 2 and rest[1] != capability else ""
-    )
-    return fields[place] if place >= 0 else "", capability, version
+    driver = next(filter(_DRIVER.fullmatch, rest), "")
+    if not driver and capability and len(rest) == 2 and rest[1] != capability:
+        driver = rest[1]  # It stands where the driver should, so it is reported if it is none.
+    return _Fields(name, capability, driver)
+
+
+def _may_be_name(field: str) -> bool:
+    has_letters = re.search("[A-Za-z]", field) is not None
+    return has_letters and not _ABSENT.fullmatch(field) and not _DATE_OR_SIZE.fullmatch(field)
+
+
+def _gpu(fields: _Fields, default_driver: Driver | None) -> Gpu:
+    driver = default_driver if _ABSENT.fullmatch(fields.driver) else _parse_driver(fields.driver)
+    match = _CAPABILITY.fullmatch(fields.capability)
+    if not match:  # Old drivers have no compute_cap, and a spreadsheet may have made a date of it.
+        return parse_gpu(fields.name, driver)
+    capability = Version(int(match[1]), int(match[2] or 0))
+    return Gpu(fields.name or str(capability), capability, driver or Driver.newest_for(capability))
+
+
+def _parse_driver(text: str) -> Driver:
+    if match := _DRIVER.fullmatch(text):
+        branch, release = match.groups("")
+        text = branch + release.replace(",", ".")
+    return Driver.parse(text)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fatbin.errors import InputError
+from fatbin.targets.advice import advise_on_driver
 from fatbin.targets.arch_list import OLDEST_BUILDABLE
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.ranking import Standing, fit
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architecture, releases
 from fatbin.targets.target import Target, Version
 
@@ -51,24 +53,30 @@ def plan_for(gpus: Sequence[Gpu]) -> Plan:
     served: dict[Target, list[Gpu]] = {}
     for gpu in sorted(gpus, key=lambda gpu: gpu.capability):
         if mismatch := gpu.driver_mismatch():
-            raise InputError(f"no target can serve {gpu.name}: {mismatch[0]}. {mismatch[1]}")
+            raise InputError(f"no target can serve {gpu.name}: {mismatch}. {advise_on_driver(gpu)}")
         if not architecture(gpu.capability.number):
             raise InputError(f"no toolkit that fatbin knows builds for capability {gpu.capability}")
-        target = next((target for target in served if fit(target, gpu.capability) is Standing.LOADS), gpu.target)
-        served.setdefault(target, []).append(gpu)
-    ranges: list[ToolkitRange] = []
-    for need in sorted((_toolkits(*item) for item in served.items()), key=lambda need: need.newest):
-        if ranges and need.oldest <= ranges[-1].newest:
-            last = ranges.pop()
-            need = ToolkitRange(max(last.oldest, need.oldest), last.newest, tuple(sorted(last.targets + need.targets)))
-        ranges.append(need)
-    return Plan((*served, max(served).as_ptx), tuple(ranges))
+        suitable = (target for target in served if fit(target, gpu.capability) is Standing.LOADS)
+        served.setdefault(next(suitable, gpu.target), []).append(gpu)
+    ranges = [_toolkits_for(target, its_gpus) for target, its_gpus in served.items()]
+    return Plan((*served, max(served).as_ptx), _merge_overlapping(ranges))
 
 
-def _toolkits(target: Target, gpus: list[Gpu]) -> ToolkitRange:
+def _toolkits_for(target: Target, gpus: list[Gpu]) -> ToolkitRange:
     row = architecture(target.number)
     assert row
-    usable = [
-        r.cuda for r in releases() if row.built_by(r.cuda) and all(gpu.driver.loads_cubins_of(r.cuda) for gpu in gpus)
-    ]
+    builders = [release.cuda for release in releases() if row.built_by(release.cuda)]
+    usable = [toolkit for toolkit in builders if all(gpu.driver.loads_cubins_of(toolkit) for gpu in gpus)]
     return ToolkitRange(row.first_toolkit, max(usable, default=row.first_toolkit), (target,))
+
+
+def _merge_overlapping(ranges: list[ToolkitRange]) -> tuple[ToolkitRange, ...]:
+    merged: list[ToolkitRange] = []
+    for current in sorted(ranges, key=lambda toolkits: toolkits.newest):
+        if merged and current.oldest <= merged[-1].newest:
+            last = merged[-1]
+            targets = tuple(sorted(last.targets + current.targets))
+            merged[-1] = ToolkitRange(max(last.oldest, current.oldest), last.newest, targets)
+        else:
+            merged.append(current)
+    return tuple(merged)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fatbin.formats.device.image import Image
+from fatbin.formats.bundle import Image
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.ranking import oldest_driver
 from fatbin.targets.target import Target, Version
 
 
 @dataclass
-class Share:
+class TargetTotal:
     """All the images of one kind and target."""
 
     kind: str
@@ -23,26 +23,35 @@ class Share:
     #: Toolkits for cubins, ISA versions for PTX.
     versions: set[Version] = field(default_factory=set)
     codecs: set[str] = field(default_factory=set)
+    #: The oldest that loads them all.
     driver: Driver | None = None
 
 
 class Summary:
     def __init__(self) -> None:
-        self._shares: dict[tuple[str, Target | None], Share] = {}
+        self._totals: dict[tuple[str, Target | None], TargetTotal] = {}
 
     def add(self, images: Iterable[Image]) -> None:
         for image in images:
-            size, version, driver = image.size, image.ptx_isa or image.toolkit, oldest_driver(image)
-            share = self._shares.setdefault((image.kind, image.target), Share(image.kind, image.target))
-            share.images += 1
-            share.stored += image.stored_size
-            share.unpacked += size
-            share.versions.update([version] if version else [])
-            share.codecs.add("solid" if image.grouped else image.compression)
-            share.driver = max(filter(None, (share.driver, driver)), default=None)
+            # These raise for a damaged image, which must then count for nothing.
+            size = image.size
+            version = image.ptx_isa or image.toolkit
+            driver = oldest_driver(image)
+
+            total = self._totals.setdefault((image.kind, image.target), TargetTotal(image.kind, image.target))
+            total.images += 1
+            total.stored += image.stored_size
+            total.unpacked += size
+            total.codecs.add("solid" if image.grouped else image.compression)
+            if version:
+                total.versions.add(version)
+            if driver:
+                total.driver = max(driver, total.driver or driver)
 
     @property
-    def shares(self) -> list[Share]:
+    def totals(self) -> list[TargetTotal]:
         """Cubins, PTX, then the rest."""
-        order = {"cubin": "0", "ptx": "1"}
-        return sorted(self._shares.values(), key=lambda share: (order.get(share.kind, share.kind), share.target or ()))
+        return sorted(
+            self._totals.values(),
+            key=lambda total: (total.kind != "cubin", total.kind != "ptx", total.kind, total.target or ()),
+        )

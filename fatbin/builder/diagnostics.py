@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fatbin.targets.target import Target
 
-_HEADLINE = re.compile(r"(?:\S.*?: )?(?:fatal )?(error|warning|remark): |ptxas (error|fatal|warning|info)\b")
+_HEADLINE = re.compile(
+    r"(?:\S.*?: )?(?:fatal )?(?P<clang>error|warning|remark): |ptxas (?P<ptxas>error|fatal|warning|info)\b"
+)
+_VARIES_BY_TARGET = re.compile(r"\S*/include/|sm_\d+[af]?")
 _NOISE = re.compile(r"\d+ (warning|error)s? .*generated|ptxas fatal +: Ptx assembly aborted|\s*$")
 
 #: What clang cannot be made to take as nvcc does. docs/building.md lists the same.
@@ -48,9 +51,19 @@ class Diagnostic(NamedTuple):
     targets: tuple[Target, ...]
 
     def __str__(self) -> str:
-        headline = next(line for line in [*self.text.splitlines(), ""] if _HEADLINE.match(line) or not line)
-        tagged = f"{headline} [{', '.join(map(str, self.targets))}]"
-        return self.text.replace(headline, tagged, 1) if headline else self.text + tagged
+        """The text, with the targets after its first line that is no part of the include stack."""
+        tag = f" [{', '.join(map(str, self.targets))}]"
+        headline = next(filter(_HEADLINE.match, self.text.splitlines()), None)
+        if headline is None:
+            return self.text + tag
+        return self.text.replace(headline, headline + tag, 1)
+
+
+class _Message(NamedTuple):
+    severity: str
+    headline: str
+    #: From its include stack to its last note.
+    lines: list[str]
 
 
 def merge(logs: Iterable[tuple[Target, str]]) -> list[Diagnostic]:
@@ -58,40 +71,50 @@ def merge(logs: Iterable[tuple[Target, str]]) -> list[Diagnostic]:
     merged: dict[str, Diagnostic] = {}
     here = os.path.join(os.getcwd(), "")
     for target, log in logs:
-        for severity, headline, text in _split(log.replace(here, "") if here != "/" else log):
-            key = text if severity == "info" else re.sub(r"\S*/include/|sm_\d+[af]?", "", headline)
+        if here != "/":
+            log = log.replace(here, "")
+        for severity, headline, lines in _split(log):
+            text = "\n".join(lines)
+            key = text if severity == "info" else _VARIES_BY_TARGET.sub("", headline)
             seen = merged.get(key) or Diagnostic(severity, text, ())
-            merged[key] = seen._replace(targets=tuple(dict.fromkeys((*seen.targets, target))))
+            if target not in seen.targets:
+                merged[key] = seen._replace(targets=(*seen.targets, target))
     return list(merged.values())
 
 
-def advise(diagnostics: Iterable[Diagnostic]) -> list[str]:
-    found = (
-        next((advice for pattern, advice in _ADVICE.items() if re.search(pattern, diagnostic.text)), None)
-        for diagnostic in diagnostics
-        if diagnostic.severity == "error"
-    )
-    return list(dict.fromkeys(filter(None, found)))
+def advice_for(diagnostics: Iterable[Diagnostic]) -> list[str]:
+    """The first advice that suits each error, once each."""
+    found = []
+    for diagnostic in diagnostics:
+        if diagnostic.severity == "error":
+            suitable = [advice for pattern, advice in _ADVICE.items() if re.search(pattern, diagnostic.text)]
+            found += suitable[:1]
+    return list(dict.fromkeys(found))
 
 
-def _split(log: str) -> Iterator[tuple[str, str, str]]:
-    """Each message's severity, first line and whole text, from its include stack to its last note."""
-    severity, headline = "info", ""
-    lines: list[str] = []
-    stack: list[str] = []
+def _split(log: str) -> list[_Message]:
+    """Lines of information that follow one another make one message."""
+    messages = [_Message("info", "", [])]
+    include_stack: list[str] = []
     for line in log.splitlines():
         if _NOISE.match(line):
             continue
         if line.startswith("In file included from"):
-            stack.append(line)
+            include_stack.append(line)
             continue
-        match = None if ": note: " in line else _HEADLINE.match(line)
-        found = (match[1] or match[2]).replace("fatal", "error") if match else ""
-        if found and not (found == severity == "info"):
-            if lines:
-                yield severity, headline, "\n".join(lines)
-            severity, headline, lines = found, line, []
-        lines += [*stack, line]
-        stack = []
-    if lines:
-        yield severity, headline, "\n".join(lines)
+        severity = _severity_of(line)
+        continues_information = severity == "info" and messages[-1].severity == "info"
+        if severity and not continues_information:
+            messages.append(_Message(severity, line, []))
+        messages[-1].lines.extend([*include_stack, line])
+        include_stack = []
+    return [message for message in messages if message.lines]
+
+
+def _severity_of(line: str) -> str | None:
+    """None for a line that starts no message."""
+    match = _HEADLINE.match(line)
+    if not match or ": note: " in line:
+        return None
+    severity = match["clang"] or match["ptxas"]
+    return "error" if severity == "fatal" else severity

@@ -8,15 +8,25 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fatbin.toolchain.parts import HOST_HEADERS, parts, pinned_toolkits
+from fatbin.toolchain.clang import Clang
+from fatbin.toolchain.parts import HOST_HEADERS, pinned_toolkits
 from fatbin.toolchain.resolver import Toolchain
-from fatbin.toolchain.tools import Clang, Toolkit
+from fatbin.toolchain.toolkit import Toolkit
 
-#: For each package that is fetched on demand, the headers that call for it and one that shows it is there.
+
+class _Extra(NamedTuple):
+    """A package of headers that is fetched on demand."""
+
+    #: The names of the headers that call for it.
+    pattern: str
+    #: A header that shows that a folder has it.
+    marker: str
+
+
 _EXTRAS = {
-    "curand": (r"curand\w*\.h", "curand_kernel.h"),
-    "nvtx": (r"nvtx3/[\w/.]+|nvToolsExt\w*\.h", "nvtx3/nvToolsExt.h"),
-    "profiler": (r"cuda_profiler_api\.h|cudaProfiler\.h", "cuda_profiler_api.h"),
+    "curand": _Extra(r"curand\w*\.h", "curand_kernel.h"),
+    "nvtx": _Extra(r"nvtx3/[\w/.]+|nvToolsExt\w*\.h", "nvtx3/nvToolsExt.h"),
+    "profiler": _Extra(r"cuda_profiler_api\.h|cudaProfiler\.h", "cuda_profiler_api.h"),
 }
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([\w/.]+)', re.MULTILINE)
 
@@ -29,26 +39,36 @@ class HostHeaders(NamedTuple):
 
 def host_headers(clang: Clang, toolchain: Toolchain) -> HostHeaders:
     """The system's if clang finds a C++ library, else the pinned ones. FATBIN_HOST_HEADERS=pinned insists on those."""
+    folders = _default_search_path(clang)
+    is_complete = _any_holds(folders, "cmath") and _any_holds(folders, "stdio.h")
+    if is_complete and os.environ.get("FATBIN_HOST_HEADERS") != "pinned":
+        return HostHeaders((), folders)
+    (part,) = toolchain.require([HOST_HEADERS])
+    triple = f"{os.uname().machine}-conda-linux-gnu"
+    sysroot = f"{part.folder}/{triple}/sysroot"
+    library = f"{part.folder}/lib/gcc/{triple}/{part.version}/include/c++"
+    # -stdlib++-isystem would put these before clang's CUDA wrappers, which have to come first.
+    cxx = (library, f"{library}/{triple}", f"{library}/backward")
+    flags = ("-nostdinc++", f"--sysroot={sysroot}", *(f"-isystem{folder}" for folder in cxx))
+    return HostHeaders(flags, (*cxx, f"{sysroot}/usr/include"))
+
+
+def _default_search_path(clang: Clang) -> tuple[str, ...]:
     # The answer is cached, so the question names all that it depends on.
     installed = sorted(glob.glob("/usr/lib*/gcc/*/*") + glob.glob("/usr/include/c++/*"))
     settings = [os.environ.get(name) for name in ("CPATH", "CPLUS_INCLUDE_PATH")]
     answer = clang.ask("-xc++", "-fsyntax-only", "-v", os.devnull, context=(installed, settings))
     listed = answer.partition("#include <...> search starts here:")[2].partition("End of search list")[0]
-    folders = tuple(os.path.join(os.getcwd(), line.strip()) for line in listed.splitlines() if line.strip())
-    complete = all(any(os.path.exists(f"{folder}/{name}") for folder in folders) for name in ("cmath", "stdio.h"))
-    if complete and os.environ.get("FATBIN_HOST_HEADERS") != "pinned":
-        return HostHeaders((), folders)
-    root, triple = toolchain.require([HOST_HEADERS])[0].folder, f"{os.uname().machine}-conda-linux-gnu"
-    library = f"{root}/lib/gcc/{triple}/{parts()[HOST_HEADERS].version}/include/c++"
-    # -stdlib++-isystem would put these before clang's CUDA wrappers, which have to come first.
-    cxx = (library, f"{library}/{triple}", f"{library}/backward")
-    flags = ("-nostdinc++", f"--sysroot={root}/{triple}/sysroot", *(f"-isystem{folder}" for folder in cxx))
-    return HostHeaders(flags, (*cxx, f"{root}/{triple}/sysroot/usr/include"))
+    return tuple(os.path.join(os.getcwd(), line.strip()) for line in listed.splitlines() if line.strip())
+
+
+def _any_holds(folders: Iterable[str], header: str) -> bool:
+    return any(os.path.exists(f"{folder}/{header}") for folder in folders)
 
 
 def extras_for(headers: Iterable[str]) -> frozenset[str]:
-    names = list(headers)
-    return frozenset(extra for extra, (pattern, _) in _EXTRAS.items() if any(re.fullmatch(pattern, n) for n in names))
+    """The packages that these headers call for."""
+    return frozenset(name for header in headers for name, extra in _EXTRAS.items() if re.fullmatch(extra.pattern, header))
 
 
 def extras_included_by(source: bytes) -> frozenset[str]:
@@ -57,13 +77,14 @@ def extras_included_by(source: bytes) -> frozenset[str]:
 
 def extra_folders(extras: frozenset[str], toolkit: Toolkit, own: list[str], toolchain: Toolchain) -> list[str]:
     """The include folders that `extras` add to `toolkit` and the user's `own` folders, fetched if need be."""
-    same_major = [version for version in pinned_toolkits() if version.major <= toolkit.version.major]
     folders = []
-    for extra in sorted(extras):
+    for name in sorted(extras):
         homes = [*own, *toolkit.include_folders]
-        if not any(os.path.exists(f"{home}/{_EXTRAS[extra][1]}") for home in homes):
-            homes = [f"{toolchain.require([f'{extra}-{same_major[-1]}'])[0].folder}/include"]
+        if not _any_holds(homes, _EXTRAS[name].marker):
+            version = max(pinned for pinned in pinned_toolkits() if pinned.major <= toolkit.version.major)
+            (part,) = toolchain.require([f"{name}-{version}"])
+            homes = [f"{part.folder}/include"]
             folders += homes
-        if extra == "nvtx":  # Older code leaves the folder out of the header's name.
+        if name == "nvtx":  # Older code leaves the folder out of the header's name.
             folders += [f"{home}/nvtx3" for home in homes if os.path.isdir(f"{home}/nvtx3")]
     return folders

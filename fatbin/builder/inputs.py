@@ -22,10 +22,21 @@ _SETTLED_NS = 2 * 10**9
 class Snapshot(NamedTuple):
     #: Path, stamp and SHA-256 of each file that can change.
     files: list[tuple[str, str, str]]
+    #: Where a header may be looked for.
     folders: list[str]
+    #: The names by which headers were, or may have been, included.
     spellings: list[str]
     #: A digest of which spellings exist in which folders.
     layout: str
+
+
+NO_INPUTS = Snapshot([], [], [], "")
+
+
+class _Content(NamedTuple):
+    sha256: str
+    #: The names that it asks `__has_include` about.
+    probed: list[str]
 
 
 def read_depfile(text: str) -> list[str]:
@@ -48,78 +59,79 @@ def _stamp(status: os.stat_result) -> str:
 class InputTracker:
     """Takes and checks snapshots during one build. The targets share most headers, so each is looked at once."""
 
-    def __init__(self, fixed_folder: str) -> None:
+    def __init__(self, fixed_folder: str | None) -> None:
         """Files under `fixed_folder`, the fetched toolchain, never change and are not watched."""
-        self._fixed = fixed_folder + os.sep
-        self._contents: dict[tuple[str, str], tuple[str, list[str]]] = {}
+        self._fixed = (fixed_folder + os.sep,) if fixed_folder else ()
+        self._contents: dict[tuple[str, str], _Content] = {}
         self._listings: dict[str, frozenset[str]] = {}
         self._layouts: dict[tuple[tuple[str, ...], tuple[str, ...]], str] = {}
-        self._verdicts: dict[tuple[str, str, str], bool] = {}
+        self._unchanged: dict[tuple[str, str, str], bool] = {}
 
     def take(
-        self, paths: Iterable[str], search: Sequence[str], started_ns: int, base: Snapshot | None = None
+        self, paths: Iterable[str], search: Sequence[str], started_ns: int, base: Snapshot = NO_INPUTS
     ) -> tuple[Snapshot, bool]:
         """A snapshot of `paths` on top of `base`, and whether it is sound: no file changed after `started_ns`."""
-        files = {file[0]: file for file in base.files} if base else {}
-        spellings = set(base.spellings if base else ())
-        folders = {*search, *(base.folders if base else ())}
+        files = {path: (path, stamp, digest) for path, stamp, digest in base.files}
+        spellings = set(base.spellings)
+        folders = {*search, *base.folders}
         prefixes = [os.path.join(folder, "") for folder in search]
-        sound = True
+        is_sound = True
         for path in paths:
             if path in files:
                 continue
-            spellings.update(path[len(prefix) :] for prefix in prefixes if path.startswith(prefix))
+            spellings.update(path.removeprefix(prefix) for prefix in prefixes if path.startswith(prefix))
             if path.startswith(self._fixed):
                 continue
             try:
                 status = os.stat(path)
-                digest, probed = self._read(path, _stamp(status))
+                content = self._read(path, _stamp(status))
             except OSError:
-                sound = False
+                is_sound = False
                 continue
-            sound = sound and status.st_ctime_ns < started_ns
-            files[path] = path, _stamp(status) if status.st_ctime_ns < started_ns - _SETTLED_NS else "", digest
-            spellings.update(probed)
+            if status.st_ctime_ns >= started_ns:
+                is_sound = False
+            has_settled = status.st_ctime_ns < started_ns - _SETTLED_NS
+            files[path] = (path, _stamp(status) if has_settled else "", content.sha256)
+            spellings.update(content.probed)
             if not path.startswith("/usr/"):  # A quoted name is looked for beside the file that includes it.
                 folders.add(os.path.dirname(path))
         watched = sorted(folder for folder in folders if not folder.startswith(self._fixed))
         names = sorted(spellings)
-        return Snapshot(list(files.values()), watched, names, self._layout(watched, names)), sound
+        return Snapshot(list(files.values()), watched, names, self._layout(watched, names)), is_sound
 
     def unchanged(self, snapshot: Snapshot) -> bool:
-        same_files = all(self._same(path, stamp, digest) for path, stamp, digest in snapshot.files)
+        same_files = all(self._file_is_unchanged(*file) for file in snapshot.files)
         return same_files and self._layout(snapshot.folders, snapshot.spellings) == snapshot.layout
 
-    def _same(self, path: str, stamp: str, digest: str) -> bool:
+    def _file_is_unchanged(self, path: str, stamp: str, digest: str) -> bool:
         key = path, stamp, digest
-        if key not in self._verdicts:
+        if key not in self._unchanged:
             try:
                 now = _stamp(os.stat(path))
-                self._verdicts[key] = now == stamp or self._read(path, now)[0] == digest
+                self._unchanged[key] = now == stamp or self._read(path, now).sha256 == digest
             except OSError:
-                self._verdicts[key] = False
-        return self._verdicts[key]
+                self._unchanged[key] = False
+        return self._unchanged[key]
 
-    def _read(self, path: str, stamp: str) -> tuple[str, list[str]]:
+    def _read(self, path: str, stamp: str) -> _Content:
         if (path, stamp) not in self._contents:
             with open(path, "rb") as file:
-                content = file.read()
-            probed = [os.fsdecode(name) for name in _PROBED_HEADER.findall(content)]
-            self._contents[path, stamp] = hashlib.sha256(content).hexdigest(), probed
+                data = file.read()
+            probed = [os.fsdecode(name) for name in _PROBED_HEADER.findall(data)]
+            self._contents[path, stamp] = _Content(hashlib.sha256(data).hexdigest(), probed)
         return self._contents[path, stamp]
 
     def _layout(self, folders: Sequence[str], spellings: Sequence[str]) -> str:
         key = tuple(folders), tuple(spellings)
         if key not in self._layouts:
-            starts = [(name.partition("/")[0], name) for name in spellings]
-            self._layouts[key] = make_key(
-                [
-                    (folder, name)
-                    for folder, listing in zip(folders, map(self._listing, folders), strict=True)
-                    for start, name in starts
-                    if start in listing and os.path.isfile(f"{folder}/{name}")
-                ]
-            )
+            # A folder's listing rules out most names, at the cost of one system call for them all.
+            first_parts = [(name.partition("/")[0], name) for name in spellings]
+            present = []
+            for folder in folders:
+                listing = self._listing(folder)
+                candidates = [name for first_part, name in first_parts if first_part in listing]
+                present += [(folder, name) for name in candidates if os.path.isfile(f"{folder}/{name}")]
+            self._layouts[key] = make_key(present)
         return self._layouts[key]
 
     def _listing(self, folder: str) -> frozenset[str]:

@@ -20,18 +20,20 @@ class Job(NamedTuple):
 
 
 def plan_jobs(targets: Sequence[Target], ptx: str, unbuildable: frozenset[Target] = frozenset()) -> list[Job]:
-    """`unbuildable` holds optional targets that have failed, so that the next best stand in for them."""
+    """`unbuildable` holds optional targets that have failed, so that the next best take their place."""
     asked = {target.as_cubin for target in targets}
     plain = sorted({target.plain for target in asked} - unbuildable)
+    lowest_and_highest = plain[:1] + plain[-1:]
     with_ptx = {target.as_cubin for target in targets if target.virtual}
     choice = ptx.strip().lower()
     if choice == "auto":
-        with_ptx.update(plain[:1] + plain[-1:])
+        with_ptx.update(lowest_and_highest)
     elif choice == "all":
-        with_ptx.update(asked, plain[:1], plain[-1:])
+        with_ptx.update(asked, lowest_and_highest)
     elif choice != "none":
         with_ptx.update(target.as_cubin for target in parse_arch(ptx))
         asked |= with_ptx
     return [
-        Job(target, target in targets, target in with_ptx, target not in asked) for target in sorted(asked | with_ptx)
+        Job(target, cubin=target in targets, ptx=target in with_ptx, optional=target not in asked)
+        for target in sorted(asked | with_ptx)
     ]

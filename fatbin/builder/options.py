@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fatbin.errors import InputError
-from fatbin.formats.device.packing import COMPRESSIONS
+from fatbin.formats.device.packing import check_compression
+from fatbin.toolchain.resolver import ToolChoices
+
+#: Macros that start like this configure the C and CUDA headers.
+_EARLY_PREFIXES = ("_", "CUDA", "NDEBUG", "NV")
 
 
 @dataclass(frozen=True)
-class Options:
+class BuildOptions:
     """`fatbin.build` documents each field."""
 
     ptx: str = "auto"
     compress: str = "lz4"
     manifest: bool = True
-    cuda: str | None = None
-    offline: bool = False
-    clang: str | None = None
-    cuda_paths: tuple[str, ...] = ()
+    tools: ToolChoices = field(default_factory=ToolChoices)
     include_dirs: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
     optimize: int | None = None
@@ -34,8 +35,7 @@ class Options:
     jobs: int | None = None
 
     def __post_init__(self) -> None:
-        if self.compress not in COMPRESSIONS:
-            raise InputError(f"unknown compression {self.compress!r}; choose from {', '.join(COMPRESSIONS)}")
+        check_compression(self.compress)
         if self.optimize not in (None, 0, 1, 2, 3):
             raise InputError(f"-O {self.optimize}: the levels are 0 to 3")
         if self.jobs is not None and self.jobs < 1:
@@ -46,7 +46,9 @@ class Options:
     @property
     def level(self) -> int:
         """Debug information is complete only without optimisation, so that is the default with it."""
-        return self.optimize if self.optimize is not None else 0 if self.debug else 3
+        if self.optimize is not None:
+            return self.optimize
+        return 0 if self.debug else 3
 
     @property
     def full_debug(self) -> bool:
@@ -56,9 +58,15 @@ class Options:
     def include_folders(self) -> list[str]:
         return [os.path.abspath(folder) for folder in self.include_dirs]
 
-    def macros(self, *, early: bool) -> list[str]:
-        """The early ones configure the C and CUDA headers. The rest are defined after those, which use names like N."""
-        return [define for define in self.defines if define.startswith(("_", "CUDA", "NDEBUG", "NV")) == early]
+    @property
+    def early_macros(self) -> list[str]:
+        """Those that are defined before the C and CUDA headers are read."""
+        return [macro for macro in self.defines if macro.startswith(_EARLY_PREFIXES)]
+
+    @property
+    def late_macros(self) -> list[str]:
+        """The rest are defined after those headers, which use names such as N for themselves."""
+        return [macro for macro in self.defines if not macro.startswith(_EARLY_PREFIXES)]
 
     @property
     def assembler_flags(self) -> list[str]:

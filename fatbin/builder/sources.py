@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from fatbin.errors import InputError, reading
 from fatbin.formats.device import ptx
-from fatbin.formats.device.image import as_ptx_text
 from fatbin.support.files import StrPath, read_file
+from fatbin.support.text import first_few
 
 _LANGUAGES = {".cu": "cuda", ".cuh": "cuda", ".cpp": "cuda", ".cc": "cuda", ".ll": "ir", ".bc": "ir", ".ptx": "ptx"}
 
@@ -36,17 +36,24 @@ class Source(NamedTuple):
 
     @property
     def leading_includes(self) -> tuple[str, ...]:
-        """The library headers included before anything else happens.
-
-        They can be precompiled with no change of meaning.
-        """
-        found, position = [], 0
+        """The library headers that come before anything else, and so can be precompiled with no change of meaning."""
+        found = []
+        position = 0
         while match := _LEADING_INCLUDE.match(self.content, position):
             if not _LIBRARY_HEADER.fullmatch(match[1].decode()):
                 break
             found.append(match[1].decode())
             position = match.end()
         return tuple(found)
+
+
+def name_of(sources: Sequence[Source]) -> str:
+    """What messages call the module that they make."""
+    return first_few([sources[0].name], len(sources))
+
+
+def bundle_name(first_source: str) -> str:
+    return os.path.splitext(os.path.basename(first_source))[0] + ".fatbin"
 
 
 def sources_in_current_folder() -> list[str]:
@@ -74,8 +81,8 @@ def _read(name: str) -> Source:
         advice = "; `fatbin pack` joins cubins and bundles" if name.endswith((".cubin", ".fatbin")) else ""
         raise InputError(f"{name}: a source has to be a .cu, .ptx, .ll or .bc file{advice}")
     if language == "ptx":
-        content = as_ptx_text(content)
         with reading(name):
+            content = ptx.from_file(content)
             ptx.read_header(content)
     elif language == "cuda" and b"\0" in content[:64]:
         raise InputError(f"{name} is binary or UTF-16, and clang reads neither; save it as UTF-8")

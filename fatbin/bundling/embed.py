@@ -5,21 +5,40 @@ from __future__ import annotations
 import os
 import re
 import struct
+from typing import NamedTuple
 
 from fatbin.errors import InputError, reading
 from fatbin.formats import elf
 from fatbin.formats.buffers import pad
-from fatbin.formats.bundle import BundleLike, as_bundle
+from fatbin.formats.bundle import BundleLike, open_bundle
+from fatbin.formats.device.integrity import check_recorded
 from fatbin.formats.device.packing import write_container
-from fatbin.formats.host import host_file as host
-from fatbin.formats.verify import check_recorded
+from fatbin.formats.host.host_file import FATBINS
 from fatbin.support.files import StrPath, refuse_overwriting, write_file
 
-#: `e_machine`, and the GNU property that says an object suits control-flow protection. A linker turns that
-#: protection off for the whole program if one object lacks it.
-MACHINES = {"x86_64": (elf.EM_X86_64, 0xC0000002), "aarch64": (elf.EM_AARCH64, 0xC0000000)}
 
+class _Processor(NamedTuple):
+    elf_machine: int
+    #: The GNU property that says an object suits control-flow protection. A linker turns that protection off for
+    #: the whole program if one object lacks it.
+    protection_property: int
+
+
+class _NewSection(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    content: bytes
+
+
+MACHINES = {"x86_64": _Processor(elf.EM_X86_64, 0xC0000002), "aarch64": _Processor(elf.EM_AARCH64, 0xC0000000)}
+
+_NT_GNU_PROPERTY_TYPE_0 = 5
+#: IBT and SHSTK on x86-64; BTI and PAC on AArch64.
+_BOTH_PROTECTIONS = 3
 _GLOBAL_OBJECT = 0x11
+_ELF_VERSION = 1
+_BYTES_PER_ROW = 24
 _SOURCE = """\
 /* Written by `fatbin embed`. */
 #include <stddef.h>
@@ -48,56 +67,90 @@ def embed(bundle: BundleLike, output: StrPath, *, symbol: str, machine: str | No
 
     `machine` is "x86_64" or "aarch64". A bare cubin or PTX is put in a container, so that tools can find it again.
     """
-    suffix, machine = os.path.splitext(output)[1], machine or os.uname().machine
+    suffix = os.path.splitext(output)[1]
+    machine = machine or os.uname().machine
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
         raise InputError(f"--symbol {symbol!r} is not a C identifier; use letters, digits and underscores")
     if suffix not in (".o", ".c", ".cc", ".cpp"):
         raise InputError(f"cannot tell what to write to {os.fspath(output)}; end its name with .o or .c")
     if suffix == ".o" and machine not in MACHINES:
         raise InputError(f"cannot write an object for {machine}; choose from {', '.join(MACHINES)}, or write a .c file")
-    read = as_bundle(bundle)
-    refuse_overwriting(output, [read.name])
-    with reading(read.name):
-        check_recorded(read.images)
-    found = read._container
-    data = write_container(read.images) if found.format == "bare" else bytes(read)
+    file = open_bundle(bundle)
+    refuse_overwriting(output, [file.name])
+    with reading(file.name):
+        check_recorded(file.images)
+    container = file.container
+    is_bare = container.format == "bare"
+    data = write_container(file.images) if is_bare else file.data
     # cuobjdump looks in NVIDIA's section alone, and aborts if that holds anything but containers.
-    pure = found.format == "bare" or (found.format == "fatbin" and found.size == len(data))
-    section = host.FATBINS if pure else ".rodata.fatbin"
-    write_file(output, _object(data, symbol, section, machine) if suffix == ".o" else _source(data, symbol, section))
+    is_one_fatbin = is_bare or (container.format == "fatbin" and container.size == len(data))
+    section = FATBINS if is_one_fatbin else ".rodata.fatbin"
+    if suffix == ".o":
+        write_file(output, _object(data, symbol, section, MACHINES[machine]))
+    else:
+        write_file(output, _source(data, symbol, section))
 
 
 def _source(data: bytes, symbol: str, section: str) -> bytes:
-    rows = ("0x" + data[start : start + 24].hex(",").replace(",", ",0x") for start in range(0, len(data), 24))
+    chunks = (data[start : start + _BYTES_PER_ROW] for start in range(0, len(data), _BYTES_PER_ROW))
+    rows = ("0x" + chunk.hex(",").replace(",", ",0x") for chunk in chunks)
     return _SOURCE.format(symbol=symbol, section=section, rows=",\n".join(rows)).encode()
 
 
-def _object(data: bytes, symbol: str, section: str, machine: str) -> bytes:
+def _object(data: bytes, symbol: str, section: str, processor: _Processor) -> bytes:
     """It has no code and no relocation, so it is position-independent as it stands."""
-    number, protection = MACHINES[machine]
+    size = len(data).to_bytes(8, "little")
     symbols = [
-        elf.Symbol(0, 0, 0, 0, 0, 0),
-        elf.Symbol(1, _GLOBAL_OBJECT, 0, 1, 0, len(data)),
-        elf.Symbol(len(symbol) + 2, _GLOBAL_OBJECT, 0, 2, 0, 8),
+        elf.Symbol(name_offset=0, info=0, other=0, section=0, value=0, size=0),
+        elf.Symbol(name_offset=1, info=_GLOBAL_OBJECT, other=0, section=1, value=0, size=len(data)),
+        elf.Symbol(name_offset=len(symbol) + 2, info=_GLOBAL_OBJECT, other=0, section=2, value=0, size=len(size)),
     ]
-    note = struct.pack("<III4sIII4x", 4, 16, 5, b"GNU", protection, 4, 3)
-    parts = [
-        (section, elf.SHT_PROGBITS, elf.SHF_ALLOC, data),
-        (".rodata", elf.SHT_PROGBITS, elf.SHF_ALLOC, len(data).to_bytes(8, "little")),
-        (".note.GNU-stack", elf.SHT_PROGBITS, 0, b""),
-        (".note.gnu.property", elf.SHT_NOTE, elf.SHF_ALLOC, note),
-        (".symtab", elf.SHT_SYMTAB, 0, b"".join(elf.SYMBOL.pack(*item) for item in symbols)),
+    sections = [
+        _NewSection(section, elf.SHT_PROGBITS, elf.SHF_ALLOC, data),
+        _NewSection(".rodata", elf.SHT_PROGBITS, elf.SHF_ALLOC, size),
+        _NewSection(".note.GNU-stack", elf.SHT_PROGBITS, 0, b""),
+        _NewSection(".note.gnu.property", elf.SHT_NOTE, elf.SHF_ALLOC, _protection_note(processor)),
+        _NewSection(".symtab", elf.SHT_SYMTAB, 0, b"".join(elf.SYMBOL.pack(*fields) for fields in symbols)),
     ]
-    strings = "\0".join(["", symbol, f"{symbol}_size", *(part[0] for part in parts), ".strtab", ""]).encode()
-    parts.append((".strtab", elf.SHT_STRTAB, 0, strings))
-    table, offset = bytes(elf.SECTION.size), elf.HEADER.size
-    for name, kind, flags, content in parts:
-        link, first_global, entry_size = (len(parts), 1, elf.SYMBOL.size) if kind == elf.SHT_SYMTAB else (0, 0, 0)
-        place = strings.index(f"\0{name}\0".encode()) + 1
-        table += elf.SECTION.pack(place, kind, flags, 0, offset, len(content), link, first_global, 8, entry_size)
-        offset += len(pad(content))
-    sizes = elf.HEADER.size, 0, 0, elf.SECTION.size
-    header = elf.HEADER.pack(
-        elf.MAGIC + b"\2\1\1", elf.ET_REL, number, 1, 0, 0, offset, 0, *sizes, len(parts) + 1, len(parts)
+    names = [symbol, f"{symbol}_size", *(new.name for new in sections), ".strtab"]
+    strings = b"\0" + b"".join(name.encode() + b"\0" for name in names)
+    sections.append(_NewSection(".strtab", elf.SHT_STRTAB, 0, strings))
+    return _lay_out(sections, processor)
+
+
+def _protection_note(processor: _Processor) -> bytes:
+    owner = b"GNU\0"
+    description = pad(struct.pack("<III", processor.protection_property, 4, _BOTH_PROTECTIONS))
+    return struct.pack("<III", len(owner), len(description), _NT_GNU_PROPERTY_TYPE_0) + owner + description
+
+
+def _lay_out(sections: list[_NewSection], processor: _Processor) -> bytes:
+    """The header, each section's content, and the section table. The last section names symbols and sections alike."""
+    strings = sections[-1].content
+    strings_index = len(sections)
+    table = bytes(elf.SECTION.size)
+    offset = elf.HEADER.size
+    for new in sections:
+        name_offset = strings.index(f"\0{new.name}\0".encode()) + 1
+        row = elf.Section(name_offset, new.type, new.flags, 0, offset, len(new.content), 0, 0, 8, 0)
+        if new.type == elf.SHT_SYMTAB:  # `info` is the index of the first global symbol.
+            row = row._replace(link=strings_index, info=1, entry_size=elf.SYMBOL.size)
+        table += elf.SECTION.pack(*row)
+        offset += len(pad(new.content))
+    header = elf.ElfHeader(
+        ident=elf.MAGIC_64_BIT_LITTLE_ENDIAN + bytes([_ELF_VERSION]),
+        type=elf.ET_REL,
+        machine=processor.elf_machine,
+        version=_ELF_VERSION,
+        entry=0,
+        phoff=0,
+        shoff=offset,
+        flags=0,
+        ehsize=elf.HEADER.size,
+        phentsize=0,
+        phnum=0,
+        shentsize=elf.SECTION.size,
+        shnum=len(sections) + 1,
+        shstrndx=strings_index,
     )
-    return b"".join((header, *(pad(part[3]) for part in parts), table))
+    return b"".join((elf.HEADER.pack(*header), *(pad(new.content) for new in sections), table))

@@ -31,6 +31,7 @@ class Patchwork:
     def __init__(self, data: Buffer) -> None:
         self._data = memoryview(data)
         self._starts: list[int] = []
+        #: By where each starts: where it ends, and what takes its place.
         self._patches: dict[int, tuple[int, Pieces]] = {}
 
     def put(self, offset: int, data: Buffer) -> None:
@@ -45,9 +46,11 @@ class Patchwork:
     def pieces(self, start: int = 0, end: int | None = None) -> Pieces:
         end = len(self._data) if end is None else end
         found: Pieces = []
+        position = start
         for offset in self._starts[bisect_left(self._starts, start) : bisect_left(self._starts, end)]:
-            if offset < start or self._patches[offset][0] > end:
+            patch_end, patch = self._patches[offset]
+            if offset < position or patch_end > end:
                 raise UnsafeError("its tables and sections overlap")
-            found += (self._data[start:offset], *self._patches[offset][1])
-            start = self._patches[offset][0]
-        return [*found, self._data[start:end]]
+            found += [self._data[position:offset], *patch]
+            position = patch_end
+        return [*found, self._data[position:end]]

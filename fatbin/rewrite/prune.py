@@ -1,4 +1,4 @@
-"""Dropping the images that some GPUs would never use."""
+"""The pass that drops the images that some GPUs would never use."""
 
 from __future__ import annotations
 
@@ -8,51 +8,57 @@ from typing import Any
 from fatbin.audit.coverage import might_run
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.locate import Binary
-from fatbin.rewrite.readback import Change
-from fatbin.rewrite.rebuild import Entries, rebuilt
+from fatbin.formats.locate import ScannedFile
+from fatbin.rewrite.readback import VerdictPair
+from fatbin.rewrite.rebuild import rebuild
+from fatbin.rewrite.rewriter import Proposal
 from fatbin.targets.gpu import FUTURE, Gpu
-from fatbin.targets.ranking import RELOCATABLE, best, rank
+from fatbin.targets.judgement import Refusal
+from fatbin.targets.ranking import LOADERS, best, rank
+
+#: A solid group needs our loader, and relocatable code a linker, but such an image is there for the GPU.
+_USABLE_ANOTHER_WAY = {Refusal.SOLID_GROUP, Refusal.RELOCATABLE}
 
 
-class _AsLinked:
+class _AsLinkerInput:
     """An image as nvlink sees it, for which a relocatable cubin is just what is wanted."""
 
     relocatable = False
 
-    def __init__(self, image: StoredImage) -> None:
-        self.image = image
+    def __init__(self, stored: StoredImage) -> None:
+        self.stored = stored
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.image, name)
+        return getattr(self.stored, name)
 
 
-class Pruning:
+class PrunePass:
     def __init__(self, gpus: Sequence[Gpu], keep_ptx: bool) -> None:
-        self._gpus, self._keep_ptx = gpus, keep_ptx
+        self._gpus = gpus
+        self._keep_ptx = keep_ptx
 
-    def prepare(self, binary: Binary) -> None:
+    def prepare(self, library: ScannedFile) -> None:
         pass
 
-    def plan(self, binary: Binary, growable: Collection[Container], left: list[str]) -> dict[Container, Entries]:
-        kept = {
-            found: self._keep(found)
-            for found in binary.containers
-            if len(found.images) > 1 and found.format == "fatbin"
-        }
-        return {found: rebuilt(found, images) for found, images in kept.items() if len(images) < len(found.images)}
+    def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
+        contents = {}
+        for container in file.containers:
+            if container.format == "fatbin" and len(container.images) > 1:
+                kept = self._images_to_keep(container)
+                if len(kept) < len(container.images):
+                    contents[container] = rebuild(container, kept)
+        return Proposal(contents)
 
-    def satisfied(self, changes: Sequence[Change]) -> bool:
-        # A solid group needs our loader, and relocatable code a linker, but they are there for the GPU.
+    def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
         served = {
-            result.gpu
-            for _, result in changes
-            if result.verdict != "fails" or "solid group" in result.reason or RELOCATABLE in result.reason
+            after.result.gpu
+            for _, after in verdicts
+            if after.result.verdict != "fails" or after.refusals & _USABLE_ANOTHER_WAY
         }
-        return not changes or served == set(self._gpus)
+        return not verdicts or served == set(self._gpus)
 
-    def _keep(self, container: Container) -> set[StoredImage]:
-        kept = {image for gpu in self._gpus for image in _used(container, gpu)}
+    def _images_to_keep(self, container: Container) -> set[StoredImage]:
+        kept = {image for gpu in self._gpus for image in _used_by(gpu, container)}
         if self._keep_ptx and (future := best(rank(container.images, FUTURE))):
             kept.add(future.image)
         if kept:
@@ -62,10 +68,10 @@ class Pruning:
         return {next((image for image in by_size if image.kernel_names), by_size[0])}
 
 
-def _used(container: Container, gpu: Gpu) -> Iterator[StoredImage]:
-    for loader in ("driver", "dispatch"):
+def _used_by(gpu: Gpu, container: Container) -> Iterator[StoredImage]:
+    for loader in LOADERS:
         if chosen := best(rank(container.images, gpu, loader)):
             yield chosen.image
-    if linked := best(rank(map(_AsLinked, container.images), gpu)):  # A program may link it as it runs.
-        yield linked.image.image
+    if linked := best(rank(map(_AsLinkerInput, container.images), gpu)):  # A program may link it as it runs.
+        yield linked.image.stored
     yield from (image for image in container.images if might_run(image, gpu))

@@ -4,90 +4,91 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import IO, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
-from fatbin.audit.verdict import VERDICTS, Result, judge
+from fatbin.audit.result import VERDICTS, Result
+from fatbin.audit.verdict import Assessment, assess
+from fatbin.errors import FormatError
 from fatbin.formats import elf
-from fatbin.formats.buffers import Buffer
-from fatbin.formats.host import host_file as host
-from fatbin.formats.locate import Binary
-from fatbin.formats.packages.zip_archive import BufferFile
+from fatbin.formats.host.elf_host import ElfHost
+from fatbin.formats.host.elf_tables import elftools_errors, open_elf
+from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.targets.gpu import Gpu
+from fatbin.targets.ranking import LOADERS
+from fatbin.targets.target import Target
+
+#: Enough to know a container by, though it may have lost or gained images: the target and size of each.
+_Fingerprint = set[tuple[Target | None, int]]
 
 
-class Change(NamedTuple):
-    """How one binary fares on one GPU, before and after."""
-
-    before: Result
-    after: Result
+class VerdictPair(NamedTuple):
+    before: Assessment
+    after: Assessment
 
 
-def compare_verdicts(before: Binary, after: Binary, gpus: Sequence[Gpu]) -> list[Change]:
-    """Those for the driver's loader. Raises if any GPU would fare worse, under that loader or ours."""
-    if after.errors:
-        raise UnsafeError(f"the result cannot be read back ({after.errors[0]})")
-    changes = []
+def compare_verdicts(before: ScannedFile, after: ScannedFile, gpus: Sequence[Gpu]) -> list[VerdictPair]:
+    """Return those for the driver's loader. Raise if any GPU would fare worse, under that loader or ours."""
+    if after.failures:
+        raise UnsafeError(f"the result cannot be read back ({after.failures[0].message})")
+    pairs = []
     for gpu in gpus:
-        for loader in ("driver", "dispatch"):
-            old, new = judge(before, gpu, loader), judge(after, gpu, loader)
+        for loader in LOADERS:
+            old = assess(before, gpu, loader)
             if old is None:
                 continue
-            if new is None or _badness(new) > _badness(old):
-                worse = "no kernel" if new is None else new.verdict
-                raise UnsafeError(f"{gpu.short_name} would go from {old.verdict} to {worse}")
+            new = assess(after, gpu, loader)
+            if new is None or _badness(new.result) > _badness(old.result):
+                worse = new.result.verdict if new else "no kernel"
+                raise UnsafeError(f"{gpu.short_name} would go from {old.result.verdict} to {worse}")
             if loader == "driver":
-                changes.append(Change(old, new))
-    return changes
+                pairs.append(VerdictPair(old, new))
+    return pairs
 
 
 def _badness(result: Result) -> tuple[bool, int, int]:
-    return (
-        result.unreadable,
-        VERDICTS.index(result.verdict),
-        len(result.missing_kernels) * (result.verdict == "partial"),
-    )
+    missing = len(result.missing_kernels) if result.verdict == "partial" else 0
+    return result.unreadable, VERDICTS.index(result.verdict), missing
 
 
-def check_elf(old: Buffer, new: Buffer, before: Binary, after: Binary) -> None:
+def check_elf(old: ElfHost, before: ScannedFile, new: ElfHost, after: ScannedFile) -> None:
     """Each wrapper has to lead to the container that it did, and each section to be loaded at its address."""
-    pairs = list(zip(_registered(old, before), _registered(new, after), strict=False))
-    if len(before.containers) != len(after.containers) or any(was and not was & now for was, now in pairs):
+    pairs = zip(_registered(old, before), _registered(new, after), strict=False)
+    leads_elsewhere = any(was and was.isdisjoint(now) for was, now in pairs)
+    if leads_elsewhere or len(before.containers) != len(after.containers):
         raise UnsafeError("a wrapper in the result would not lead to its container")
-    if elf.Elf(new).header.type != elf.ET_REL:
-        try:
-            _check_loading(ELFFile(cast("IO[bytes]", BufferFile(new))))
-        except (ELFError, OSError, OverflowError, ValueError) as error:
-            raise UnsafeError(f"pyelftools cannot read the result ({error})") from None
+    if not new.elf.relocatable:
+        _check_loading(new)
 
 
-def _registered(data: Buffer, binary: Binary) -> list[set[object]]:
-    images: dict[int | None, set[object]] = {
-        found.offset: {(image.target, image.size) for image in found.images} for found in binary.containers
+def _registered(host: ElfHost, file: ScannedFile) -> list[_Fingerprint]:
+    by_offset: dict[int | None, _Fingerprint] = {
+        container.offset: {(image.target, image.size) for image in container.images} for container in file.containers
     }
-    return [images.get(wrapper.container, set()) for wrapper in host.HostFile(data).wrappers()]
+    return [by_offset.get(wrapper.container, set()) for wrapper in host.wrappers()]
 
 
-def _check_loading(file: ELFFile) -> None:
-    """By another reader than the one that the writer used."""
-    loads = [segment.header for segment in file.iter_segments("PT_LOAD")]
-    for first, second in pairwise(loads):
-        if first.p_vaddr + first.p_memsz > second.p_vaddr:
-            raise UnsafeError("the result's segments would overlap")
+def _check_loading(host: ElfHost) -> None:
+    """pyelftools reads the layout here, since the writer read it with our own code."""
+    try:
+        with elftools_errors():
+            file = open_elf(host.data)
+            loads = [segment.header for segment in file.iter_segments("PT_LOAD")]
+            sections = list(file.iter_sections())
+    except FormatError as error:
+        raise UnsafeError(f"pyelftools cannot read the result: {error}") from None
+    if any(first.p_vaddr + first.p_memsz > second.p_vaddr for first, second in pairwise(loads)):
+        raise UnsafeError("the result's segments would overlap")
     if any((load.p_vaddr - load.p_offset) % max(load.p_align, 1) for load in loads):
         raise UnsafeError("a segment of the result would not be aligned")
-    for section in file.iter_sections():
-        at = section.header
-        if (
-            at.sh_flags & elf.SHF_ALLOC
-            and at.sh_size
-            and at.sh_type != "SHT_NOBITS"
-            and not any(
-                0 <= at.sh_addr - load.p_vaddr == at.sh_offset - load.p_offset <= load.p_filesz - at.sh_size
-                for load in loads
-            )
-        ):
+    for section in sections:
+        header = section.header
+        is_loaded_from_file = header.sh_flags & elf.SHF_ALLOC and header.sh_size and header.sh_type != "SHT_NOBITS"
+        if is_loaded_from_file and not any(_loads_at_its_address(load, header) for load in loads):
             raise UnsafeError(f"section {section.name} of the result would not be loaded at its address")
+
+
+def _loads_at_its_address(segment: Any, section: Any) -> bool:
+    start = section.sh_offset - segment.p_offset
+    is_inside = start >= 0 and start + section.sh_size <= segment.p_filesz
+    return bool(is_inside and segment.p_vaddr + start == section.sh_addr)

@@ -1,189 +1,209 @@
-"""Adding cubins for some GPUs, assembled from the PTX that a binary already holds."""
+"""The pass that adds cubins for some GPUs, assembled from the PTX that a binary already holds."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from enum import Enum
+from typing import NamedTuple
 
-from fatbin.audit.coverage import Service, outcomes, stands_alone
+from fatbin.audit.coverage import Support, cover, stands_alone
 from fatbin.formats.device.container import Container
+from fatbin.formats.device.demangle import plain_name
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.device.packing import describe, write_entry
-from fatbin.formats.host import host_file as host
-from fatbin.formats.locate import Binary
-from fatbin.formats.verify import read_named
-from fatbin.rewrite.readback import Change
-from fatbin.rewrite.rebuild import Entries, Entry, rebuilt
-from fatbin.rewrite.rewriter import Rewritten, mend
+from fatbin.formats.device.integrity import read_checked_if_recorded
+from fatbin.formats.device.packing import with_record, write_entry
+from fatbin.formats.host.host_file import PRELINK_FATBINS
+from fatbin.formats.locate import ScannedFile
+from fatbin.rewrite.readback import VerdictPair
+from fatbin.rewrite.rebuild import Entries, PackedEntry, rebuild
+from fatbin.rewrite.rewriter import Proposal
 from fatbin.support.cache import Cache, make_key
-from fatbin.support.files import StrPath
-from fatbin.support.progress import Progress
+from fatbin.support.text import first_few
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
-from fatbin.targets.ranking import Standing, best, fit, rank
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import best, fit, rank
 from fatbin.targets.target import Target
-from fatbin.toolchain.process import Runner
 from fatbin.toolchain.ptxas import assemble, stored_options
 from fatbin.toolchain.resolver import Toolchain
-from fatbin.toolchain.tools import Toolkit
+from fatbin.toolchain.toolkit import Toolkit
 
 _NAMED_KERNELS = 3
+_RELOCATABLE_OPTIONS = {"-c", "--compile-only"}
 
 
-class _Job(NamedTuple):
+class _Cause(Enum):
+    """Why no cubin is added. Each value is a template for the words."""
+
+    DEVICE_LINKED = "it is device-linked code (-rdc), which needs nvlink; build it again"
+    RELOCATABLE = "it is relocatable code (-rdc), which needs nvlink; build it again"
+    CANNOT_GROW = "its container cannot grow, because not all that refers to it is known"
+    CHOSEN_BY_PROGRAM = "the program itself chooses among these images, and would not know of a new one"
+    WRONG_DRIVER = "{}"
+    NO_PTX = "there is no PTX for this GPU or an older one"
+    NO_PTXAS = "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes"
+    REFUSED = "ptxas {} refuses its PTX ({})"
+
+
+class _Obstacle(NamedTuple):
+    cause: _Cause
+    details: tuple[object, ...] = ()
+
+    def __str__(self) -> str:
+        return self.cause.value.format(*self.details)
+
+
+class _PtxasTask(NamedTuple):
     ptx: StoredImage
     target: Target
+    #: They are tried in this order.
     toolkits: tuple[Toolkit, ...]
 
     @property
     def key(self) -> str:
+        """Equal for equal work, though the images were read at different times."""
         return make_key(bytes(self.ptx.entry or self.ptx.read()), self.ptx.span, self.target)
 
 
-def retarget_for(
-    path: StrPath,
-    output: StrPath | None,
-    gpus: Sequence[Gpu],
-    progress: Progress | None = None,
-    jobs: int | None = None,
-    **tools: Any,
-) -> Rewritten:
-    """`tools` are the settings of a `Toolchain`."""
-    cache = Cache("build")
-    try:
-        return mend(path, output, gpus, _Retargeting(gpus, Toolchain(Runner(progress, jobs), **tools), cache))
-    finally:
-        cache.trim()
+class _Gap(NamedTuple):
+    """A container that has no cubin for a GPU, with the work that makes one or the reason that nothing can."""
+
+    container: Container
+    gpu: Gpu
+    task: _PtxasTask | _Obstacle
 
 
-class _Retargeting:
+class RetargetPass:
     def __init__(self, gpus: Sequence[Gpu], toolchain: Toolchain, cache: Cache) -> None:
-        self._gpus, self._toolchain, self._cache = gpus, toolchain, cache
-        #: For each job: the new entry, or what ptxas said against it.
-        self._done: dict[str, Entry | str] = {}
+        self._gpus = gpus
+        self._toolchain = toolchain
+        self._cache = cache
+        self._assembled: dict[str, PackedEntry | _Obstacle] = {}
 
-    def prepare(self, binary: Binary) -> None:
-        self._run([job for _, _, job in self._jobs(binary, binary.containers) if isinstance(job, _Job)])
+    def prepare(self, library: ScannedFile) -> None:
+        self._assemble_all(self._gaps(library, library.containers))
 
-    def plan(self, binary: Binary, growable: Collection[Container], left: list[str]) -> dict[Container, Entries]:
-        jobs = list(self._jobs(binary, growable))
-        self._run([job for _, _, job in jobs if isinstance(job, _Job)])
-        added: dict[Container, dict[str, Entry]] = {}
-        lacking: dict[tuple[Target, str], set[str]] = {}
-        for container, gpu, job in jobs:
-            outcome = self._done[job.key] if isinstance(job, _Job) else job
-            if isinstance(outcome, str):
-                lacking.setdefault((gpu.target, outcome), set()).update(_kernels(container))
-            elif isinstance(job, _Job):
-                added.setdefault(container, {})[job.key] = outcome
-        for gpu in self._gpus if not all(map(stands_alone, binary.containers)) else ():
-            pooled = Binary(binary.path, [found for found in binary.containers if not stands_alone(found)])
-            names = {
-                n
-                for part in outcomes(pooled, gpu, "driver")
-                if part.service is not Service.NATIVE
-                for n in part.kernels
-            }
-            lacking[gpu.target, "the program itself chooses among these images, and would not know of a new one"] = (
-                names
-            )
-        left += [
-            f"{binary.path}: no {target} for {_listed(names)}: {why}"
-            for (target, why), names in lacking.items()
-            if names
+    def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
+        gaps = list(self._gaps(file, growable))
+        self._assemble_all(gaps)
+        added: dict[Container, list[PackedEntry]] = defaultdict(list)
+        unserved: dict[tuple[Target, _Obstacle], set[str]] = defaultdict(set)
+        for container, gpu, task in gaps:
+            outcome = task if isinstance(task, _Obstacle) else self._assembled[task.key]
+            if isinstance(outcome, _Obstacle):
+                unserved[gpu.target, outcome] |= _kernels_of(container)
+            elif outcome not in added[container]:
+                added[container].append(outcome)
+        for gpu in self._gpus:
+            unserved[gpu.target, _Obstacle(_Cause.CHOSEN_BY_PROGRAM)] |= _pooled_kernels_not_native(file, gpu)
+        left = [
+            f"{file.path}: no {target} for {_listed(kernels)}: {obstacle}"
+            for (target, obstacle), kernels in unserved.items()
+            if kernels
         ]
-        return {found: _with_added(found, list(new.values())) for found, new in added.items()}
+        return Proposal({container: _with_added(container, new) for container, new in added.items()}, left)
 
-    def satisfied(self, changes: Sequence[Change]) -> bool:
-        return all(change.after.verdict == "native" for change in changes)
+    def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
+        return all(after.result.verdict == "native" for _, after in verdicts)
 
-    def _jobs(self, binary: Binary, growable: Collection[Container]) -> Iterator[tuple[Container, Gpu, _Job | str]]:
-        """For each container and each GPU that it has no cubin for: the work that makes one, or why there is none."""
-        linked_up = {part for parts in binary._links.values() for part in parts}
-        for container in binary.containers:
-            if not stands_alone(container) or container in linked_up:
+    def _gaps(self, file: ScannedFile, growable: Collection[Container]) -> Iterator[_Gap]:
+        prelinked = file.prelinked
+        for container in file.containers:
+            if not stands_alone(container) or container in prelinked:
                 continue
             for gpu in self._gpus:
-                chosen = best(rank(container.images, gpu, "driver"))
-                if chosen and chosen.image.kind == "cubin" and chosen.standing is Standing.LOADS:
+                if _has_cubin_for(gpu, container):
                     continue
-                if container in binary._links or container.section == host.PRELINK_FATBINS:
-                    yield container, gpu, "it is device-linked code (-rdc), which needs nvlink; build it again"
-                elif isinstance(job := self._job(container, gpu), _Job) and container not in growable:
-                    yield container, gpu, "its container cannot grow, because not all that refers to it is known"
+                if container in file.links or container.section == PRELINK_FATBINS:
+                    yield _Gap(container, gpu, _Obstacle(_Cause.DEVICE_LINKED))
+                    continue
+                task = self._task(container, gpu)
+                if isinstance(task, _Obstacle):
+                    yield _Gap(container, gpu, task)
+                elif container not in growable:
+                    yield _Gap(container, gpu, _Obstacle(_Cause.CANNOT_GROW))
                 else:
-                    yield container, gpu, job
-                    for later in self._outranked(container, gpu) if isinstance(job, _Job) else ():
-                        yield container, later, self._job(container, later)
+                    yield _Gap(container, gpu, task)
+                    for later in self._outranked(container, gpu):
+                        yield _Gap(container, later, self._task(container, later))
 
     def _outranked(self, container: Container, gpu: Gpu) -> Iterator[Gpu]:
         """Later GPUs of its major that have PTX of their own. They would take the new cubin, made from older code."""
-        for capability in sorted({image.target.capability for image in container.images if image.target}):
+        named = {other.capability for other in self._gpus}
+        built_for = {image.target.capability for image in container.images if image.target}
+        for capability in sorted(built_for - named):
             if capability.major == gpu.capability.major and capability > gpu.capability:
                 later = Gpu(str(capability), capability, max(gpu.driver, Driver.oldest_for(capability)))
                 chosen = best(rank(container.images, later._replace(driver=FUTURE.driver), "driver"))
-                if chosen and chosen.image.kind == "ptx" and capability not in (g.capability for g in self._gpus):
+                if chosen and chosen.image.kind == "ptx":
                     yield later
 
-    def _job(self, container: Container, gpu: Gpu) -> _Job | str:
+    def _task(self, container: Container, gpu: Gpu) -> _PtxasTask | _Obstacle:
         if mismatch := gpu.driver_mismatch():
-            return mismatch[0]
-        why = "there is no PTX for this GPU or an older one"
+            return _Obstacle(_Cause.WRONG_DRIVER, (mismatch,))
+        obstacle = _Obstacle(_Cause.NO_PTX)
         for judgement in rank(container.images, gpu._replace(driver=FUTURE.driver), cubins=False):
             ptx = judgement.image
             if judgement.standing is not Standing.LOADS or not ptx.target or not ptx.ptx_isa:
                 continue
-            if {"-c", "--compile-only"} & {*ptx.options.split()}:
-                return "it is relocatable code (-rdc), which needs nvlink; build it again"
+            if _RELOCATABLE_OPTIONS.intersection(ptx.options.split()):
+                return _Obstacle(_Cause.RELOCATABLE)
             target = gpu.target._replace(suffix=ptx.target.suffix)
             # Every named GPU that would choose the new cubin has to be able to load it.
-            drivers = [
-                other.driver for other in {gpu, *self._gpus} if fit(target, other.capability) is not Standing.REFUSED
-            ]
-            if toolkits := self._toolchain.assemblers_for(target, ptx.ptx_isa, drivers):
-                return _Job(ptx, target, tuple(toolkits))
-            why = f"no ptxas both knows its PTX (ISA {ptx.ptx_isa}) and makes cubins that {min(drivers)} takes"
-        return why
+            users = [other for other in (gpu, *self._gpus) if fit(target, other.capability) is not Standing.REFUSED]
+            drivers = [user.driver for user in users]
+            if toolkits := self._toolchain.assemblers(target, ptx.ptx_isa, drivers):
+                return _PtxasTask(ptx, target, tuple(toolkits))
+            obstacle = _Obstacle(_Cause.NO_PTXAS, (ptx.ptx_isa, min(drivers)))
+        return obstacle
 
-    def _run(self, jobs: Sequence[_Job]) -> None:
-        waiting = {
-            key: job for job in sorted(jobs, key=lambda job: -job.ptx.size) if (key := job.key) not in self._done
-        }
+    def _assemble_all(self, gaps: Iterable[_Gap]) -> None:
+        tasks = [gap.task for gap in gaps if isinstance(gap.task, _PtxasTask)]
+        tasks.sort(key=lambda task: task.ptx.size, reverse=True)  # So that no long task is left to run alone.
+        by_key = {task.key: task for task in tasks}
+        waiting = {key: task for key, task in by_key.items() if key not in self._assembled}
         if waiting:
-            self._done.update(
-                zip(waiting, self._toolchain.runner.map("Assembling", self._assemble, waiting.values()), strict=True)
-            )
+            outcomes = self._toolchain.runner.map("Assembling", self._assemble, waiting.values())
+            self._assembled.update(zip(waiting, outcomes, strict=True))
 
-    def _assemble(self, job: _Job) -> Entry | str:
-        ptx = job.ptx
-        text = read_named(ptx)
-        for toolkit in job.toolkits:
-            result = assemble(
-                toolkit, text, job.target, stored_options(ptx.options), self._toolchain.runner, self._cache
-            )
-            if result.cubin:
-                cubin = replace(StoredImage.from_bytes(result.cubin), identifier=ptx.identifier, debug=ptx.debug)
+    def _assemble(self, task: _PtxasTask) -> PackedEntry | _Obstacle:
+        ptx = task.ptx
+        text = read_checked_if_recorded(ptx)
+        options = stored_options(ptx.options)
+        for toolkit in task.toolkits:
+            assembly = assemble(toolkit, text, task.target, options, self._toolchain.runner, self._cache)
+            if assembly.cubin:
+                cubin = replace(StoredImage.from_bytes(assembly.cubin), identifier=ptx.identifier, debug=ptx.debug)
                 if ptx.record:
-                    cubin = describe(cubin, {**ptx.record.tools, "ptxas": toolkit.release}, ptx.record.signatures)
-                return Entry(write_entry(cubin, "lz4"), [cubin])
-        said = " ".join(result.log.strip().partition("\n")[0].split())
-        return f"ptxas {toolkit.release} refuses its PTX ({said})"
+                    cubin = with_record(cubin, {**ptx.record.tools, "ptxas": toolkit.release}, ptx.record.signatures)
+                return PackedEntry(write_entry(cubin, "lz4"), [cubin])
+        first_line = assembly.log.strip().partition("\n")[0]
+        return _Obstacle(_Cause.REFUSED, (toolkit.release, " ".join(first_line.split())))
 
 
-def _with_added(container: Container, added: list[Entry]) -> Entries:
+def _has_cubin_for(gpu: Gpu, container: Container) -> bool:
+    chosen = best(rank(container.images, gpu, "driver"))
+    return chosen is not None and chosen.image.kind == "cubin" and chosen.standing is Standing.LOADS
+
+
+def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> set[str]:
+    pool = ScannedFile(file.path, [container for container in file.containers if not stands_alone(container)])
+    return {name for part in cover(pool, gpu, "driver") if part.support is not Support.NATIVE for name in part.kernels}
+
+
+def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
     """The new cubins come first, since of two for one target a loader takes the first."""
     if container.format == "bare":
-        return [*(item.whole for item in added), write_entry(container.images[0], "lz4")]
-    return rebuilt(container, set(container.images), added)
+        return [*(entry.whole for entry in added), write_entry(container.images[0], "lz4")]
+    return rebuild(container, set(container.images), added)
 
 
-def _kernels(container: Container) -> frozenset[str]:
+def _kernels_of(container: Container) -> frozenset[str]:
     return next((image.kernel_names for image in container.images if image.kernel_names), frozenset())
 
 
-def _listed(names: Collection[str]) -> str:
-    from fatbin.formats.device.demangle import plain_name
-
-    first = sorted(map(plain_name, sorted(names)[:_NAMED_KERNELS]))
-    return ", ".join(first) + f" and {len(names) - len(first):,} more" * (len(names) > len(first))
+def _listed(kernels: Collection[str]) -> str:
+    named = sorted(map(plain_name, sorted(kernels)[:_NAMED_KERNELS]))
+    return first_few(named, len(kernels))

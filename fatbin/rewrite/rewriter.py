@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import shutil
-import struct
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
+from fatbin.audit.result import Result
 from fatbin.errors import InputError, reading
-from fatbin.formats import elf
 from fatbin.formats.buffers import Buffer, Window
-from fatbin.formats.device import entry
 from fatbin.formats.device.container import Container
-from fatbin.formats.host import host_file as host
-from fatbin.formats.locate import Binary
-from fatbin.formats.packages import zip_archive as archives
-from fatbin.formats.scan import refuse_unopened, scan_content
-from fatbin.rewrite.editors import zip_editor as packages
-from fatbin.rewrite.editors.elf_editor import ElfEditor
-from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, size_of
-from fatbin.rewrite.readback import Change, check_elf, compare_verdicts
-from fatbin.rewrite.rebuild import Entries, as_container, container_size
-from fatbin.support.files import StrPath, map_file, refuse_overwriting, replacing
+from fatbin.formats.locate import ScannedFile
+from fatbin.formats.packages.registry import refuse_unsupported
+from fatbin.rewrite.editors.choice import editor_for
+from fatbin.rewrite.editors.editor import InputFile
+from fatbin.rewrite.patchwork import UnsafeError
+from fatbin.rewrite.readback import VerdictPair, compare_verdicts
+from fatbin.rewrite.rebuild import NewContents, container_size
+from fatbin.support.files import StrPath, map_file, refuse_overwriting, writing
+from fatbin.support.scratch import scratch_file, scratch_folder
 from fatbin.targets.gpu import Gpu
+
+
+class Change(NamedTuple):
+    """How one binary fares on one GPU, before and after."""
+
+    before: Result
+    after: Result
 
 
 @dataclass(frozen=True)
@@ -48,164 +50,132 @@ class Rewritten:
         return self.ok
 
 
-class Treatment(Protocol):
-    def prepare(self, binary: Binary) -> None:
-        """Called with a whole static library before `plan` is with each member, for work best done together."""
-
-    def plan(self, binary: Binary, growable: Collection[Container], left: list[str]) -> dict[Container, Entries]:
-        """New entries for the containers that change."""
-
-    def satisfied(self, changes: Sequence[Change]) -> bool: ...
+class Proposal(NamedTuple):
+    #: For the containers that change.
+    contents: NewContents
+    #: What the pass could not do and why, a sentence each.
+    left: Sequence[str] = ()
 
 
-def mend(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], treatment: Treatment) -> Rewritten:
+class RewritePass(Protocol):
+    """Decides what containers should hold. It knows nothing of the files around them."""
+
+    def prepare(self, library: ScannedFile) -> None:
+        """Called with a whole static library before `propose` is with each member, for work best done together."""
+
+    def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
+        """Only the containers in `growable` may become larger."""
+
+    def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
+        """Whether the result is all that was asked for."""
+
+
+def rewrite(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], rewrite_pass: RewritePass) -> Rewritten:
     """With no `output`, the copy is made in a temporary folder, measured and dropped."""
     name = os.fspath(path)
     if os.path.isdir(name):
         raise InputError(f"{name} is a folder; give one bundle, object, library, program or wheel")
-    if output is not None:
-        output = os.fspath(output)
-        if os.path.isdir(output) or output.endswith(os.sep):  # pip needs a wheel to keep its name.
-            output = os.path.join(output, os.path.basename(name))
-        refuse_overwriting(output, [name])
-    data, walk = Window(map_file(name)), _Walk(gpus, treatment)
-    refuse_unopened(data, name)
-    with _scratch(output) as scratch:
-        with open(scratch, "w+b") as file:
-            try:
-                walk.write(data, name, file)
-            except UnsafeError as error:
-                raise InputError(f"cannot rewrite {name}: {error}. Nothing was written") from None
+    destination = None if output is None else output_path(name, output)
+    if destination:
+        refuse_overwriting(destination, [name])
+    source = InputFile(Window(map_file(name)), name)
+    refuse_unsupported(source.data.view, name)
+    walk = _FileWalk(gpus, rewrite_pass)
+    with _writing_or_dropping(destination) as scratch:
+        try:
+            changed = walk.rewrite(source, scratch)
+        except UnsafeError as error:
+            raise InputError(f"cannot rewrite {name}: {error}. Nothing was written") from None
         if not walk.found_code:
             raise InputError(f"{name} has no device code. Nothing was written")
+        if changed is None:
+            with open(scratch, "wb") as file:
+                file.write(source.data.view)
         shutil.copymode(name, scratch)
         size = os.path.getsize(scratch)
-    ok = treatment.satisfied(walk.changes) and not walk.refused
-    return Rewritten(output, len(data.view), size, tuple(walk.changes), tuple(dict.fromkeys(walk.left)), ok)
+    return Rewritten(
+        output=destination,
+        size_before=len(source.data.view),
+        size_after=size,
+        changes=tuple(Change(pair.before.result, pair.after.result) for pair in walk.verdicts),
+        left=tuple(dict.fromkeys(walk.left)),
+        ok=rewrite_pass.satisfied(walk.verdicts) and not walk.skipped_member,
+    )
+
+
+def output_path(path: StrPath, output: StrPath) -> str:
+    """In a folder, the copy keeps its name, as pip needs a wheel to."""
+    name = os.fspath(output)
+    if os.path.isdir(name) or name.endswith(os.sep):
+        return os.path.join(name, os.path.basename(path))
+    return name
 
 
 @contextmanager
-def _scratch(output: str | None) -> Iterator[str]:
+def _writing_or_dropping(output: str | None) -> Iterator[str]:
     if output is not None:
-        with replacing(output) as scratch:
+        with writing(output) as scratch:
             yield scratch
     else:
-        with tempfile.TemporaryDirectory(prefix="fatbin-") as folder, replacing(f"{folder}/dry-run") as scratch:
+        with scratch_folder() as folder, writing(f"{folder}/dry-run") as scratch:
             yield scratch
 
 
-class _Walk:
-    def __init__(self, gpus: Sequence[Gpu], treatment: Treatment) -> None:
-        self._gpus, self._treatment = gpus, treatment
-        self.changes: list[Change] = []
+class _FileWalk:
+    """The `Walk` that editors call back into. It gathers what is learnt about one input and all its members."""
+
+    def __init__(self, gpus: Sequence[Gpu], rewrite_pass: RewritePass) -> None:
+        self._gpus = gpus
+        self._pass = rewrite_pass
+        self.verdicts: list[VerdictPair] = []
         self.left: list[str] = []
-        self.found_code = self.refused = False
+        self.found_code = False
+        self.skipped_member = False
 
-    def write(self, data: Window, path: str, file: IO[bytes]) -> None:
-        if bytes(data.view[:4]) in archives.ZIP_MAGICS:
-            with reading(path):
-                packages.rewrite_zip(
-                    data.view, lambda member, name: self._zip_member(member, archives.member_path(path, name)), file
-                )
-        elif self._binary(data, path, file, alone=True) is None:
-            file.write(data.view)
-
-    def _zip_member(self, data: Window, path: str) -> Buffer | None:
-        """One member that cannot be changed does not stop the others."""
-        try:
-            if bytes(data.view[:4]) in archives.ZIP_MAGICS:
-                if any(binary.containers for binary in scan_content(data, path, 1)):
-                    raise UnsafeError("it is an archive inside an archive; rewrite it by itself")
+    def rewrite(self, source: InputFile, path: str) -> Buffer | None:
+        """Write the changed file to `path`, check it there, and return it. Return None if nothing changes."""
+        if not source.is_package:
+            if source.scanned.failures:
+                raise InputError(f"{source.scanned.failures[0].message}. Nothing was written")
+            if not source.scanned.containers:
                 return None
-            with tempfile.TemporaryFile() as spool:
-                return self._binary(data, path, spool)
-        except UnsafeError as error:
-            self.left.append(f"{path} was left as it was: {error}")
-            self.found_code = self.refused = True
-            return None
+            self.found_code = True
+        editor = editor_for(source, self)
+        with open(path, "wb") as output:
+            changed = editor.write(output)
+        result = replace(source, data=Window(map_file(path))) if changed else source
+        if changed:
+            editor.check(result)
+        if source.gets_verdict:
+            self.verdicts += compare_verdicts(source.scanned, result.scanned, self._gpus)
+        return result.data.view if changed else None
 
-    def _binary(self, data: Window, path: str, file: IO[bytes], *, alone: bool = False) -> Buffer | None:
-        """Write the changed binary to `file`, check it there, and return it. None if nothing changes."""
-        before = _read(data, path)
-        if not before.containers:
-            return None
+    def rewrite_member(self, member: InputFile) -> Buffer | None:
+        with scratch_folder() as folder, scratch_file(folder) as path:
+            return self.rewrite(member, path)
+
+    def skip_member(self, member: InputFile, error: UnsafeError) -> None:
+        self.left.append(f"{member.path} was left as it was: {error}")
         self.found_code = True
-        if data.view[:8] == archives.AR_MAGIC:
-            self._treatment.prepare(before)
-            pieces = packages.rewrite_library(
-                data, lambda member, name: self._object(member, archives.member_path(path, name))
-            )
-        else:
-            pieces = self._edit(data, before, alone)
-        if pieces is None:
-            self.changes += compare_verdicts(before, before, self._gpus)
-            return None
-        file.writelines(pieces)
-        file.flush()
-        # A mapping made through `file` would count as a writer, and a program that has one cannot be started.
-        written = Window(map_file(file.name) if alone else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self.changes += compare_verdicts(before, self._checked(data, written, before), self._gpus)
-        return written.view
+        self.skipped_member = True
 
-    def _object(self, data: Window, path: str) -> Buffer | None:
-        if not host.is_host_file(data.view):
-            return None
-        before = _read(data, path)
-        if not before.containers or (pieces := self._edit(data, before)) is None:
-            return None
-        written = Window(b"".join(pieces))
-        self._checked(data, written, before)
-        return written.view
+    def prepare(self, library: InputFile) -> None:
+        self._pass.prepare(library.scanned)
 
-    def _checked(self, old: Window, new: Window, before: Binary) -> Binary:
-        (after,) = scan_content(new, before.path)
-        if elf.machine_of(old.view) and host.is_host_file(old.view) and not after.errors:
-            check_elf(old.view, new.view, before, after)
-        return after
-
-    def _edit(self, data: Window, binary: Binary, alone: bool = False) -> Pieces | None:
-        fatbins = [found for found in binary.containers if data.view[found.offset :][:8] == entry.MAGIC]
-        if others := {found.format for found in binary.containers if found not in fatbins} - {"bare"}:
-            self.left.append(
-                f"{binary.path}: its images in {' and '.join(sorted(others))} format were left as they were"
-            )
-        if host.is_host_file(data.view) and fatbins:
-            editor = ElfEditor(data.view, fatbins)
-            growable = editor.growable
-        elif binary.containers[0].format == "bare" and alone:  # A file of another name may become a bundle.
-            fatbins, growable = binary.containers, set(binary.containers)
-        else:
-            growable = set(fatbins) if sum(found.size for found in fatbins) == len(data.view) else set()
-        with reading(binary.path):
-            planned = self._treatment.plan(binary, growable, self.left)
-        changes = {
-            c: new for c, new in planned.items() if c in fatbins and (c in growable or container_size(new) <= c.size)
+    def new_contents(
+        self, source: InputFile, editable: Collection[Container], growable: Collection[Container]
+    ) -> NewContents:
+        others = {found.format for found in source.scanned.containers if found not in editable} - {"bare"}
+        if others:
+            self.note(f"{source.path}: its images in {' and '.join(sorted(others))} format were left as they were")
+        with reading(source.path):
+            proposal = self._pass.propose(source.scanned, growable)
+        self.left += proposal.left
+        return {
+            container: entries
+            for container, entries in proposal.contents.items()
+            if container in editable and (container in growable or container_size(entries) <= container.size)
         }
-        if not changes:
-            return None
-        if host.is_host_file(data.view):
-            try:
-                pieces = editor.apply(changes)
-            except (OverflowError, struct.error):
-                raise UnsafeError("it is damaged: an address or a size in it is out of range") from None
-            if (
-                size_of(pieces)
-                == len(data.view)
-                > sum(c.size - container_size(new) for c, new in changes.items())
-                > 1 << 20
-            ):
-                self.left.append(
-                    f"{binary.path} keeps its size, because its containers cannot move; it compresses better"
-                )
-            return pieces
-        output = Patchwork(data.view)
-        for found, new in changes.items():
-            output.replace(found.offset, found.size, as_container(new, None if growable else found.size))
-        return output.pieces()
 
-
-def _read(data: Window, path: str) -> Binary:
-    (binary,) = scan_content(data, path)
-    if binary.errors:
-        raise InputError(f"{binary.errors[0]}. Nothing was written")
-    return binary
+    def note(self, sentence: str) -> None:
+        self.left.append(sentence)

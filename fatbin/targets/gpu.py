@@ -88,6 +88,13 @@ def parse_gpus(gpus: str | Iterable[str | Gpu], driver: str | None = None) -> li
     return found
 
 
+def on_driver(gpus: Iterable[Gpu], driver: str | None) -> list[Gpu]:
+    """The distinct ones among `gpus`, once each has `driver` in place of its own, if that is given."""
+    if driver:
+        gpus = [gpu._replace(driver=Driver.parse(driver)) for gpu in gpus]
+    return list(dict.fromkeys(gpus))
+
+
 def representatives() -> list[Gpu]:
     """One product of each capability, on its newest driver."""
     first = {product.capability: product.name for product in reversed(products())}

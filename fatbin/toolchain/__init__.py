@@ -1,1 +1,1 @@
-"""Finding, fetching and running clang and ptxas."""
+"""Finding, fetching and running clang and ptxas. `resolver.Toolchain` is the way in."""

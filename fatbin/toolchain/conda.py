@@ -1,39 +1,53 @@
-"""conda-forge packages, through py-rattler and the user's mirrors.
-
-Downloads run as `python conda.py FOLDER SUBDIR/FILE...`, in a process like pip's, so that they can be stopped.
-"""
+"""Downloading and unpacking conda-forge packages."""
 
 from __future__ import annotations
 
-import asyncio
-import os
-import sys
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
-import rattler
-from rattler import package_streaming
+import requests
+from conda_package_streaming import extract as conda_extract
+from requests.adapters import HTTPAdapter, Retry
+
+from fatbin.toolchain.condarc import CondaChannel, conda_forge
+from fatbin.toolchain.parts import DownloadError
+
+_BLOCK_SIZE = 1 << 20
+_TIMEOUT_SECONDS = 30
+_RETRY = Retry(total=3, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
+#: A mirror's URL may hold a password, or a token after /t/.
+_SECRET = re.compile(r"(?<=//)[^/@\s]+(?=@)|(?<=/t/)[^/\s]+")
+
+
+def download(files: Iterable[str], folder: Path, on_progress: Callable[[], None] = lambda: None) -> None:
+    """Fetch each `SUBDIR/FILE` into `folder`. `on_progress` is called after each block, and may raise to stop."""
+    channel = conda_forge()
+    with requests.Session() as session:
+        session.mount("https://", HTTPAdapter(max_retries=_RETRY))
+        session.mount("http://", HTTPAdapter(max_retries=_RETRY))
+        for file in files:
+            with (folder / Path(file).name).open("wb") as output:
+                for block in _blocks(session, channel, file):
+                    output.write(block)
+                    on_progress()
 
 
 def extract(archive: Path, tree: Path) -> None:
+    conda_extract.extract(archive, tree)
+
+
+def _blocks(session: requests.Session, channel: CondaChannel, file: str) -> Iterator[bytes]:
+    url = f"{channel.location}/{file}"
     try:
-        package_streaming.extract(archive, tree)
-    except Exception as error:  # rattler's errors have no base class of their own.
-        raise OSError(str(error)) from None
-
-
-async def _download(folder: Path, files: list[str]) -> None:
-    client = rattler.Client.from_config(rattler.Config.load_from_default_locations("fatbin"))
-    channel = rattler.Channel(os.environ.get("FATBIN_CONDA_CHANNEL") or "conda-forge").base_url.rstrip("/")
-    await asyncio.gather(
-        *(package_streaming.download_to_path(client, f"{channel}/{file}", folder / Path(file).name) for file in files)
-    )
-
-
-if __name__ == "__main__":
-    status = 0
-    try:
-        asyncio.run(_download(Path(sys.argv[1]), sys.argv[2:]))
-    except Exception as error:
-        os.write(2, f"{error}\n".encode())
-        status = 1
-    os._exit(status)  # rattler's threads can outlive the interpreter, and crash it on its way out.
+        if url.startswith(("http://", "https://")):
+            with session.get(
+                url, stream=True, timeout=_TIMEOUT_SECONDS, proxies=channel.proxies, verify=channel.verify
+            ) as response:
+                response.raise_for_status()
+                yield from response.iter_content(_BLOCK_SIZE)
+        else:
+            yield Path(unquote(url.removeprefix("file://"))).read_bytes()
+    except OSError as error:  # The errors of requests are of this family too.
+        raise DownloadError(_SECRET.sub("****", str(error))) from None

@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatbin.errors import FormatError, ToolchainError
+from fatbin.errors import FormatError
 from fatbin.formats.device.image import StoredImage
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import read_file, write_file
 from fatbin.targets.target import Target
 from fatbin.toolchain.process import Runner, no_room
-from fatbin.toolchain.tools import Toolkit
+from fatbin.toolchain.toolkit import Toolkit
 
 #: What ptxas calls its input in messages.
 INPUT_NAME = "input.ptx"
@@ -35,6 +35,8 @@ _SAFE_OPTION = re.compile(
     rf"|--?(?:{_WITHOUT_VALUE.replace(' ', '|')}))(?!\S)",
     re.ASCII,
 )
+#: A refusal that names a line or a version is about the code, and so would be the same next time.
+_ABOUT_THE_CODE = re.compile(r"line \d+;|\.version")
 
 
 class Assembly(NamedTuple):
@@ -47,15 +49,13 @@ class Assembly(NamedTuple):
 def assemble(
     toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[str], runner: Runner, cache: Cache
 ) -> Assembly:
-    """A refusal is cached too, if it is about the code: finding the lowest ISA version and oldest ptxas takes
-    several.
-    """
+    """Refusals are cached too: it takes several to find the lowest ISA version and the oldest ptxas."""
     key = make_key("ptxas", toolkit.identity, str(target.as_cubin), tuple(options), ptx)
     if (stored := cache.get(key)) is not None:
         log, _, cubin = stored.partition(b"\0")
         return Assembly(cubin, log.decode())
     result = run_ptxas(toolkit, ptx, target, options, runner)
-    if result.cubin or re.search(r"line \d+;|\.version", result.log):
+    if result.cubin or _ABOUT_THE_CODE.search(result.log):
         cache.put(key, result.log.replace("\0", "").encode() + b"\0" + result.cubin)
     return result
 
@@ -73,7 +73,7 @@ def run_ptxas(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[st
         try:
             StoredImage.from_bytes(cubin)
         except FormatError:  # On a full disk, ptxas leaves half a cubin, and 11.8 reports success.
-            raise ToolchainError(no_room("ptxas", "its output was cut short")) from None
+            raise no_room("ptxas", "its output was cut short") from None
         return Assembly(cubin, log)
 
 

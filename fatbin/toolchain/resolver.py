@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fatbin.errors import InputError, ToolchainError
-from fatbin.support.files import StrPath
+from fatbin.support.settings import is_set
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.tables import architectures, ptx_isa_of
 from fatbin.targets.target import Target, Version
-from fatbin.toolchain import tools
-from fatbin.toolchain.parts import CLANG, Part, parts, pinned_toolkits
+from fatbin.toolchain.clang import Clang, clang_at, fetched_clang, installed_clangs
+from fatbin.toolchain.parts import CLANG, Part, parts, pinned_toolkits, toolkit_part
 from fatbin.toolchain.process import Runner
-from fatbin.toolchain.tools import Clang, Toolkit
+from fatbin.toolchain.toolkit import Toolkit, builds, fetched_toolkits, installed_toolkits, toolkit_at
 
 #: The headers that we prefer: the newest that still reach back to Maxwell.
 _USUAL_HEADERS = Version(12, 9)
@@ -31,62 +32,61 @@ class MissingPartError(ToolchainError):
         )
 
 
-class Toolchain:
-    """Hands out clang, headers and ptxas for targets. With `cuda`, all of CUDA comes from that one version."""
+@dataclass(frozen=True)
+class ToolChoices:
+    """What the user has asked for. Where these say nothing, the FATBIN_ variables of the same names apply."""
 
-    def __init__(
-        self,
-        runner: Runner,
-        *,
-        clang: StrPath | None = None,
-        cuda_paths: Sequence[StrPath] = (),
-        cuda: str | None = None,
-        offline: bool = False,
-    ) -> None:
+    clang: str | None = None
+    cuda_paths: tuple[str, ...] = ()
+    #: A version such as "12" or "12.9", from which all of CUDA has to come.
+    cuda: str | None = None
+    offline: bool = False
+
+
+class Toolchain:
+    """Hands out clang, headers and ptxas for targets."""
+
+    def __init__(self, runner: Runner, choices: ToolChoices | None = None) -> None:
         self.runner = runner
-        self.offline = offline or os.environ.get("FATBIN_OFFLINE", "0") not in ("", "0")
-        self._named_clang = os.fspath(clang) if clang else os.environ.get("FATBIN_CLANG")
-        self._named_roots = [os.fspath(path) for path in cuda_paths] or os.environ.get("FATBIN_CUDA_PATH", "").split(
-            os.pathsep
-        )
-        self._cuda = cuda
-        self._fetched = tools.fetched_toolkits()
-        if cuda and not self._pinned and not self._only(self._named + self._installed):
+        self._choices = choices or ToolChoices()
+        self._offline = self._choices.offline or is_set("FATBIN_OFFLINE")
+        self._cuda = self._choices.cuda
+        self._fetched = self._allowed(fetched_toolkits())
+        self._pinned = [version for version in pinned_toolkits() if self._allows(version)]
+        if self._cuda and not (self._pinned or self._named or self._installed):
             known = ", ".join(map(str, pinned_toolkits()))
-            raise InputError(f"--cuda {cuda}: no such toolkit is installed; those that can be fetched are {known}")
+            raise InputError(f"--cuda {self._cuda}: no such toolkit is installed; those that can be fetched are {known}")
+
+    def without_downloads(self) -> Toolchain:
+        """One like this, which makes do with the tools at hand."""
+        return Toolchain(self.runner, replace(self._choices, offline=True))
 
     def prepare(self, targets: Sequence[Target], *, compile: bool = True) -> None:
-        """Fetch all that `targets` lack, before any is chosen: a first build then takes the tools that a second
-        would.
-        """
+        """Fetch all that `targets` lack before any tool is chosen, so that a first build uses what a second would."""
         missing: list[str] = []
         clang = self._find_clang(targets) if compile else None
         if compile and not clang:
             missing.append(CLANG)
         for target in targets:
             if compile and not self._find_headers(target, clang):
-                missing.append(f"cuda-{self._wanted_headers(target)}")
+                missing.append(toolkit_part(self._wanted_headers(target)))
             if not self._find_assemblers(target):
-                missing.append(f"cuda-{self._pinned_for(target)[0]}")
-        self.require(missing)
+                missing.append(toolkit_part(self._pinned_builders(target)[0]))
+        if missing:
+            self.require(missing)
 
     def require(self, names: Iterable[str]) -> list[Part]:
         """The parts with these names, fetched if they were not."""
-        names = list(dict.fromkeys(names))
-        if unpinned := [name for name in names if name not in parts()]:
-            raise ToolchainError(
-                f"fatbin has no {unpinned[0]} to fetch for {os.uname().machine}; "
-                "install clang and CUDA, and name them with --clang and --cuda-path"
-            )
-        if missing := [parts()[name] for name in names if not parts()[name].fetched]:
-            if self.offline:
+        required = [_pinned_part(name) for name in dict.fromkeys(names)]
+        if missing := [part for part in required if not part.fetched]:
+            if self._offline:
                 raise MissingPartError(missing)
             from fatbin.toolchain.fetch import fetch
 
             for part in missing:
                 fetch(part, self.runner.progress, lambda: self.runner.cancelled)
-        self._fetched = tools.fetched_toolkits() if names else self._fetched
-        return [parts()[name] for name in names]
+        self._fetched = self._allowed(fetched_toolkits())
+        return required
 
     def clang(self, targets: Sequence[Target] = ()) -> Clang:
         """One clang that knows all of `targets`."""
@@ -99,116 +99,129 @@ class Toolchain:
         """The toolkit whose headers and libdevice `target` is compiled with."""
         if found := self._find_headers(target, clang):
             return found
-        self.require([f"cuda-{self._wanted_headers(target)}"])
+        self.require([toolkit_part(self._wanted_headers(target))])
         if found := self._find_headers(target, clang):
             return found
         raise ToolchainError(f"{target} needs CUDA 13's headers, which clang {clang.version} cannot read; use clang 23")
 
-    def assemblers(self, target: Target, isa: Version = _ANY_ISA) -> list[Toolkit]:
-        """The toolkits whose ptxas takes PTX of version `isa` for `target`, oldest first. Empty if none can be had."""
-        found = self._find_assemblers(target, isa)
-        pinned = self._pinned_for(target, isa, required=False)
-        if not found and pinned:
-            self.require([f"cuda-{pinned[0]}"])
-            return self._find_assemblers(target, isa)
-        return found
+    def assemblers(self, target: Target, isa: Version = _ANY_ISA, drivers: Sequence[Driver] = ()) -> list[Toolkit]:
+        """The toolkits whose ptxas takes PTX of version `isa` for `target`, and makes cubins that `drivers` all take.
 
-    def assemblers_for(self, target: Target, isa: Version, drivers: Sequence[Driver]) -> list[Toolkit]:
-        """As `assemblers`, for cubins that all of `drivers` take."""
+        The oldest comes first. The list is empty if none can be had.
+        """
 
-        def serves(version: Version) -> bool:
+        def serves_drivers(version: Version) -> bool:
             return all(driver.loads_cubins_of(version) for driver in drivers)
 
-        found = [kit for kit in self._find_assemblers(target, isa) if serves(kit.version)]
-        pinned = [version for version in self._pinned_for(target, isa, required=False) if serves(version)]
-        if not found and pinned:
-            self.require([f"cuda-{pinned[0]}"])
-            return [kit for kit in self._fetched if kit.version in pinned]
-        return found
+        found = [toolkit for toolkit in self._find_assemblers(target, isa) if serves_drivers(toolkit.version)]
+        pinned = [version for version in self._pinned_assemblers(target, isa) if serves_drivers(version)]
+        if found or not pinned:
+            return found
+        self.require([toolkit_part(pinned[0])])
+        return [toolkit for toolkit in self._fetched if toolkit.version in pinned]
 
     def at_hand(self) -> list[Toolkit]:
         """Every toolkit that needs no download, oldest first."""
-        return sorted(self._only(self._named + self._fetched + self._installed), key=lambda toolkit: toolkit.version)
+        return sorted(self._named + self._fetched + self._installed, key=lambda toolkit: toolkit.version)
 
     def pinned_choice(self, target: Target) -> tuple[Version, Version]:
         """The pinned toolkits that we would take the headers and ptxas of `target` from."""
-        return self._wanted_headers(target), self._pinned_for(target)[0]
+        return self._wanted_headers(target), self._pinned_builders(target)[0]
 
     @cached_property
     def _named(self) -> list[Toolkit]:
-        found = (tools.toolkit_at(root, "named") for root in self._named_roots if root)
-        return sorted(found, key=lambda toolkit: toolkit.version)
+        roots = self._choices.cuda_paths or os.environ.get("FATBIN_CUDA_PATH", "").split(os.pathsep)
+        found = [toolkit_at(root, "named") for root in roots if root]
+        return self._allowed(sorted(found, key=lambda toolkit: toolkit.version))
 
     @cached_property
     def _installed(self) -> list[Toolkit]:
-        return tools.installed_toolkits()
-
-    @property
-    def _pinned(self) -> list[Version]:
-        return [version for version in pinned_toolkits() if self._allows(version)]
+        return self._allowed(installed_toolkits())
 
     def _allows(self, version: Version) -> bool:
         return not self._cuda or self._cuda in (str(version), str(version.major))
 
-    def _only(self, toolkits: list[Toolkit]) -> list[Toolkit]:
+    def _allowed(self, toolkits: list[Toolkit]) -> list[Toolkit]:
         return [toolkit for toolkit in toolkits if self._allows(toolkit.version)]
 
-    def _pinned_for(self, target: Target, isa: Version = _ANY_ISA, required: bool = True) -> list[Version]:
-        found = [version for version in self._pinned if tools.builds(version, target) and ptx_isa_of(version) >= isa]
-        if found or not required:
+    def _pinned_assemblers(self, target: Target, isa: Version) -> list[Version]:
+        return [version for version in self._pinned if builds(version, target) and ptx_isa_of(version) >= isa]
+
+    def _pinned_builders(self, target: Target) -> list[Version]:
+        """Oldest first, and never none."""
+        if found := self._pinned_assemblers(target, _ANY_ISA):
             return found
         row = architectures()[target.as_cubin]
         span = f"{row.first_toolkit} to {row.last_toolkit}" if row.last_toolkit else f"{row.first_toolkit} or later"
-        raise InputError(f"CUDA {self._cuda} cannot build {target}, which needs CUDA {span}; leave out --cuda")
+        if self._cuda:
+            raise InputError(f"CUDA {self._cuda} cannot build {target}, which needs CUDA {span}; leave out --cuda")
+        raise ToolchainError(f"{target} needs CUDA {span}, which fatbin cannot fetch; name it with --cuda-path")
 
     def _wanted_headers(self, target: Target) -> Version:
-        pinned = self._pinned_for(target)
+        pinned = self._pinned_builders(target)
         return _USUAL_HEADERS if _USUAL_HEADERS in pinned else pinned[-1]
 
     def _find_clang(self, targets: Sequence[Target]) -> Clang | None:
-        if self._named_clang:
-            clang = tools.clang_at(self._named_clang, "named")
-            if unknown := [str(target) for target in targets if not clang.stand_in(target)]:
-                raise ToolchainError(
-                    f"{clang.path} is clang {clang.version}, which cannot build {', '.join(unknown)}; "
-                    "leave out --clang and FATBIN_CLANG to use the pinned one"
-                )
-            return clang
-        return tools.fetched_clang() or next(
-            (
-                clang
-                for clang in tools.installed_clangs()
-                if all(clang.stand_in(target) == target.as_cubin for target in targets)
-                and (clang.major >= 22 or not (self._cuda or "").startswith("13"))
-            ),
-            None,
-        )
+        name = self._choices.clang or os.environ.get("FATBIN_CLANG")
+        if not name:
+            return fetched_clang() or self._find_installed_clang(targets)
+        clang = clang_at(name, "named")
+        if unknown := [str(target) for target in targets if not clang.nearest_target(target)]:
+            raise ToolchainError(
+                f"{clang.path} is clang {clang.version}, which cannot build {', '.join(unknown)}; "
+                "leave out --clang and FATBIN_CLANG to use the pinned one"
+            )
+        return clang
+
+    def _find_installed_clang(self, targets: Sequence[Target]) -> Clang | None:
+        for clang in installed_clangs():
+            knows_targets = all(clang.nearest_target(target) == target.as_cubin for target in targets)
+            reads_headers = not self._cuda or clang.reads_headers_of(Version.parse(self._cuda))
+            if knows_targets and reads_headers:
+                return clang
+        return None
 
     def _find_headers(self, target: Target, clang: Clang | None) -> Toolkit | None:
-        def suitable(toolkits: list[Toolkit]) -> list[Toolkit]:
-            usable = [kit for kit in self._only(toolkits) if kit.builds(target) and (not clang or clang.reads(kit))]
-            return [kit for kit in usable if kit.origin == "fetched" or kit.complete]
+        def is_suitable(toolkit: Toolkit) -> bool:
+            is_readable = clang is None or clang.reads_headers_of(toolkit.version)
+            return toolkit.builds(target) and is_readable and (toolkit.origin == "fetched" or toolkit.complete)
 
-        if named := suitable(self._named):
+        if named := list(filter(is_suitable, self._named)):
             return named[-1]
-        fetched = suitable(self._fetched)
-        if wanted := [kit for kit in fetched if kit.version == self._wanted_headers(target)]:
-            return wanted[0]
-        # CUDA 11's headers lack much of libcu++, so they serve a newer target only where nothing else can.
-        others = suitable(self._installed)
-        good = [kit for kit in others if kit.version.major >= 12 or self._cuda or target.number < 50]
-        last_resort = (others + fetched) * self.offline
-        return next(reversed(good or last_resort), None)
+        fetched = list(filter(is_suitable, self._fetched))
+        for toolkit in fetched:
+            if toolkit.version == self._wanted_headers(target):
+                return toolkit
+        installed = list(filter(is_suitable, self._installed))
+        preferred = installed
+        if not self._cuda and builds(_USUAL_HEADERS, target):  # Older majors' headers lack much of libcu++.
+            preferred = [toolkit for toolkit in installed if toolkit.version.major >= _USUAL_HEADERS.major]
+        if preferred:
+            return preferred[-1]
+        if self._offline and (installed or fetched):
+            return (fetched or installed)[-1]
+        return None
 
     def _find_assemblers(self, target: Target, isa: Version = _ANY_ISA) -> list[Toolkit]:
         def suitable(toolkits: list[Toolkit]) -> list[Toolkit]:
-            return [kit for kit in self._only(toolkits) if kit.builds(target) and kit.ptx_isa >= isa]
+            return [toolkit for toolkit in toolkits if toolkit.builds(target) and toolkit.ptx_isa >= isa]
 
         if named := suitable(self._named):
             return named
         fetched = suitable(self._fetched)
-        if fetched and (self.offline or fetched[0].version == self._pinned_for(target, isa)[0]):
+        if fetched and (self._offline or fetched[0].version == self._pinned_assemblers(target, isa)[0]):
             return fetched
         # The oldest pinned ptxas is worth a download, unless the machine has a toolkit of its own.
         installed = suitable(self._installed)
-        return (fetched or installed) if installed else []
+        if not installed:
+            return []
+        return fetched or installed
+
+
+def _pinned_part(name: str) -> Part:
+    if name not in parts():
+        raise ToolchainError(
+            f"fatbin has no {name} to fetch for {os.uname().machine}; "
+            "install clang and CUDA, and name them with --clang and --cuda-path"
+        )
+    return parts()[name]

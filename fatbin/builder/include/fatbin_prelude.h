@@ -13,7 +13,7 @@
 #define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
 #define __CUDACC_VER_BUILD__ 0
 
-// clang drops these attributes, some without a word. annotations.py turns the annotations into PTX directives.
+// clang drops these attributes, some without a word. The builder's passes turn the annotations into PTX directives.
 #undef __managed__
 #undef __maxnreg__
 #undef __cluster_dims__
@@ -75,7 +75,7 @@ FATBIN_HOST_MATH(normcdf)
 FATBIN_HOST_MATH(normcdfinv)
 #undef FATBIN_HOST_MATH
 
-// Room for a __shared__ variable whose constructor must not run. See mends.py.
+// Room for a __shared__ variable whose constructor must not run. See source_patches.py.
 template <class T> struct __fatbin_unconstructed {
   alignas(T) unsigned char bytes[sizeof(T)];
   __device__ __forceinline__ T &get() { return *(T *)bytes; }

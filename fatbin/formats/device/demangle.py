@@ -69,6 +69,12 @@ def split_signature(signature: str) -> tuple[str, list[str] | None]:
 
 
 @lru_cache(maxsize=16384)
+def parameter_types(function_type: str) -> list[str] | None:
+    """The C++ parameter types in the mangled type of a kernel: `FvPfiE` gives `float*` and `int`."""
+    parameters = function_type.removeprefix("Fv").removesuffix("E")
+    return split_signature(demangle(f"_Z1f{parameters}"))[1]
+
+
 def declare_by_name(params: tuple[Param, ...], symbol: str) -> tuple[Param, ...]:
     """As `declare`, with the types that a mangled name spells out."""
     _, declared = split_signature(demangle(symbol))

@@ -1,98 +1,164 @@
-"""Putting changed containers into an ELF object, library or program."""
+"""Putting changed containers into an ELF object, library or program.
+
+`References` says which containers may move. This module arranges them in their sections, and `layout/` fits the file
+around those.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Sequence
+from typing import IO
 
+from fatbin.errors import reading
 from fatbin.formats import elf
-from fatbin.formats.buffers import Buffer, align
+from fatbin.formats.buffers import Buffer, align, starts_with
 from fatbin.formats.device.container import Container
-from fatbin.formats.host import host_file as host
-from fatbin.rewrite.layout.references import Place, References
-from fatbin.rewrite.layout.segments import Layout, relaid_object
+from fatbin.formats.host.detect import is_host_elf
+from fatbin.formats.host.elf_host import ElfHost
+from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, FIXED_FATBINS
+from fatbin.rewrite.editors.editor import Editor, InputFile, Walk
+from fatbin.rewrite.layout.object_layout import lay_out_object
+from fatbin.rewrite.layout.references import NewAddress, References
+from fatbin.rewrite.layout.segments import LinkedLayout
 from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, size_of, zeros
-from fatbin.rewrite.rebuild import Entries, as_container, container_size, entries_of
+from fatbin.rewrite.readback import check_elf
+from fatbin.rewrite.rebuild import Entries, NewContents, as_container, container_size, entries_of
 
-Changes = Mapping[Container, Entries]
+#: A file that keeps its size is worth a note if it would have lost more than this.
+_NOTABLE_SAVING = 1 << 20
 
 
-class ElfEditor:
-    def __init__(self, data: Buffer, containers: Sequence[Container]) -> None:
-        file = host.HostFile(data)
-        if not file.elf:
-            raise UnsafeError("it is a Windows or 32-bit binary, and fatbin rewrites only 64-bit ELF files")
-        self._elf, self._references = file.elf, References(file, containers)
-        self._is_object = file.elf.header.type == elf.ET_REL
-        self._output = Patchwork(data)
-        self._moved: dict[Container, Place] = {}
+class ElfEditor(Editor):
+    def __init__(self, source: InputFile, walk: Walk) -> None:
+        super().__init__(source, walk)
+        host = ElfHost(source.data.view)
+        self._elf = host.elf
+        self._host = host
+        with reading(source.path):
+            self._references = References(host, source.fatbins)
+        self._patchwork = Patchwork(source.data.view)
+        self._contents: NewContents = {}
+        self._moved: dict[Container, NewAddress] = {}
 
-    @property
-    def growable(self) -> set[Container]:
-        """In an object, only those after every container that stays. In a linked file, those of the one section
-        that a new segment takes over.
+    @staticmethod
+    def matches(head: Buffer) -> bool:
+        return is_host_elf(head) and starts_with(head, elf.MAGIC_64_BIT_LITTLE_ENDIAN)
+
+    def write(self, output: IO[bytes]) -> bool:
+        self._contents = self.walk.new_contents(self.source, self.source.fatbins, self._growable())
+        if not self._contents:
+            return False
+        try:
+            with reading(self.source.path):
+                pieces = self._apply()
+        except (OverflowError, struct.error):
+            raise UnsafeError("it is damaged: an address or a size in it is out of range") from None
+        saving = sum(container.size - container_size(entries) for container, entries in self._contents.items())
+        keeps_its_size = size_of(pieces) == len(self.source.data.view)
+        if keeps_its_size and saving > _NOTABLE_SAVING:
+            self.walk.note(f"{self.source.path} keeps its size, because its containers cannot move; it compresses better")
+        output.writelines(pieces)
+        return True
+
+    def check(self, written: InputFile) -> None:
+        if not written.scanned.failures:  # The rewriter reports those.
+            check_elf(self._host, self.source.scanned, ElfHost(written.data.view), written.scanned)
+
+    def _growable(self) -> set[Container]:
+        """In an object, a container can grow if it comes after every one that stays.
+
+        In a linked file, the movable ones of one section can, since a new segment takes that section over.
         """
-        found: set[Container] = set()
+        growable: set[Container] = set()
         for index in self._references.sections:
             inside = self._references.inside(index)
-            last_fixed = max((c.offset for c in inside if c not in self._references.movable), default=-1)
-            movable = {c for c in inside if c in self._references.movable and c.section == host.FATBINS}
-            found = found | {c for c in movable if c.offset > last_fixed} if self._is_object else found or movable
-        return found
+            movable = [found for found in inside if found in self._references.movable and found.section == FATBINS]
+            if self._elf.relocatable:
+                fixed_offsets = [found.offset for found in inside if found not in self._references.movable]
+                last_fixed = max(fixed_offsets, default=-1)
+                growable.update(found for found in movable if found.offset > last_fixed)
+            elif movable:
+                return set(movable)
+        return growable
 
-    def apply(self, changes: Changes) -> Pieces:
-        sections = self._references.sections
-        for container, entries in changes.items():
-            if container.section not in host.CONTAINER_SECTIONS:
-                self._output.replace(container.offset, container.size, as_container(entries, container.size))
-        touched = [index for index in sections if any(found in changes for found in self._references.inside(index))]
+    def _apply(self) -> Pieces:
+        for container, entries in self._contents.items():
+            if container.section not in CONTAINER_SECTIONS:  # It lies among other data, so it keeps its size.
+                self._patchwork.replace(container.offset, container.size, as_container(entries, container.size))
+        touched = [
+            index
+            for index in self._references.sections
+            if any(container in self._contents for container in self._references.inside(index))
+        ]
         if not touched:
-            return self._output.pieces()
-        if self._is_object:
-            contents = {index: self._arrange(index, self._references.inside(index), changes) for index in touched}
-            self._references.update(self._output, self._moved)
-            return relaid_object(self._elf, self._output, contents)
-        layout, leaving = Layout(self._elf, self._output), None
-        for index in touched:
-            inside = self._references.inside(index)
-            if any(container_size(changes[found]) > found.size for found in inside if found in changes):
-                leaving = index, [found for found in inside if found in self._references.movable]
-                inside = [found for found in inside if found not in self._references.movable]
-            layout.shrink(index, self._arrange(index, inside, changes))
-        if leaving:
-            self._move_out(layout, *leaving, changes)
-        self._references.update(self._output, self._moved)
+            return self._patchwork.pieces()
+        return self._apply_to_object(touched) if self._elf.relocatable else self._apply_to_linked(touched)
+
+    def _apply_to_object(self, sections: Sequence[int]) -> Pieces:
+        new_sections = {index: self._arrange(index, self._references.inside(index)) for index in sections}
+        self._references.update(self._patchwork, self._moved)
+        return lay_out_object(self._elf, self._patchwork, new_sections)
+
+    def _apply_to_linked(self, sections: Sequence[int]) -> Pieces:
+        layout = LinkedLayout(self._host, self._patchwork)
+        outgrown = None
+        for index in sections:
+            staying = self._references.inside(index)
+            if any(self._grows(container) for container in staying):
+                outgrown = index
+                staying = [container for container in staying if container not in self._references.movable]
+            layout.shrink(index, self._arrange(index, staying))
+        if outgrown is not None:
+            self._move_to_new_segment(layout, outgrown)
+        self._references.update(self._patchwork, self._moved)
         return layout.finish()
 
-    def _arrange(self, index: int, containers: Sequence[Container], changes: Changes) -> Pieces:
+    def _arrange(self, index: int, containers: Sequence[Container]) -> Pieces:
         """A section's content: each container that may move follows the one before, and the others stay."""
-        section, movable = self._references.sections[index], self._references.movable
-        starts, end = [], 0
+        section = self._references.sections[index]
+        movable = self._references.movable
+        starts = []
+        end = 0
         for container in containers:
             if container in movable:
-                starts.append(align(end))
-                end = starts[-1] + container_size(_entries(container, changes))
-                self._moved[container] = Place(index, section.address + starts[-1])
+                start = align(end)
+                end = start + container_size(self._entries(container))
+                self._moved[container] = NewAddress(index, section.address + start)
             else:  # Its size stays too: the program may know it.
-                starts.append(container.offset - section.offset)
-                end = starts[-1] + container.size
+                start = container.offset - section.offset
+                end = start + container.size
+            starts.append(start)
         pieces = zeros(starts[0] if starts else 0)
-        for container, start, stop in zip(containers, starts, [*starts[1:], end], strict=False):
-            entries = _entries(container, changes)
-            if stop - start < container_size(entries):
+        for container, start, next_start in zip(containers, starts, [*starts[1:], end], strict=False):
+            entries = self._entries(container)
+            room = next_start - start
+            if room < container_size(entries):
                 raise UnsafeError("its containers are not aligned as a linker leaves them")
-            size = stop - start if container in movable else container.size
-            pieces += (*as_container(entries, size), *zeros(stop - start - size))
+            size = room if container in movable else container.size
+            pieces += as_container(entries, size)
+            pieces += zeros(room - size)
         return pieces
 
-    def _move_out(self, layout: Layout, index: int, containers: Sequence[Container], changes: Changes) -> None:
+    def _move_to_new_segment(self, layout: LinkedLayout, index: int) -> None:
         content: Pieces = []
         starts = {}
-        for container in containers:
-            starts[container], entries = size_of(content), _entries(container, changes)
-            content += as_container(entries, align(container_size(entries)))
-        place = layout.append(index, content, host.FIXED_FATBINS)
-        self._moved |= {found: Place(place.section, place.address + start) for found, start in starts.items()}
+        size = 0
+        for container in self._references.inside(index):
+            if container in self._references.movable:
+                entries = self._entries(container)
+                padded_size = align(container_size(entries))
+                content += as_container(entries, padded_size)
+                starts[container] = size
+                size += padded_size
+        segment = layout.append(index, content, FIXED_FATBINS)
+        for container, start in starts.items():
+            self._moved[container] = NewAddress(segment.section, segment.address + start)
 
+    def _grows(self, container: Container) -> bool:
+        return container in self._contents and container_size(self._contents[container]) > container.size
 
-def _entries(container: Container, changes: Changes) -> Entries:
-    return changes[container] if container in changes else [item.whole for item in entries_of(container)]
+    def _entries(self, container: Container) -> Entries:
+        if container in self._contents:
+            return self._contents[container]
+        return [entry.whole for entry in entries_of(container)]

@@ -1,4 +1,4 @@
-"""Writing a static library or a wheel again, with some of its members replaced."""
+"""Writing a wheel, or any zip file, again with some of its members replaced."""
 
 from __future__ import annotations
 
@@ -9,151 +9,153 @@ import hashlib
 import io
 import re
 import struct
-import zipfile
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Mapping
+from typing import IO, NamedTuple
+from zipfile import ZipFile, ZipInfo
 
-from fatbin.errors import FormatError
-from fatbin.formats.buffers import Buffer, Window, cut, unpack
-from fatbin.formats.locate import HEAD_SIZE
-from fatbin.formats.packages import zip_archive as archives
-from fatbin.formats.packages.zip_archive import AR_HEADER_SIZE
-from fatbin.formats.scan import may_hold_device_code
-from fatbin.rewrite.patchwork import Pieces, UnsafeError
+from fatbin.errors import FormatError, reading
+from fatbin.formats.buffers import Buffer, BufferFile, cut, unpack
+from fatbin.formats.packages import zip_archive
+from fatbin.formats.packages.member import Allowance
+from fatbin.formats.scan import may_hold_device_code, scan_content
+from fatbin.rewrite.editors.editor import Editor, InputFile, Walk
+from fatbin.rewrite.patchwork import UnsafeError
 
-#: Takes a member's content and name, and returns its new content, or None to leave it.
-Replace = Callable[[Window, str], Buffer | None]
-
-_INDEX_WIDTHS = {"/": 4, "/SYM64/": 8}
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
-_EXTRA = struct.Struct("<HH")
+_RECORD_SIGNATURE = re.compile(_RECORD.pattern + r"\.(jws|p7s)")
+#: Of a member's local header we need the last two fields: the sizes of its name and its extra fields.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_EXTRA_HEADER = struct.Struct("<HH")
 _ZIP64_EXTRA = 1
 _SIZES_FOLLOW = 0x8
+_WRITE_SIZE = 1 << 20
 
 
-def rewrite_library(data: Window, replace: Replace) -> Pieces | None:
-    """None if no member changes. The index gives each symbol's member by its offset, so it is brought up to date."""
-    members = list(archives.ar_members(data.view))
-    new = {m: replace(data.part(m.offset, m.size), m.name) for m in members if not m.name.startswith("/")}
-    if not any(new.values()):
-        return None
-    headers = [bytes(data.view[member.offset - AR_HEADER_SIZE : member.offset]) for member in members]
-    if any(header[58:] != b"`\n" or header[:9] == b"__.SYMDEF" for header in headers):
-        raise UnsafeError("it is an archive in BSD's format, and fatbin rewrites only GNU's")
-    contents = [new.get(member) or data.view[member.offset : member.offset + member.size] for member in members]
-    moved, position = {}, len(archives.AR_MAGIC)
-    for member, content in zip(members, contents, strict=True):
-        moved[member.offset - AR_HEADER_SIZE] = position
-        position += AR_HEADER_SIZE + len(content) + len(content) % 2
-    pieces: Pieces = [archives.AR_MAGIC]
-    for member, header, content in zip(members, headers, contents, strict=True):
-        if member.name in _INDEX_WIDTHS:
-            content = _reindexed(content, _INDEX_WIDTHS[member.name], moved)
-        pieces += (header[:48], b"%-10d`\n" % len(content), content, b"\n" * (len(content) % 2))
-    return pieces
+class _RecordRow(NamedTuple):
+    """What a wheel's RECORD says of a member."""
+
+    digest: str
+    size: int
 
 
-def _reindexed(index: Buffer, width: int, moved: dict[int, int]) -> bytes:
-    table = cut(index, width, int.from_bytes(index[:width], "big") * width, "the archive's index")
-    try:
-        offsets = [
-            moved[int.from_bytes(table[n : n + width], "big")].to_bytes(width, "big")
-            for n in range(0, len(table), width)
-        ]
-    except (KeyError, OverflowError):
-        raise UnsafeError("its index is damaged, or it would outgrow its index; run ranlib on it") from None
-    return b"".join((index[:width], *offsets, index[width + len(table) :]))
-
-
-def rewrite_zip(data: Buffer, replace: Replace, output: IO[bytes]) -> None:
+class ZipEditor(Editor):
     """Members keep their order, dates and modes, and those that do not change are not even unpacked.
 
     A wheel's RECORD goes last, with the new hashes and sizes.
     """
-    source = archives.open_zip(data)
-    digests: dict[str, tuple[str, int]] = {}
-    members = sorted(source.infolist(), key=lambda member: bool(_RECORD.fullmatch(member.filename)))
-    if len({member.filename for member in members}) < len(members):
-        raise UnsafeError("it has two members of one name")
-    with zipfile.ZipFile(output, "w") as written:
-        written.comment = source.comment
-        for member in members:
-            is_record = bool(digests and _RECORD.fullmatch(member.filename))
-            with archives.open_member(source, member) as file:
-                head = file.read(HEAD_SIZE)
-                content = (
-                    archives.read_member(file, head, member.file_size)
-                    if is_record or may_hold_device_code(head)
-                    else b""
-                )
-            new = (
-                _updated_record(bytes(content), digests)
-                if is_record
-                else replace(Window(content), member.filename)
-                if content
-                else None
-            )
-            if new is None:
-                _copy_packed(data, member, written, output)
-                continue
-            digests[member.filename] = _digest(new), len(new)
-            described = _described(member)
-            described.file_size = len(new)
-            with written.open(described, "w") as target:
-                for start in range(0, len(new), 1 << 20):
-                    target.write(new[start : start + (1 << 20)])
-    if digests and any(
-        _RECORD.fullmatch(m.filename.removesuffix(".jws").removesuffix(".p7s")) and m.filename not in digests
-        for m in members
-    ):
-        raise UnsafeError("it is signed, and the signature would no longer hold")
-    output.flush()
-    _read_back(output, [member.filename for member in members], digests)
+
+    def __init__(self, source: InputFile, walk: Walk) -> None:
+        super().__init__(source, walk)
+        self._names: list[str] = []
+        self._replaced: dict[str, _RecordRow] = {}
+
+    @staticmethod
+    def matches(head: Buffer) -> bool:
+        return zip_archive.is_zip(head)
+
+    def write(self, output: IO[bytes]) -> bool:
+        if self.source.parent is None:
+            with reading(self.source.path):
+                self._write_members(output)
+            return True
+        if any(file.containers for file in scan_content(self.source.data, self.source.path, depth=1)):
+            raise UnsafeError("it is an archive inside an archive; rewrite it by itself")
+        return False
+
+    def check(self, written: InputFile) -> None:
+        with reading(written.path), zip_archive.zip_errors(), ZipFile(BufferFile(written.data.view)) as archive:
+            if damaged := archive.testzip():
+                raise FormatError(f"its member {damaged} is damaged")
+            sizes = {info.filename: info.file_size for info in archive.infolist()}
+        if list(sizes) != self._names or any(sizes[name] != row.size for name, row in self._replaced.items()):
+            raise UnsafeError("the result does not have the members that it should")
+
+    def _write_members(self, output: IO[bytes]) -> None:
+        data = self.source.data.view
+        old = zip_archive.open_zip(data, Allowance())
+        infos = sorted(old.infolist(), key=_is_record)
+        self._names = [info.filename for info in infos]
+        if len(set(self._names)) < len(self._names):
+            raise UnsafeError("it has two members of one name")
+        with ZipFile(output, "w") as new:
+            new.comment = old.comment
+            for info in infos:
+                content = self._new_content(old, info)
+                if content is None:
+                    _copy_packed(data, info, new, output)
+                else:
+                    _pack(content, info, new)
+                    self._replaced[info.filename] = _RecordRow(_digest(content), len(content))
+        if self._replaced and any(map(_RECORD_SIGNATURE.fullmatch, self._names)):
+            raise UnsafeError("it is signed, and the signature would no longer hold")
+
+    def _new_content(self, archive: ZipFile, info: ZipInfo) -> Buffer | None:
+        """One member that cannot be changed does not stop the others."""
+        is_stale_record = _is_record(info) and bool(self._replaced)
+        content = zip_archive.read_member(archive, info, lambda head: is_stale_record or may_hold_device_code(head))
+        if content is None:
+            return None
+        if is_stale_record:
+            return _updated_record(bytes(content.view), self._replaced)
+        member = self.source.member(content, info.filename)
+        try:
+            return self.walk.rewrite_member(member)
+        except UnsafeError as error:
+            self.walk.skip_member(member, error)
+            return None
+
+
+def _is_record(info: ZipInfo) -> bool:
+    return _RECORD.fullmatch(info.filename) is not None
 
 
 def _digest(data: Buffer) -> str:
     return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
 
 
-def _updated_record(record: bytes, digests: dict[str, tuple[str, int]]) -> bytes:
+def _updated_record(record: bytes, replaced: Mapping[str, _RecordRow]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\r\n" if b"\r\n" in record else "\n")
     try:
         for row in csv.reader(io.StringIO(record.decode(), newline="")):
-            writer.writerow([row[0], *digests[row[0]]] if row and row[0] in digests else row)
+            if row and row[0] in replaced:
+                row = [row[0], *map(str, replaced[row[0]])]
+            writer.writerow(row)
     except (UnicodeDecodeError, csv.Error) as error:
         raise FormatError(f"its RECORD is damaged ({error})") from None
     return text.getvalue().encode()
 
 
-def _described(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+def _info_for_copy(info: ZipInfo) -> ZipInfo:
     """A copy, without what describes the member's old place: zipfile adds its own ZIP64 field."""
-    described, position = copy.copy(member), 0
-    described.flag_bits &= ~_SIZES_FOLLOW
-    described.extra = b""
-    while position + _EXTRA.size <= len(member.extra):
-        kind, size = _EXTRA.unpack_from(member.extra, position)
-        described.extra += member.extra[position : position + _EXTRA.size + size] * (kind != _ZIP64_EXTRA)
-        position += _EXTRA.size + size
-    return described
+    new = copy.copy(info)
+    new.flag_bits &= ~_SIZES_FOLLOW
+    new.extra = b""
+    position = 0
+    while position + _EXTRA_HEADER.size <= len(info.extra):
+        kind, size = _EXTRA_HEADER.unpack_from(info.extra, position)
+        end = position + _EXTRA_HEADER.size + size
+        if kind != _ZIP64_EXTRA:
+            new.extra += info.extra[position:end]
+        position = end
+    return new
 
 
-def _copy_packed(data: Buffer, member: zipfile.ZipInfo, written: zipfile.ZipFile, output: IO[bytes]) -> None:
+def _pack(content: Buffer, info: ZipInfo, archive: ZipFile) -> None:
+    new = _info_for_copy(info)
+    new.file_size = len(content)
+    with archive.open(new, "w") as member:
+        for start in range(0, len(content), _WRITE_SIZE):
+            member.write(content[start : start + _WRITE_SIZE])
+
+
+def _copy_packed(data: Buffer, info: ZipInfo, archive: ZipFile, output: IO[bytes]) -> None:
     """zipfile has no call for this, and packing a gigabyte again would take a minute."""
-    _, name_size, extra_size = unpack(_LOCAL_HEADER, data, member.header_offset, "a zip member's header")
-    start = member.header_offset + _LOCAL_HEADER.size + name_size + extra_size
-    described = _described(member)
-    described.header_offset = output.tell()
-    output.write(described.FileHeader())
-    output.write(cut(data, start, member.compress_size, "a zip member"))
-    written.filelist.append(described)
-    written.start_dir = output.tell()
-
-
-def _read_back(output: IO[bytes], names: list[str], digests: dict[str, tuple[str, int]]) -> None:
-    with archives.zip_errors(), zipfile.ZipFile(output) as written:
-        if damaged := written.testzip():
-            raise FormatError(f"its member {damaged} is damaged")
-        if written.namelist() != names or any(written.getinfo(n).file_size != size for n, (_, size) in digests.items()):
-            raise UnsafeError("the result does not have the members that it should")
+    name_size, extra_size = unpack(_LOCAL_HEADER, data, info.header_offset, "a zip member's header")
+    start = info.header_offset + _LOCAL_HEADER.size + name_size + extra_size
+    new = _info_for_copy(info)
+    new.header_offset = output.tell()
+    output.write(new.FileHeader())
+    output.write(cut(data, start, info.compress_size, "a zip member"))
+    archive.filelist.append(new)
+    archive.start_dir = output.tell()

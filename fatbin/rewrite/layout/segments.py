@@ -8,257 +8,303 @@ those are. (lief shifts addresses or moves the headers instead, and what it writ
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fatbin.formats import elf
-from fatbin.formats.buffers import align, pad, unpack
-from fatbin.formats.elf import Section, Segment
-from fatbin.rewrite.layout.references import Place, symbols_in
+from fatbin.formats.buffers import align, align_down, pad, unpack
+from fatbin.formats.elf import ElfHeader, Segment
+from fatbin.formats.host.elf_host import ElfHost
+from fatbin.rewrite.layout.references import NewAddress
 from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, size_of, zeros
 
 _DYNAMIC = struct.Struct("<qQ")
-_PT_DYNAMIC, _PT_INTERP, _PT_PHDR = 2, 3, 6
-_READABLE = 4
 #: The dynamic tags that give the hash tables, the symbols, their names and their versions.
 _TABLE_TAGS = {4, 5, 6, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE}
 _TABLE_ALIGNMENT = 64
+_SMALLEST_PAGE = 4096
+_LARGEST_AARCH64_PAGE = 65536
+_LARGEST_ALIGNMENT = 2 << 20
 
 
-class Layout:
-    """Offsets are the input's until `finish`. What is appended counts as lying after the input's end."""
+class _Extent(NamedTuple):
+    """A range of the input file."""
 
-    def __init__(self, file: elf.Elf, output: Patchwork) -> None:
-        self._file, self._output = file, output
-        self._sections = list(file.sections)
-        self._segments = file.segments
+    start: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+
+class _DynamicEntry(NamedTuple):
+    offset: int
+    tag: int
+    value: int
+
+
+class LinkedLayout:
+    """Call `shrink` for each section that changes, `append` at most once, and then `finish`.
+
+    Offsets are the input's until `finish`. What is appended counts as lying after the input's end.
+    """
+
+    def __init__(self, host: ElfHost, patchwork: Patchwork) -> None:
+        self._host = host
+        self._file = host.elf
+        self._patchwork = patchwork
+        self._sections = list(self._file.sections)
+        self._segments = self._file.segments
         loads = [segment for segment in self._segments if segment.type == elf.PT_LOAD]
-        if not loads or file.header.shnum in (0, 0xFEFF) or file.header.shstrndx == 0xFFFF:
-            raise UnsafeError("it has no loadable segment, or more sections than its header can count")
-        if any(segment.offset + segment.file_size > len(file.data) for segment in loads):
-            raise UnsafeError("a segment lies outside the file")
-        if any(file.data[max(file.length, *(s.offset + s.file_size for s in loads)) :]):
-            raise UnsafeError("it has data after its last section, such as a signature or an archive")
-        largest_page = 4096 if file.header.machine == elf.EM_X86_64 else 65536
+        _check_changeable(self._file, loads)
         #: Offsets and addresses have to agree modulo this.
-        self._page = max(
-            min(largest_page, max(4096, *(segment.alignment for segment in loads))),
-            *(section.alignment for section in self._sections if section.flags & elf.SHF_ALLOC),
-        )
-        if self._page > 1 << 21:
-            raise UnsafeError("a section's alignment is more than 2 MiB")
-        self._freed: dict[int, tuple[int, int]] = {}
+        self._page = _page_size(self._file, loads)
+        self._end_address = max(segment.address + segment.memory_size for segment in loads)
+        #: What each section that has shrunk no longer needs.
+        self._freed: dict[int, _Extent] = {}
         self._appended: Pieces = []
+        #: The new table of section names, if a section has been added.
         self._names = b""
-        self._top = max(segment.address + segment.memory_size for segment in loads)
-        #: Whether room has been made for a program header for each freed range.
-        self._room = False
+        #: Whether there is room for one more program header for each freed extent.
+        self._has_room_for_headers = False
 
     def shrink(self, index: int, content: Pieces) -> None:
         """Give a section content that is no larger than it was."""
-        section, size = self._sections[index], size_of(content)
+        section = self._sections[index]
+        size = size_of(content)
         if size:
-            self._output.replace(section.offset, size, content)
+            self._patchwork.replace(section.offset, size, content)
         self._sections[index] = section._replace(size=size)
         if size < section.size:
-            self._freed[index] = section.offset + size, section.offset + section.size
+            self._freed[index] = _Extent(section.offset + size, section.offset + section.size)
 
-    def append(self, index: int, content: Pieces, old_name: str) -> Place:
+    def append(self, index: int, content: Pieces, old_name: str) -> NewAddress:
         """Put `content` in a new segment, under the name of section `index`.
 
         If that section still holds anything, it goes on under `old_name`.
         """
         tables = self._tables_in_the_way(1 + len(self._freed))
         offset = align(len(self._file.data), _TABLE_ALIGNMENT)
-        address = align(self._top, self._page) + offset % self._page
-        moved = self._move_tables(tables, offset, address)
-        moved += zeros(-size_of(moved) % 8)
-        self._room, lead, size = True, size_of(moved), size_of(content)
-        self._appended = [*zeros(offset - len(self._file.data)), *moved, *content]
-        last = max(n for n, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
-        new = Segment(elf.PT_LOAD, _READABLE, offset, address, address, lead + size, lead + size, self._page)
-        self._segments.insert(last + 1, new)
+        address = align(self._end_address, self._page) + offset % self._page
+        moved_tables = self._move_tables(tables, offset, address)
+        self._has_room_for_headers = True
+        content_start = align(size_of(moved_tables))
+        self._appended = [
+            *zeros(offset - len(self._file.data)),
+            *moved_tables,
+            *zeros(content_start - size_of(moved_tables)),
+            *content,
+        ]
+        size = content_start + size_of(content)
+        last_load = max(place for place, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
+        segment = Segment(elf.PT_LOAD, elf.PF_R, offset, address, address, size, size, self._page)
+        self._segments.insert(last_load + 1, segment)
+
         old = self._sections[index]
-        section = old._replace(
-            flags=elf.SHF_ALLOC, offset=offset + lead, address=address + lead, size=size, alignment=8
+        new = old._replace(
+            flags=elf.SHF_ALLOC,
+            offset=offset + content_start,
+            address=address + content_start,
+            size=size_of(content),
+            alignment=8,
         )
         if not old.size:
-            self._sections[index] = section
-            self._move_symbols({index: section.address - old.address}, sections_only=True)
-            return Place(index, section.address)
-        self._names = bytes(self._file.content(self._sections[self._file.header.shstrndx]))
-        self._sections[index] = old._replace(name_offset=len(self._names))
-        self._names += old_name.encode() + b"\0"
-        self._sections.append(section)
-        return Place(len(self._sections) - 1, section.address)
+            self._sections[index] = new
+            self._move_symbols([index], new.address - old.address, section_symbols_only=True)
+            return NewAddress(index, new.address)
+        names = bytes(self._file.content(self._sections[self._file.header.shstrndx]))
+        self._names = names + old_name.encode() + b"\0"
+        self._sections[index] = old._replace(name_offset=len(names))
+        self._sections.append(new)
+        return NewAddress(len(self._sections) - 1, new.address)
 
     def finish(self) -> Pieces:
         """The file, without the pages that were freed."""
-        if not self._room and any(end - start > self._page for start, end in self._freed.values()):
-            self._make_room_in_freed_space()
-        cuts = sorted(filter(None, [self._cut(*span) for span in self._freed.values()]))
+        if not self._has_room_for_headers and any(freed.size > self._page for freed in self._freed.values()):
+            self._move_tables_into_freed_space()
+        cuts = [cut for freed in self._freed.values() if (cut := self._cut(freed))]
 
-        def final(offset: int) -> int:
-            return offset - sum(min(max(offset - start, 0), size) for start, size in cuts)
-
-        header, end = self._file.header, len(self._file.data) + size_of(self._appended)
-        if self._names:  # The section table and its names have grown, so they go last.
-            start = align(end)
-            self._sections[header.shstrndx] = self._sections[header.shstrndx]._replace(
-                offset=start, size=len(self._names)
-            )
-            self._appended += [*zeros(start - end), pad(self._names)]
-            header = header._replace(shoff=start + align(len(self._names)), shnum=len(self._sections))
-        table = b"".join(elf.SECTION.pack(*s._replace(offset=final(s.offset))) for s in self._sections)
+        header = self._file.header
         if self._names:
-            self._appended.append(table)
+            header = self._append_names()
+        sections = (section._replace(offset=_after_cuts(section.offset, cuts)) for section in self._sections)
+        section_table = b"".join(elf.SECTION.pack(*section) for section in sections)
+        if self._names:
+            self._appended.append(section_table)
         else:
-            self._output.put(header.shoff, table)
-        segments = [self._finished(segment, final(segment.offset)) for segment in self._segments]
-        self._output.put(header.phoff, b"".join(elf.SEGMENT.pack(*segment) for segment in segments))
-        self._output.put(0, elf.HEADER.pack(*header._replace(shoff=final(header.shoff), phnum=len(segments))))
-        return [*self._output.pieces(), *self._appended]
+            self._patchwork.put(header.shoff, section_table)
 
-    def _finished(self, segment: Segment, offset: int) -> Segment:
-        if segment.type == _PT_PHDR:
+        segments = [self._final_segment(segment, cuts) for segment in self._segments]
+        self._patchwork.put(header.phoff, b"".join(elf.SEGMENT.pack(*segment) for segment in segments))
+        header = header._replace(shoff=_after_cuts(header.shoff, cuts), phnum=len(segments))
+        self._patchwork.put(0, elf.HEADER.pack(*header))
+        return [*self._patchwork.pieces(), *self._appended]
+
+    def _append_names(self) -> ElfHeader:
+        """The section names and the section table have grown, so they go last. Return the header that says so."""
+        header = self._file.header
+        end = len(self._file.data) + size_of(self._appended)
+        start = align(end)
+        self._sections[header.shstrndx] = self._sections[header.shstrndx]._replace(offset=start, size=len(self._names))
+        self._appended += [*zeros(start - end), pad(self._names)]
+        return header._replace(shoff=start + align(len(self._names)), shnum=len(self._sections))
+
+    def _final_segment(self, segment: Segment, cuts: Sequence[_Extent]) -> Segment:
+        segment = segment._replace(offset=_after_cuts(segment.offset, cuts))
+        if segment.type == elf.PT_PHDR:
             size = len(self._segments) * elf.SEGMENT.size
-            return segment._replace(offset=offset, file_size=size, memory_size=size)
-        alignment = min(segment.alignment, self._page) if segment.type == elf.PT_LOAD else segment.alignment
-        return segment._replace(offset=offset, alignment=alignment)
+            return segment._replace(file_size=size, memory_size=size)
+        if segment.type == elf.PT_LOAD:
+            return segment._replace(alignment=min(segment.alignment, self._page))
+        return segment
 
-    def _make_room_in_freed_space(self) -> None:
-        """If the tables cannot be moved there, the file keeps its size."""
-        index, (start, end) = max(self._freed.items(), key=lambda item: item[1][1] - item[1][0])
+    def _move_tables_into_freed_space(self) -> None:
+        """If they cannot be moved there, no segment can be split, and the file keeps its size."""
         try:
             tables = self._tables_in_the_way(len(self._freed))
         except UnsafeError:
             return
-        offset, section = align(start, _TABLE_ALIGNMENT), self._sections[index]
-        needed = max(
-            (self._sections[n].offset + self._sections[n].size for n in tables), default=0
-        ) - self._table_start(tables)
-        if offset + needed + self._page > end:
+        index, freed = max(self._freed.items(), key=lambda item: item[1].size)
+        offset = align(freed.start, _TABLE_ALIGNMENT)
+        if offset + self._block_of(tables).size + self._page > freed.end:
             return
-        moved = (
-            [*zeros(offset - start), *self._move_tables(tables, offset, section.address + offset - section.offset)]
-            if tables
-            else []
-        )
-        if moved:
-            self._output.replace(start, size_of(moved), moved)
-        self._freed[index], self._room = (start + size_of(moved), end), True
+        if tables:
+            section = self._sections[index]
+            address = section.address + offset - section.offset
+            moved = [*zeros(offset - freed.start), *self._move_tables(tables, offset, address)]
+            self._patchwork.replace(freed.start, size_of(moved), moved)
+            self._freed[index] = _Extent(freed.start + size_of(moved), freed.end)
+        self._has_room_for_headers = True
 
-    def _cut(self, start: int, end: int) -> tuple[int, int] | None:
-        """Take whole pages out of a freed range by splitting its segment in two, and zero the rest."""
-        size = (end - start) // self._page * self._page
-        around = [s for s in self._segments if s.offset < end and start < s.offset + s.file_size]
-        if not (self._room and size and len(around) == 1 and around[0].type == elf.PT_LOAD):
-            self._output.replace(start, end - start, zeros(end - start))
+    def _cut(self, freed: _Extent) -> _Extent | None:
+        """Take whole pages out of a freed extent by splitting its segment, and zero the rest. Return what is cut."""
+        cut_size = align_down(freed.size, self._page)
+        around = [segment for segment in self._segments if segment.offset < freed.end and freed.start < segment.file_end]
+        is_in_one_load = len(around) == 1 and around[0].type == elf.PT_LOAD
+        if not (cut_size and is_in_one_load and self._has_room_for_headers):
+            self._patchwork.replace(freed.start, freed.size, zeros(freed.size))
             return None
-        self._output.replace(start, end - start, zeros(end - start - size))
-        (whole,) = around
-        held = [
-            s
-            for s in self._sections
-            if s.flags & elf.SHF_ALLOC and s.size and 0 <= s.address - whole.address < whole.memory_size
-        ]
-        before = max((s.address + s.size - whole.address for s in held if s.offset < start), default=0)
-        after = min((s.address - whole.address for s in held if s.offset >= end), default=whole.memory_size)
-        first = whole._replace(file_size=before, memory_size=before)
-        rest = whole.offset + after, whole.address + after, whole.physical + after
-        second = Segment(
-            whole.type, whole.flags, *rest, max(whole.file_size - after, 0), whole.memory_size - after, whole.alignment
+        self._patchwork.replace(freed.start, freed.size, zeros(freed.size - cut_size))
+        self._split_segment(around[0], freed)
+        return _Extent(freed.start, freed.start + cut_size)
+
+    def _split_segment(self, whole: Segment, freed: _Extent) -> None:
+        """The first part ends with the last section before `freed`, and the second starts with the first after it."""
+        first_size = 0
+        second_start = whole.memory_size
+        for section in self._sections:
+            start = section.address - whole.address
+            if not (section.is_loaded and section.size and 0 <= start < whole.memory_size):
+                continue
+            if section.offset < freed.start:
+                first_size = max(first_size, start + section.size)
+            elif section.offset >= freed.end:
+                second_start = min(second_start, start)
+        first = whole._replace(file_size=first_size, memory_size=first_size)
+        second = _shifted(whole, second_start, second_start)._replace(
+            file_size=max(whole.file_size - second_start, 0), memory_size=whole.memory_size - second_start
         )
-        position = self._segments.index(whole)
-        self._segments[position : position + 1] = [part for part in (first, second) if part.memory_size]
-        return start, size
+        place = self._segments.index(whole)
+        self._segments[place : place + 1] = [part for part in (first, second) if part.memory_size]
 
     def _tables_in_the_way(self, count: int) -> list[int]:
-        """The sections that have to move for `count` more program headers."""
+        """The sections that have to move for `count` more program headers, in their order in the file."""
         header = self._file.header
         start = header.phoff + header.phnum * elf.SEGMENT.size
         end = start + count * elf.SEGMENT.size
-        if not any(
-            s.type == elf.PT_LOAD and s.offset <= header.phoff and end <= s.offset + s.file_size for s in self._segments
-        ):
+        loads = [segment for segment in self._segments if segment.type == elf.PT_LOAD]
+        others = [segment for segment in self._segments if segment.type != elf.PT_LOAD]
+        if not any(load.offset <= header.phoff and end <= load.file_end for load in loads):
             raise UnsafeError("there is no room after its program headers")
-        tagged = {value for _, tag, value in self._dynamic() if tag in _TABLE_TAGS}
-        tagged |= {segment.address for segment in self._segments if segment.type == _PT_INTERP}
-        found = []
+        movable_addresses = {entry.value for entry in self._dynamic_entries() if entry.tag in _TABLE_TAGS}
+        movable_addresses |= {segment.address for segment in others if segment.type == elf.PT_INTERP}
+        tables = []
         for index, section in sorted(enumerate(self._sections), key=lambda item: item[1].offset):
-            if section.file_size and start <= section.offset < end:
-                if section.type != elf.SHT_NOTE and section.address not in tagged:
-                    raise UnsafeError(
-                        f"section {self._file.section_names[index]} follows its program headers, and cannot move"
-                    )
-                found.append(index)
-                # A segment of several notes moves as one.
-                ends = (
-                    s.offset + s.file_size
-                    for s in self._segments
-                    if s.type != elf.PT_LOAD and s.offset == section.offset
-                )
-                end = max(end, section.offset + section.size, *ends)
-        return found
+            if not (section.file_size and start <= section.offset < end):
+                continue
+            if section.type != elf.SHT_NOTE and section.address not in movable_addresses:
+                name = self._file.section_names[index]
+                raise UnsafeError(f"section {name} follows its program headers, and cannot move")
+            tables.append(index)
+            # A segment of several notes moves as one.
+            segment_ends = [segment.file_end for segment in others if segment.offset == section.offset]
+            end = max(end, section.offset + section.size, *segment_ends)
+        return tables
 
-    def _table_start(self, tables: list[int]) -> int:
-        return self._sections[tables[0]].offset // _TABLE_ALIGNMENT * _TABLE_ALIGNMENT if tables else 0
+    def _block_of(self, tables: Sequence[int]) -> _Extent:
+        """What holds these sections. It starts on a boundary, so that they keep their alignment when it moves."""
+        if not tables:
+            return _Extent(0, 0)
+        first = self._sections[tables[0]]
+        last = self._sections[tables[-1]]
+        return _Extent(align_down(first.offset, _TABLE_ALIGNMENT), last.offset + last.size)
 
-    def _move_tables(self, tables: list[int], offset: int, address: int) -> Pieces:
-        """They move as one block, which keeps their alignment. Returns the bytes that belong at `offset`."""
+    def _move_tables(self, tables: Sequence[int], offset: int, address: int) -> Pieces:
+        """Move their block to this offset and address, and return its bytes."""
         if not tables:
             return []
-        first, last = self._sections[tables[0]], self._sections[tables[-1]]
-        lead, end = first.offset - self._table_start(tables), last.offset + last.size
-        by_offset, by_address = offset + lead - first.offset, address + lead - first.address
-        addresses = {self._sections[index].address for index in tables}
+        block = self._block_of(tables)
+        first = self._sections[tables[0]]
+        lead = first.offset - block.start
+        offset_shift = offset + lead - first.offset
+        address_shift = address + lead - first.address
+
+        old_addresses = {self._sections[index].address for index in tables}
+        for entry in self._dynamic_entries():
+            if entry.tag in _TABLE_TAGS and entry.value in old_addresses:
+                self._patchwork.put(entry.offset, _DYNAMIC.pack(entry.tag, entry.value + address_shift))
         for index in tables:
-            section = self._sections[index]
-            self._sections[index] = section._replace(
-                offset=section.offset + by_offset, address=section.address + by_address
-            )
-        for n, s in enumerate(self._segments):
-            if s.type != elf.PT_LOAD and s.file_size and first.offset <= s.offset < end:
-                self._segments[n] = s._replace(
-                    offset=s.offset + by_offset, address=s.address + by_address, physical=s.physical + by_address
-                )
-        for position, tag, value in self._dynamic():
-            if tag in _TABLE_TAGS and value in addresses:
-                self._output.put(position, _DYNAMIC.pack(tag, value + by_address))
-        self._move_symbols(dict.fromkeys(tables, by_address))
-        return [*zeros(lead), *self._output.pieces(first.offset, end)]
+            old = self._sections[index]
+            self._sections[index] = old._replace(offset=old.offset + offset_shift, address=old.address + address_shift)
+        for place, segment in enumerate(self._segments):
+            if segment.type != elf.PT_LOAD and segment.file_size and first.offset <= segment.offset < block.end:
+                self._segments[place] = _shifted(segment, offset_shift, address_shift)
+        self._move_symbols(tables, address_shift)
+        return [*zeros(lead), *self._patchwork.pieces(first.offset, block.end)]
 
-    def _move_symbols(self, distances: dict[int, int], *, sections_only: bool = False) -> None:
-        for offset, symbol, _ in symbols_in(self._file, distances):
-            if not sections_only or symbol.info & 0xF == elf.STT_SECTION:
-                self._output.put(
-                    offset, elf.SYMBOL.pack(*symbol._replace(value=symbol.value + distances[symbol.section]))
-                )
+    def _move_symbols(self, sections: Sequence[int], shift: int, *, section_symbols_only: bool = False) -> None:
+        for symbol in self._host.tables.symbols_in(sections):
+            if symbol.section is not None and (symbol.is_section or not section_symbols_only):
+                self._patchwork.put(*symbol.patch(symbol.section, symbol.value + shift, symbol.size))
 
-    def _dynamic(self) -> list[tuple[int, ...]]:
-        """Each entry of the dynamic section: its offset, its tag and its value."""
-        return [
-            (offset, *unpack(_DYNAMIC, self._file.data, offset, "the dynamic section"))
-            for segment in self._file.segments
-            if segment.type == _PT_DYNAMIC
-            for offset in range(segment.offset, segment.offset + segment.file_size - _DYNAMIC.size + 1, _DYNAMIC.size)
-        ]
+    def _dynamic_entries(self) -> Iterator[_DynamicEntry]:
+        for segment in self._file.segments:
+            if segment.type == elf.PT_DYNAMIC:
+                for offset in range(segment.offset, segment.file_end - _DYNAMIC.size + 1, _DYNAMIC.size):
+                    yield _DynamicEntry(offset, *unpack(_DYNAMIC, self._file.data, offset, "the dynamic section"))
 
 
-def relaid_object(file: elf.Elf, output: Patchwork, contents: dict[int, Pieces]) -> Pieces:
-    """An object file with new contents for some sections. Nothing in an object depends on where its sections lie."""
-    if file.header.phnum:
-        raise UnsafeError("it is an object file with program headers")
-    sections: list[Section] = list(file.sections)
-    pieces: Pieces = []
-    position = elf.HEADER.size
-    for index, section in sorted(enumerate(sections), key=lambda item: item[1].offset):
-        if not section.type:
-            continue
-        start = align(position, min(max(section.alignment, 1), 4096))
-        content = (
-            contents[index] if index in contents else output.pieces(section.offset, section.offset + section.file_size)
-        )
-        sections[index] = section._replace(offset=start, size=size_of(content) if section.file_size else section.size)
-        pieces += (*zeros(start - position), *content)
-        position = start + size_of(content)
-    header = elf.HEADER.pack(*file.header._replace(shoff=align(position)))
-    return [header, *pieces, *zeros(-position % 8), *(elf.SECTION.pack(*section) for section in sections)]
+def _check_changeable(file: elf.Elf, loads: Sequence[Segment]) -> None:
+    header = file.header
+    can_count_another_section = 0 < header.shnum < elf.SHN_LORESERVE - 1 and header.shstrndx != elf.SHN_XINDEX
+    if not loads or not can_count_another_section:
+        raise UnsafeError("it has no loadable segment, or more sections than its header can count")
+    loaded_end = max(segment.file_end for segment in loads)
+    if loaded_end > len(file.data):
+        raise UnsafeError("a segment lies outside the file")
+    if any(file.data[max(file.length, loaded_end) :]):
+        raise UnsafeError("it has data after its last section, such as a signature or an archive")
+
+
+def _page_size(file: elf.Elf, loads: Sequence[Segment]) -> int:
+    """The segments' alignment, but no more than the processor's largest page; or more, if a section needs that."""
+    largest_page = _SMALLEST_PAGE if file.header.machine == elf.EM_X86_64 else _LARGEST_AARCH64_PAGE
+    segment_alignment = max(_SMALLEST_PAGE, *(segment.alignment for segment in loads))
+    section_alignment = max((section.alignment for section in file.sections if section.is_loaded), default=0)
+    if section_alignment > _LARGEST_ALIGNMENT:
+        raise UnsafeError("a section's alignment is more than 2 MiB")
+    return max(min(segment_alignment, largest_page), section_alignment)
+
+
+def _shifted(segment: Segment, offset_shift: int, address_shift: int) -> Segment:
+    return segment._replace(
+        offset=segment.offset + offset_shift,
+        address=segment.address + address_shift,
+        physical=segment.physical + address_shift,
+    )
+
+
+def _after_cuts(offset: int, cuts: Sequence[_Extent]) -> int:
+    """Where an offset of the input lies in the output."""
+    return offset - sum(min(offset, cut.end) - cut.start for cut in cuts if cut.start < offset)

@@ -1,0 +1,15 @@
+"""clang drops `__cluster_dims__`. nvcc marks the kernel as needing a cluster, and gives its shape if there is one."""
+
+from __future__ import annotations
+
+from fatbin.builder.passes.directives import add_to_kernel
+from fatbin.builder.passes.ir_module import IrModule
+
+
+def run(module: IrModule, ptx: bytes) -> bytes:
+    for annotation in module.annotations("fatbin.cluster"):
+        ptx = add_to_kernel(ptx, annotation.symbol, ".explicitcluster")
+        if annotation.arguments:
+            shape = ", ".join(map(str, annotation.arguments))
+            ptx = add_to_kernel(ptx, annotation.symbol, f".reqnctapercluster {shape}")
+    return ptx

@@ -1,0 +1,104 @@
+"""A CUDA toolkit, and the places where one may be installed already."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fatbin.errors import ToolchainError
+from fatbin.support.cache import file_identity
+from fatbin.targets.tables import architectures, ptx_isa_of
+from fatbin.targets.target import Target, Version
+from fatbin.toolchain.parts import parts, pinned_toolkits, toolkit_part
+from fatbin.toolchain.query import Origin, query
+
+_OLDEST_MAJOR = 11
+
+
+class Toolkit(NamedTuple):
+    """A folder with `bin/ptxas`, and for compiling, `include/` and `nvvm/libdevice/`."""
+
+    root: str
+    release: str
+    origin: Origin
+    identity: str
+
+    @property
+    def version(self) -> Version:
+        return Version.parse(self.release)
+
+    @property
+    def ptxas(self) -> str:
+        return os.path.join(self.root, "bin", "ptxas")
+
+    @property
+    def ptx_isa(self) -> Version:
+        return ptx_isa_of(self.version)
+
+    @property
+    def include_folders(self) -> list[str]:
+        folders = (os.path.join(self.root, "include"), os.path.join(self.root, "include", "cccl"))
+        return [folder for folder in folders if os.path.isdir(folder)]
+
+    @property
+    def complete(self) -> bool:
+        needed = ("include/cuda_runtime.h", "include/crt/host_config.h", "nvvm/libdevice/libdevice.10.bc")
+        return all(os.path.exists(os.path.join(self.root, name)) for name in needed)
+
+    def builds(self, target: Target) -> bool:
+        return builds(self.version, target)
+
+
+def builds(toolkit: Version, target: Target) -> bool:
+    row = architectures().get(target.as_cubin)
+    return row is not None and row.built_by(toolkit)
+
+
+def toolkit_at(root: str, origin: Origin) -> Toolkit:
+    root = os.path.realpath(root)
+    ptxas = os.path.join(root, "bin", "ptxas")
+    if not os.access(ptxas, os.X_OK):
+        raise ToolchainError(
+            f"{root} is not a CUDA toolkit: it has no bin/ptxas. Check --cuda-path and FATBIN_CUDA_PATH"
+        )
+    match = re.search(r"\bV([0-9]+\.[0-9.]+)", query((ptxas, "--version"), file_identity(ptxas)))
+    if not match:
+        raise ToolchainError(f"{ptxas} does not say its version; check --cuda-path and FATBIN_CUDA_PATH")
+    return Toolkit(root, match[1], origin, file_identity(ptxas))
+
+
+def fetched_toolkits() -> list[Toolkit]:
+    """Oldest first."""
+    pinned = (parts()[toolkit_part(version)] for version in pinned_toolkits())
+    return [
+        Toolkit(part.folder, part.version, "fetched", os.path.basename(part.folder)) for part in pinned if part.fetched
+    ]
+
+
+def installed_toolkits() -> list[Toolkit]:
+    """Oldest first."""
+    found = {}
+    for root in _usual_roots():
+        try:
+            toolkit = toolkit_at(root, "installed")
+        except ToolchainError:
+            continue
+        if toolkit.version.major >= _OLDEST_MAJOR:
+            found[toolkit.identity] = toolkit
+    return sorted(found.values(), key=lambda toolkit: toolkit.version)
+
+
+def _usual_roots() -> Iterator[str]:
+    """A toolkit that the environment points at is the only one that counts, as it is for CMake and PyTorch."""
+    pointed = [root for name in ("CUDA_HOME", "CUDA_PATH") if (root := os.environ.get(name))]
+    if pointed:
+        yield from pointed
+        return
+    if ptxas := shutil.which("ptxas"):
+        yield os.path.dirname(os.path.dirname(os.path.realpath(ptxas)))
+    yield from sorted(glob.glob("/usr/local/cuda*"))
+    yield "/opt/cuda"
