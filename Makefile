@@ -16,7 +16,7 @@ lint: $(BIN)/.installed
 	$(BIN)/lint-imports
 
 tables: $(BIN)/.installed
-	$(BIN)/python -m dispatch.c_loader
+	$(BIN)/python -m tools.c_loader_tables
 
 $(BIN)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -131,7 +131,11 @@ def _specialise(kinds: Sequence[object], layout: struct.Struct, buffer: bytearra
         if isinstance(kind, _ArrayKind):
             scope[f"{name}_dtype"] = kind.dtype
             scope[f"{name}_device"] = kind.device
-            checks += [f"type({name}) is DeviceArray", f"{name}.dtype == {name}_dtype", f"{name}.device is {name}_device"]
+            checks += [
+                f"type({name}) is DeviceArray",
+                f"{name}.dtype == {name}_dtype",
+                f"{name}.device is {name}_device",
+            ]
             values.append(f"{name}.pointer")
         else:
             scope[f"{name}_type"] = kind

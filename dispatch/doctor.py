@@ -85,7 +85,9 @@ def _jit(device: Device) -> Finding:
         return Finding("JIT", "ok", f"compiled an empty kernel in {time.perf_counter() - start:.2f} s")
     fix = JIT_FIXES.get(status, "Reinstall the driver")
     text = f"the driver cannot compile PTX ({driver.error_name(status)}). {fix}."
-    if status == Status.JIT_COMPILER_NOT_FOUND and (ptxas := local_compiler(StoredImage.from_bytes(_PROBE), device.gpu)):
+    if status == Status.JIT_COMPILER_NOT_FOUND and (
+        ptxas := local_compiler(StoredImage.from_bytes(_PROBE), device.gpu)
+    ):
         return Finding("JIT", "warning", f"{text} Meanwhile dispatch uses {ptxas.name}.", status)
     return Finding("JIT", "fault", text, status)
 

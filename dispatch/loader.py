@@ -27,7 +27,13 @@ _NO_JIT = {Status.JIT_COMPILER_NOT_FOUND, Status.JIT_COMPILATION_DISABLED}
 #: Errors of the JIT itself, whichever call reaches it.
 _JIT_ERRORS = {*_NO_JIT, Status.UNSUPPORTED_PTX_VERSION}
 #: Errors that are about one image. Any other, such as a lack of memory, would meet the next image too.
-_IMAGE_ERRORS = {*_JIT_ERRORS, Status.INVALID_IMAGE, Status.NO_BINARY_FOR_GPU, Status.INVALID_PTX, Status.INVALID_SOURCE}
+_IMAGE_ERRORS = {
+    *_JIT_ERRORS,
+    Status.INVALID_IMAGE,
+    Status.NO_BINARY_FOR_GPU,
+    Status.INVALID_PTX,
+    Status.INVALID_SOURCE,
+}
 
 
 def load(bundle: BundleLike, device: int | Device | None = None) -> Module:

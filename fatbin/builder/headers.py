@@ -68,7 +68,9 @@ def _any_holds(folders: Iterable[str], header: str) -> bool:
 
 def extras_for(headers: Iterable[str]) -> frozenset[str]:
     """The packages that these headers call for."""
-    return frozenset(name for header in headers for name, extra in _EXTRAS.items() if re.fullmatch(extra.pattern, header))
+    return frozenset(
+        name for header in headers for name, extra in _EXTRAS.items() if re.fullmatch(extra.pattern, header)
+    )
 
 
 def extras_included_by(source: bytes) -> frozenset[str]:

@@ -87,7 +87,9 @@ class TargetBuilder:
         inputs = NO_INPUTS._replace(files=[file for module in modules for file in module.inputs.files])
         if failed:
             return ClangOutput(b"", log, inputs=inputs)
-        named = [backend.LinkInput(source.name, module.code) for source, module in zip(self.sources, modules, strict=True)]
+        named = [
+            backend.LinkInput(source.name, module.code) for source, module in zip(self.sources, modules, strict=True)
+        ]
         linked = backend.link(self._compiler, command, named)
         return linked._replace(log=log + linked.log, inputs=inputs)
 

@@ -48,9 +48,11 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:  # click would exit 1, which here means "no".
+        except (BrokenPipeError, FatbinError) as error:
+            if not isinstance(error.__cause__ or error, BrokenPipeError):
+                raise
             _drop_output()
-            sys.exit(128 + signal.SIGPIPE)
+            sys.exit(128 + signal.SIGPIPE)  # click would exit 1, which here means "no".
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -58,8 +60,10 @@ class _Commands(click.Group):
         if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            close = get_close_matches(args[0], _COMMANDS, n=1)
-            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+            message = f"No such command {args[0]!r}."
+            if close := get_close_matches(args[0], _COMMANDS, n=1):
+                message += f" Did you mean {close[0]!r}?"
+            ctx.fail(message)
         return super().resolve_command(ctx, args)
 
 
@@ -107,8 +111,17 @@ def _stop(number: int, _: object) -> NoReturn:
     sys.exit(128 + number)
 
 
+def _exit_status(error: FatbinError) -> int:
+    """1 where the error is the answer "no": the source does not build, or the GPU refuses. Otherwise 2."""
+    from dispatch.errors import DriverError, NoDeviceError, NoImageError
+
+    if isinstance(error, NoDeviceError):
+        return 2
+    return 1 if isinstance(error, CompileError | DriverError | NoImageError) else 2
+
+
 def main() -> NoReturn:
-    # A command makes few cycles and is soon over. Collecting them, on the way and at exit, took a tenth of its time.
+    # A command makes few cycles and is soon over. Collecting them, on the way and at exit, costs a tenth of its time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -118,10 +131,7 @@ def main() -> NoReturn:
         cli(prog_name="fatbin")
     except FatbinError as error:
         note(str(error), "error")
-        from dispatch.errors import DriverError, NoDeviceError, NoImageError
-
-        answered = isinstance(error, CompileError | DriverError | NoImageError) and not isinstance(error, NoDeviceError)
-        sys.exit(1 if answered else 2)
+        sys.exit(_exit_status(error))
     except MemoryError:
         note("out of memory", "error")
     except OSError as error:

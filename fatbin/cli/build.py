@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from fatbin.api import local_gpus
-from fatbin.builder import pipeline
-from fatbin.builder.inputs import write_depfile
-from fatbin.builder.options import Options
-from fatbin.builder.sources import sources_in_current_folder
+from fatbin.api import build
+from fatbin.builder.sources import bundle_name, sources_in_current_folder
 from fatbin.cli import output
 from fatbin.cli.display import Display
-from fatbin.cli.flags import compress_option, manifest_option, tool_options
-from fatbin.errors import InputError
+from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option, refuse_dash, tool_options
 from fatbin.formats.bundle import Bundle
-from fatbin.support.files import refuse_overwriting, write_file
-from fatbin.targets.arch_list import parse_arch, parse_gencode
-from fatbin.targets.ranking import Loader, oldest_driver, reach
+from fatbin.support.text import counted
+from fatbin.targets.arch_list import parse_gencode
+from fatbin.targets.ranking import Loader, oldest_driver
+from fatbin.targets.reasons import reach
 
 #: nvcc's flags that take one dash, or that it spells otherwise.
 _NVCC_SPELLINGS = {
@@ -42,7 +37,6 @@ _NVCC_SPELLINGS = {
 _ALWAYS_ON = {"--expt-relaxed-constexpr", "--extended-lambda", "--expt-extended-lambda", "-fatbin", "--fatbin"}
 #: click would read `-rdc=true` as `-r`, and complain of that.
 _OTHERS_FLAG = re.compile(r"-[^-IDOojgqvh][\w-]+")
-_SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".ll", ".bc")
 
 
 class _BuildCommand(click.Command):
@@ -69,7 +63,12 @@ class _BuildCommand(click.Command):
 )
 @click.option("--gencode", multiple=True, metavar="SPEC", help="Targets as nvcc's -gencode spells them.")
 @click.option(
-    "-o", "--output", "out", type=click.Path(dir_okay=False), help="[default: the first source's name, .fatbin]"
+    "-o",
+    "--output",
+    "out",
+    type=click.Path(dir_okay=False),
+    callback=dash_is_stdout,
+    help="The file to write; - is standard output.  [default: the first source's name, .fatbin]",
 )
 @click.option(
     "--ptx", multiple=True, metavar="auto|all|none|LIST", help="auto, the default: for the lowest and highest target."
@@ -87,7 +86,12 @@ class _BuildCommand(click.Command):
 )
 @click.option("--std", metavar="c++NN", help="The language version.  [default: C++17]")
 @click.option("--ptxas-options", multiple=True, metavar="FLAGS", help="Pass to ptxas; also spelled -Xptxas.")
-@click.option("--depfile", type=click.Path(dir_okay=False), help="Write the headers that were read, for Make or Ninja.")
+@click.option(
+    "--depfile",
+    type=click.Path(dir_okay=False),
+    callback=refuse_dash,
+    help="Write the headers that were read, for Make or Ninja.",
+)
 @click.option("--clang", type=click.Path(), help="Use this clang.  [env: FATBIN_CLANG]")
 @tool_options
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the summary.")
@@ -101,7 +105,6 @@ def command(
     out: str | None,
     ptx: tuple[str, ...],
     ptxas_options: tuple[str, ...],
-    depfile: str | None,
     verbose: bool,
     quiet: bool,
     **settings: Any,
@@ -118,41 +121,31 @@ def command(
     """
     if not arch and not gencode:
         raise click.UsageError("Name the targets, as in --arch sm_70,sm_80; --arch all builds for every GPU.")
-    targets = {*(parse_arch(arch, local_gpus) if arch else ()), *(t for spec in gencode for t in parse_gencode(spec))}
+    targets = [*arch, *(str(target) for spec in gencode for target in parse_gencode(spec))]
     names = sources or sources_in_current_folder()
-    out = out or os.path.splitext(os.path.basename(names[0]))[0] + ".fatbin"
-    _check_outputs(out, depfile, names)
-    ptxas_flags = tuple(flag for flags in ptxas_options for flag in re.split(r"[,\s]+", flags) if flag)
-    options = Options(
-        **settings, ptx=",".join(ptx) or "auto", ptxas_flags=ptxas_flags, clang_flags=ctx.meta["clang_flags"]
-    )
-    with Display(verbose) as progress:
-        result = pipeline.build(names, sorted(targets), options, progress)
-    for diagnostic in result.diagnostics:
-        output.note(str(diagnostic))
-    _check_outputs(out, depfile, result.inputs)
-    if depfile:
-        write_file(depfile, os.fsencode(write_depfile(out, result.inputs)))
-    result.bundle.save(out)
+    out = out or bundle_name(names[0])
+    with Display(verbose) as display:
+        bundle = build(
+            names,
+            arch=targets,
+            output=out,
+            ptx=",".join(ptx) or "auto",
+            ptxas_flags=[flag for flags in ptxas_options for flag in re.split(r"[,\s]+", flags) if flag],
+            clang_flags=ctx.meta["clang_flags"],
+            progress=display,
+            **settings,
+        )
+    for diagnostic in display.diagnostics:
+        output.note(diagnostic)
     if not quiet:
-        summarise(result.bundle, out)
-    for sentence in result.notes:
+        with output.reporting_on(out):
+            _summarise(bundle, out)
+    for sentence in display.notes:
         output.note(sentence, "note")
 
 
-def _check_outputs(out: str, depfile: str | None, inputs: Sequence[str]) -> None:
-    for path in filter(None, (out, depfile)):
-        refuse_overwriting(path, list(inputs))
-        if path.endswith(_SOURCE_SUFFIXES):
-            raise InputError(f"{path} is named like a source file, so it is not written; choose another name")
-    if out.endswith((".ptx", ".cubin")):
-        raise InputError(f"{out} would hold a bundle; build a .fatbin, and take its images out with fatbin extract")
-    if depfile and os.path.realpath(depfile) == os.path.realpath(out):
-        raise InputError(f"{out} is both the output and the --depfile; choose another name for one")
-
-
-def summarise(bundle: Bundle, path: str) -> None:
-    output.say(f"{path}: {output.count(len(bundle.images), 'image')}, {output.size(len(bytes(bundle)))}")
+def _summarise(bundle: Bundle, path: str) -> None:
+    output.say(f"{path}: {counted(len(bundle.images), 'image')}, {output.size(len(bytes(bundle)))}")
     loader: Loader = "dispatch" if any(image.grouped for image in bundle.images) else "driver"
     rows = []
     for image in sorted(bundle.images, key=lambda image: image.target or ()):

@@ -13,18 +13,22 @@ from fatbin.support.progress import Progress
 if TYPE_CHECKING:
     import rich.progress
 
-_PATIENCE = 1.0
-_BETWEEN_LINES = 10.0
+_SECONDS_BEFORE_BARS = 1.0
+_SECONDS_BETWEEN_LINES = 10.0
 
 
 class Display(Progress):
+    """Diagnostics and notes are only gathered, for the command to print once the bars are gone."""
+
     def __init__(self, verbose: bool = False) -> None:
         self.verbose = verbose
+        self.diagnostics: list[str] = []
+        self.notes: list[str] = []
         self._lock = threading.Lock()
         self._last_line = time.monotonic()
         self._tasks: dict[str, tuple[int, int]] = {}
         self._bars: rich.progress.Progress | None = None
-        self._timer = threading.Timer(_PATIENCE, self._show_bars)
+        self._timer = threading.Timer(_SECONDS_BEFORE_BARS, self._show_bars)
 
     def __enter__(self) -> Display:
         if sys.stderr.isatty() and not self.verbose:
@@ -43,7 +47,7 @@ class Display(Progress):
             self._tasks[task] = done, total
             if self._bars:
                 self._draw(self._bars)
-            elif done < total and time.monotonic() - self._last_line > _BETWEEN_LINES:
+            elif done < total and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
                 note(f"{task}: {done / total:.0%}")
 
@@ -57,6 +61,12 @@ class Display(Progress):
     def command(self, line: str) -> None:
         with self._lock:
             note(line)
+
+    def diagnostic(self, text: str) -> None:
+        self.diagnostics.append(text)
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
 
     def _show_bars(self) -> None:
         from rich.console import Console

@@ -24,7 +24,7 @@ def command(as_json: bool) -> None:
     if as_json:
         output.say_json({"findings": [finding._asdict() for finding in findings]})
     else:
-        rows: list[list[str | output.Cell]] = [
+        rows: list[output.Row] = [
             [finding.topic, output.Cell(finding.state, _COLOURS[finding.state]), finding.text] for finding in findings
         ]
         output.table(["topic", "state", "finding"], rows)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import click
+
+from fatbin.support.files import STANDARD_OUTPUT
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,9 +25,27 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def _read_shape(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    if text is not None and not re.fullmatch(r"[1-9][0-9]{0,9}([,x][1-9][0-9]{0,9}){0,2}", text):
+    if text is None:
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,9}([,x][1-9][0-9]{0,9}){0,2}", text):
         raise click.BadParameter("write it like 256 or 16,16")
-    return tuple(map(int, re.split("[,x]", text))) if text else None
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def dash_is_stdout(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    """The callback for an output that is one binary file."""
+    if path != "-":
+        return path
+    if os.isatty(1):
+        raise click.BadParameter("- is standard output, which is a terminal; pipe or redirect it")
+    return STANDARD_OUTPUT
+
+
+def refuse_dash(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    """The callback for an output that needs a name."""
+    if path == "-":
+        raise click.BadParameter("this cannot go to standard output; give a name, or ./- if you mean that one")
+    return path
 
 
 shape_option = partial(click.option, metavar="X[,Y,Z]", callback=_read_shape)

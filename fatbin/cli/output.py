@@ -9,13 +9,15 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from fatbin.support.files import STANDARD_OUTPUT
+
 if TYPE_CHECKING:
-    from fatbin.audit.verdict import Result
+    from fatbin.audit.result import Result
     from fatbin.targets.gpu import Gpu
 
 #: Control characters but for tab and newline, those that reorder text, and halves of surrogate pairs.
@@ -27,6 +29,9 @@ _NOTE_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 class Cell(NamedTuple):
     text: str
     colour: str | None = None
+
+
+Row = Sequence[str | Cell]
 
 
 def plain(text: str) -> str:
@@ -64,9 +69,16 @@ def stream_json(key: str, items: Iterable[object], rest: Callable[[], dict[str, 
     import json
 
     sys.stdout.write(f'{{"schema": 1, "{key}": [')
-    for index, item in enumerate(items):
-        sys.stdout.write(f"{',' * bool(index)}\n{json.dumps(item)}")
-    _echo(f"], {json.dumps(rest())[1:]}")
+    separator = "\n"
+    for item in items:
+        sys.stdout.write(separator + json.dumps(item))
+        separator = ",\n"
+    _echo("], " + json.dumps(rest()).removeprefix("{"))
+
+
+def reporting_on(written: str | None) -> AbstractContextManager[object]:
+    """If the file `written` went to standard output, what is said in this block goes to standard error."""
+    return redirect_stdout(sys.stderr) if written == STANDARD_OUTPUT else nullcontext()
 
 
 @contextmanager
@@ -89,35 +101,39 @@ def showing_warnings() -> Iterator[None]:
         log.removeHandler(handler)
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]], indent: int = 0) -> None:
+def table(headings: Sequence[str], rows: Sequence[Row], indent: int = 0) -> None:
     """A heading that starts with > is for a column of figures, set flush right."""
+    flush_right = [heading.startswith(">") for heading in headings]
     cells = [[Cell(heading.lstrip(">")) for heading in headings]]
-    for row in rows:
-        cells.append([Cell(one_line(c)) if isinstance(c, str) else Cell(one_line(c.text), c.colour) for c in row])
-    widths = [max(len(row[column].text) for row in cells) for column in range(len(headings))]
-    lines = []
-    for row in cells:
-        parts = []
-        for cell, heading, width in zip(row, headings, widths, strict=True):
-            gap = " " * (width - len(cell.text))
-            text = click.style(cell.text, fg=cell.colour) if cell.colour else cell.text
-            parts.append(gap + text if heading.startswith(">") else text + gap)
-        lines.append(" " * indent + "  ".join(parts).rstrip())
-    _echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+    cells += [list(map(_safe_cell, row)) for row in rows]
+    widths = [max(len(cell.text) for cell in column) for column in zip(*cells, strict=True)]
+    lines = [" " * indent + "  ".join(map(_padded, row, widths, flush_right)).rstrip() for row in cells]
+    lines[0] = click.style(lines[0], bold=True)
+    _echo("\n".join(lines))
+
+
+def _safe_cell(cell: str | Cell) -> Cell:
+    return Cell(one_line(cell)) if isinstance(cell, str) else Cell(one_line(cell.text), cell.colour)
+
+
+def _padded(cell: Cell, width: int, flush_right: bool) -> str:
+    gap = " " * (width - len(cell.text))
+    text = click.style(cell.text, fg=cell.colour) if cell.colour else cell.text
+    return gap + text if flush_right else text + gap
 
 
 def verdict(word: str) -> Cell:
     return Cell(word, _VERDICT_COLOURS[word])
 
 
-def which_gpu(gpu: Gpu) -> dict[str, object]:
+def gpu_keys(gpu: Gpu) -> dict[str, object]:
     """The JSON keys that name a GPU and its driver."""
     return {"gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
 
 
-def whose(result: Result) -> dict[str, object]:
+def subject_keys(result: Result) -> dict[str, object]:
     """The JSON keys that say which binary and GPU a verdict is about."""
-    return {"path": result.path, **which_gpu(result.gpu)}
+    return {"path": result.path, **gpu_keys(result.gpu)}
 
 
 def size(count: int) -> str:
@@ -126,7 +142,3 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return f"{count} B"
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

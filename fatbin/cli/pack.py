@@ -6,12 +6,21 @@ import click
 
 from fatbin.bundling.pack import FORMATS, pack
 from fatbin.cli import output
-from fatbin.cli.flags import compress_option, manifest_option
+from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option
+from fatbin.targets.reasons import label
 
 
 @click.command("pack", short_help="Join cubins, PTX and bundles into one.")
 @click.argument("paths", nargs=-1, required=True, metavar="IMAGE_OR_BUNDLE...", type=click.Path())
-@click.option("-o", "--output", "out", required=True, type=click.Path(dir_okay=False), help="The file to write.")
+@click.option(
+    "-o",
+    "--output",
+    "out",
+    required=True,
+    type=click.Path(dir_okay=False),
+    callback=dash_is_stdout,
+    help="The file to write; - is standard output.",
+)
 @compress_option
 @manifest_option
 @click.option("--format", type=click.Choice(FORMATS), default="fatbin", help="The container.  [default: fatbin]")
@@ -27,6 +36,7 @@ def command(ctx: click.Context, paths: tuple[str, ...], out: str, compress: str,
     with output.showing_warnings():
         bundle = pack(paths, compress=compress if chosen else None, manifest=manifest, format=format)
     bundle.save(out)
-    output.say(f"{out}: {', '.join(str(image.target or image.kind) for image in bundle.images)}")
+    with output.reporting_on(out):
+        output.say(f"{out}: {', '.join(map(label, bundle.images))}")
     if any(image.grouped for image in bundle.images):
         output.note("A solid bundle needs our loader: the driver's own ignores groups.", "note")

@@ -22,4 +22,5 @@ def command(path: str, out: str | None, dry_run: bool, as_json: bool, **settings
     Example:
       fatbin prune libcurand.so.10 --gpu a100,h100@535 -o small/
     """
-    report(path, prune(path, destination(out, dry_run), **settings), as_json)
+    result = prune(path, destination(out, dry_run, as_json), **settings)
+    report(path, result, as_json)

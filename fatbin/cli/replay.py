@@ -9,13 +9,16 @@ from typing import Any
 
 import click
 
-from dispatch.replay.comparison import Comparison
+from dispatch.replay.comparison import Comparison, Difference
 from dispatch.replay.player import Replayed, replay_recording
 from fatbin.cli import output
 from fatbin.cli.flags import device_option, json_option, shape_option
 from fatbin.formats.device.demangle import demangle
+from fatbin.support.text import counted
 
-_LISTED_EQUAL = 8
+#: Past this many buffers, only those that differ at all are listed.
+_ALWAYS_LISTED = 8
+_OUTCOMES = {True: "equal", False: "DIFFERS", None: "ran; the recording has no outputs to compare with"}
 
 
 @click.command("replay", short_help="Run a recorded launch again, and compare its outputs.")
@@ -45,18 +48,39 @@ def command(recordings: tuple[str, ...], as_json: bool, **settings: Any) -> None
     for recording in recordings:
         with output.showing_warnings():
             result = replay_recording(recording, **settings)
-        (_show_json if as_json else _show)(result)
-        differs |= result.equal is False
+        if as_json:
+            output.say_json(_as_json(result))
+        else:
+            _show(result)
+        if result.equal is False:
+            differs = True
     if differs:
         raise SystemExit(1)
 
 
-def _show_json(result: Replayed) -> None:
-    where = output.which_gpu(result.device.gpu)
-    found = {"equal": result.equal, "buffers": list(map(_as_json, result.buffers)), "seconds": result.seconds}
-    output.say_json(
-        {"kernel": result.kernel, **where, "image": str(result.image.target), **found, "notes": result.notes}
-    )
+def _as_json(result: Replayed) -> dict[str, object]:
+    return {
+        "kernel": result.kernel,
+        **output.gpu_keys(result.device.gpu),
+        "image": str(result.image.target),
+        "equal": result.equal,
+        "buffers": [_buffer_as_json(buffer) for buffer in result.buffers],
+        "seconds": result.seconds,
+        "notes": result.notes,
+    }
+
+
+def _buffer_as_json(buffer: Comparison) -> dict[str, object]:
+    return {
+        **vars(buffer),
+        "first": _difference_as_json(buffer.first) if buffer.first else None,
+        "largest_error": _number(buffer.largest_error),
+        "largest_relative_error": _number(buffer.largest_relative_error),
+    }
+
+
+def _difference_as_json(difference: Difference) -> dict[str, object]:
+    return {**vars(difference), "recorded": _number(difference.recorded), "replayed": _number(difference.replayed)}
 
 
 def _number(value: complex) -> object:
@@ -64,37 +88,24 @@ def _number(value: complex) -> object:
     return value if cmath.isfinite(value) and not isinstance(value, complex) else str(value)
 
 
-def _as_json(buffer: Comparison) -> dict[str, object]:
-    first = buffer.first
-    return {
-        **vars(buffer),
-        "first": first and {**vars(first), "recorded": _number(first.recorded), "replayed": _number(first.replayed)},
-        "largest_error": _number(buffer.largest_error),
-        "largest_relative_error": _number(buffer.largest_relative_error),
-    }
-
-
 def _show(result: Replayed) -> None:
-    outcome = {True: "equal", False: "DIFFERS", None: "ran; the recording has no outputs to compare with"}[result.equal]
-    output.say(f"{output.one_line(demangle(result.kernel))}: {outcome}", bold=True)
+    output.say(f"{output.one_line(demangle(result.kernel))}: {_OUTCOMES[result.equal]}", bold=True)
     output.say(f"  {result.image.target} on {result.device}")
-    shown = [b for n, b in enumerate(result.buffers) if n < _LISTED_EQUAL or b.differing or b.largest_error]
+    shown = list(result.buffers[:_ALWAYS_LISTED])
+    shown += [buffer for buffer in result.buffers[_ALWAYS_LISTED:] if buffer.differing or buffer.largest_error]
     if shown:
-        output.table(
-            ["buffer", "type", ">differ", ">largest error", ">relative", "first"], list(map(_row, shown)), indent=2
-        )
+        headings = ["buffer", "type", ">differ", ">largest error", ">relative", "first"]
+        output.table(headings, [_row(buffer) for buffer in shown], indent=2)
     if rest := len(result.buffers) - len(shown):
         output.say(f"  and {rest:,} more, all equal")
-    if times := result.seconds:
-        output.say(
-            f"  {output.count(len(times), 'launch', 'launches')}: median {statistics.median(times) * 1e3:.4g} ms, "
-            f"least {min(times) * 1e3:.4g} ms"
-        )
+    if times := [seconds * 1e3 for seconds in result.seconds]:
+        launches = counted(len(times), "launch", "launches")
+        output.say(f"  {launches}: median {statistics.median(times):.4g} ms, least {min(times):.4g} ms")
     for note in result.notes:
         output.note(output.one_line(note), "note")
 
 
-def _row(buffer: Comparison) -> list[str | output.Cell]:
+def _row(buffer: Comparison) -> output.Row:
     first = buffer.first
     return [
         demangle(buffer.name),

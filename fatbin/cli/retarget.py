@@ -6,27 +6,16 @@ from typing import Any
 
 import click
 
-from fatbin.api import named_gpus
+from fatbin.api import retarget
 from fatbin.cli.display import Display
 from fatbin.cli.flags import tool_options
 from fatbin.cli.rewriting import destination, report, rewrite_options
-from fatbin.rewrite.retarget import retarget_for
 
 
 @click.command("retarget", short_help="Add cubins for some GPUs, from a binary's own PTX.")
 @rewrite_options
 @tool_options
-def command(
-    path: str,
-    gpus: tuple[str, ...],
-    fleet: tuple[str, ...],
-    driver: str | None,
-    out: str | None,
-    dry_run: bool,
-    as_json: bool,
-    verbose: bool,
-    **tools: Any,
-) -> None:
+def command(path: str, out: str | None, dry_run: bool, as_json: bool, verbose: bool, **settings: Any) -> None:
     """Copy a bundle, object, library, program or wheel, with its PTX assembled for the named GPUs, so that they
     need no JIT.
 
@@ -36,7 +25,6 @@ def command(
     Example:
       fatbin retarget libold.so --gpu h100,rtx5090 -o native/
     """
-    named = named_gpus(gpus, fleet, driver, required=True)
     with Display(verbose) as progress:
-        result = retarget_for(path, destination(out, dry_run), named, progress, **tools)
+        result = retarget(path, destination(out, dry_run, as_json), progress=progress, **settings)
     report(path, result, as_json)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import os
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -13,10 +14,18 @@ import numpy as np
 import dispatch
 from dispatch.loader import load_with_source
 from fatbin.cli import output
-from fatbin.cli.flags import device_option, shape_option
+from fatbin.cli.flags import device_option, refuse_dash, shape_option
 from fatbin.errors import InputError
 from fatbin.formats.device.kernel_info import Param
-from fatbin.support.files import read_file, write_file
+from fatbin.support.files import read_file, refuse_overwriting, write_file
+
+
+class _Array(NamedTuple):
+    before: np.ndarray[Any, Any]
+    on_device: dispatch.DeviceArray
+    #: What its output file is named after.
+    stem: str
+    is_new: bool
 
 
 @click.command("run", short_help="Launch one kernel.", context_settings={"ignore_unknown_options": True})
@@ -28,53 +37,82 @@ from fatbin.support.files import read_file, write_file
 @click.option("--shared", type=click.IntRange(0), default=0, metavar="BYTES", help="Dynamic shared memory.")
 @device_option
 @click.option(
-    "-o", "--output", "out", default=".", type=click.Path(file_okay=False), help="The folder for the outputs."
+    "-o",
+    "--output",
+    "out",
+    default=".",
+    type=click.Path(file_okay=False),
+    callback=refuse_dash,
+    help="The folder for the outputs.",
 )
 def command(bundle: str, name: str, words: tuple[str, ...], device: int | None, out: str, **shape: Any) -> None:
     """Launch KERNEL once, and save each array that it changed.
 
     An ARG is a number, a .npy file, or a new array of zeros such as float32:1024. The inputs stay as they are:
-    y.npy is saved as y.out.npy, and a new array in place 3 as arg3.out.npy.
+    y.npy is saved as y.out.npy, and a new array in place 3 as arg3.out.npy, in the current folder or that of -o.
 
     \b
     Example:
       fatbin run saxpy.fatbin saxpy --grid 4 --block 256 1000 2.0 x.npy y.npy
     """
-    if flag := next((word for word in words if re.match(r"--?[a-z]", word) and not _is_number(word)), None):
-        raise click.NoSuchOption(flag)
+    for word in words:
+        if _is_flag(word):
+            raise click.NoSuchOption(word)
     module = load_with_source(bundle, device)
     kernel = module.kernel(name)
     if len(words) != len(kernel.params):
         raise dispatch.ArgumentError(f"{kernel} takes {len(kernel.params)} arguments, not {len(words)}")
-    arrays: dict[str, tuple[np.ndarray[Any, Any], dispatch.DeviceArray]] = {}
-    names: dict[str, str] = {}
-    arguments: list[object] = []
-    for place, (word, param) in enumerate(zip(words, kernel.params, strict=True), 1):
-        value = _read(word, param)
-        if isinstance(value, np.ndarray) and param.type != "bytes" and (value.ndim or param.type == "ptr"):
-            # A file that is named twice is one array, as it would be in a program.
-            is_file = word.endswith(".npy")
-            key = os.path.realpath(word) if is_file else str(place)
-            if key not in arrays:
-                arrays[key] = value, dispatch.to_device(value, module.device)
-                stem = os.path.basename(word).removesuffix(".npy")
-                names[key] = stem if is_file and stem not in names.values() else f"arg{place}"
-            value = arrays[key][1]
-        arguments.append(value)
+    arguments, arrays = _prepare(words, kernel)
+    for array in arrays:
+        refuse_overwriting(_output_path(out, array), [bundle, *words])
     kernel.launch(*arguments, **shape)
     dispatch.synchronize(module.device)
     output.note(f"Ran {module.image.target} on {module.device}")
-    for key, (before, array) in arrays.items():
-        after = array.to_host()
-        if key.isdigit() or after.tobytes() != before.astype(after.dtype).tobytes():
-            path, saved = os.path.normpath(os.path.join(out, f"{names[key]}.out.npy")), io.BytesIO()
-            np.save(saved, after)
-            write_file(path, saved.getvalue())
-            output.say(path)
+    for array in arrays:
+        _save_if_changed(array, _output_path(out, array))
 
 
-def _is_number(word: str) -> bool:
-    return word.lstrip("+-") in ("inf", "nan")
+def _is_flag(word: str) -> bool:
+    """click lets unknown flags through, so that negative numbers can be arguments."""
+    return bool(re.match(r"--?[a-z]", word)) and word.lstrip("-") not in ("inf", "nan")
+
+
+def _prepare(words: Sequence[str], kernel: dispatch.Kernel) -> tuple[list[object], list[_Array]]:
+    """Return the arguments, and the arrays among them. A file that is named twice is one array, as in a program."""
+    arguments: list[object] = []
+    arrays: dict[str | int, _Array] = {}
+    for place, (word, param) in enumerate(zip(words, kernel.params, strict=True), 1):
+        value = _read(word, param)
+        if not isinstance(value, np.ndarray) or _is_passed_by_value(value, param):
+            arguments.append(value)
+            continue
+        is_new = not word.endswith(".npy")
+        key = place if is_new else os.path.realpath(word)
+        if key not in arrays:
+            stem = os.path.basename(word).removesuffix(".npy")
+            if is_new or any(array.stem == stem for array in arrays.values()):
+                stem = f"arg{place}"
+            arrays[key] = _Array(value, dispatch.to_device(value, kernel.module.device), stem, is_new)
+        arguments.append(arrays[key].on_device)
+    return arguments, list(arrays.values())
+
+
+def _is_passed_by_value(value: np.ndarray[Any, Any], param: Param) -> bool:
+    """A .npy file may hold a struct, or one number."""
+    return param.type == "bytes" or (value.ndim == 0 and param.type != "ptr")
+
+
+def _output_path(folder: str, array: _Array) -> str:
+    return os.path.normpath(os.path.join(folder, f"{array.stem}.out.npy"))
+
+
+def _save_if_changed(array: _Array, path: str) -> None:
+    after = array.on_device.to_host()
+    if array.is_new or after.tobytes() != array.before.astype(after.dtype).tobytes():
+        content = io.BytesIO()
+        np.save(content, after)
+        write_file(path, content.getvalue())
+        output.say(path)
 
 
 def _read(word: str, param: Param) -> object:

@@ -35,7 +35,10 @@ def list_tools(as_json: bool) -> None:
     if as_json:
         output.say_json({"folder": toolchain_folder(), "tools": [tool._asdict() for tool in tools]})
         return
-    rows = [[t.name, t.version, t.state, output.size(t.download) if t.download else "", t.path or ""] for t in tools]
+    rows = [
+        [tool.name, tool.version, tool.state, output.size(tool.download) if tool.download else "", tool.path or ""]
+        for tool in tools
+    ]
     output.table(["part", "version", "state", ">download", "path"], rows)
 
 
@@ -50,7 +53,9 @@ def fetch_parts(names: tuple[str, ...], arch: tuple[str, ...]) -> None:
       fatbin toolchain fetch --arch sm_35,sm_70,sm_80
       fatbin toolchain fetch clang cuda-12.9 curand-12.9
     """
-    chosen = [*map(find_part, names), *(inventory.parts_for(parse_arch(arch)) if arch else ())]
+    chosen = [find_part(name) for name in names]
+    if arch:
+        chosen += inventory.parts_for(parse_arch(arch))
     for part in dict.fromkeys(chosen or fetch.default_parts()):
         with Display() as progress:
             fetch.fetch(part, progress)
@@ -66,5 +71,7 @@ def clean(names: tuple[str, ...]) -> None:
     Example:
       fatbin toolchain clean cuda-13.5
     """
-    chosen = list(map(find_part, names) if names else parts().values())
-    output.say(f"Freed {output.size(sum(map(fetch.remove, chosen)))} in {toolchain_folder()}")
+    chosen = [find_part(name) for name in names] or list(parts().values())
+    freed = sum(fetch.remove(part) for part in chosen)
+    folder = toolchain_folder()
+    output.say(f"Freed {output.size(freed)} in {folder}" if folder else "Nothing is fetched: there is no home folder")

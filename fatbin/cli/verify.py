@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import click
 
+from fatbin.bundling.verify import verify
 from fatbin.cli import output
 from fatbin.formats.bundle import Bundle
-from fatbin.formats.verify import verify
+from fatbin.support.text import counted
 
 
 @click.command("verify", short_help="Check a bundle against its manifest.")
@@ -18,13 +19,15 @@ def command(paths: tuple[str, ...]) -> None:
     Example:
       fatbin verify saxpy.fatbin
     """
-    if not all([_is_intact(path) for path in paths]):  # noqa: C419 - each one is reported
+    all_intact = True
+    for path in paths:
+        bundle = Bundle.open(path)
+        problems = verify(bundle)
+        for problem in problems:
+            output.say(f"{path}: {problem}")
+        if problems:
+            all_intact = False
+        else:
+            output.say(f"{path}: intact, {counted(len(bundle.images), 'image')}")
+    if not all_intact:
         raise SystemExit(1)
-
-
-def _is_intact(path: str) -> bool:
-    bundle = Bundle.open(path)
-    problems = verify(bundle)
-    for line in problems or [f"intact, {output.count(len(bundle.images), 'image')}"]:
-        output.say(f"{path}: {line}")
-    return not problems

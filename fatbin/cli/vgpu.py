@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from fatbin.cli.display import Display
+from fatbin.cli.flags import refuse_dash
 from fatbin.errors import InputError
 from fatbin.vgpu.launcher import environment
 
@@ -26,7 +27,12 @@ from fatbin.vgpu.launcher import environment
 @click.option(
     "--fail", "faults", multiple=True, metavar="CALL=CODE[xN]", help="Make a driver call fail, always or N times."
 )
-@click.option("--trace", type=click.Path(dir_okay=False), help="Append the name of each driver call to this file.")
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False),
+    callback=refuse_dash,
+    help="Append the name of each driver call to this file.",
+)
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
 def command(gpus: tuple[str, ...], words: tuple[str, ...], **settings: Any) -> None:
     """Run COMMAND against our own libcuda.so.1, which acts as the named GPUs and driver.

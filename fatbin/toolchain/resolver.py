@@ -55,7 +55,9 @@ class Toolchain:
         self._pinned = [version for version in pinned_toolkits() if self._allows(version)]
         if self._cuda and not (self._pinned or self._named or self._installed):
             known = ", ".join(map(str, pinned_toolkits()))
-            raise InputError(f"--cuda {self._cuda}: no such toolkit is installed; those that can be fetched are {known}")
+            raise InputError(
+                f"--cuda {self._cuda}: no such toolkit is installed; those that can be fetched are {known}"
+            )
 
     def without_downloads(self) -> Toolchain:
         """One like this, which makes do with the tools at hand."""

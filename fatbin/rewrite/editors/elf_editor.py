@@ -57,7 +57,9 @@ class ElfEditor(Editor):
         saving = sum(container.size - container_size(entries) for container, entries in self._contents.items())
         keeps_its_size = size_of(pieces) == len(self.source.data.view)
         if keeps_its_size and saving > _NOTABLE_SAVING:
-            self.walk.note(f"{self.source.path} keeps its size, because its containers cannot move; it compresses better")
+            self.walk.note(
+                f"{self.source.path} keeps its size, because its containers cannot move; it compresses better"
+            )
         output.writelines(pieces)
         return True
 

@@ -180,7 +180,9 @@ class LinkedLayout:
     def _cut(self, freed: _Extent) -> _Extent | None:
         """Take whole pages out of a freed extent by splitting its segment, and zero the rest. Return what is cut."""
         cut_size = align_down(freed.size, self._page)
-        around = [segment for segment in self._segments if segment.offset < freed.end and freed.start < segment.file_end]
+        around = [
+            segment for segment in self._segments if segment.offset < freed.end and freed.start < segment.file_end
+        ]
         is_in_one_load = len(around) == 1 and around[0].type == elf.PT_LOAD
         if not (cut_size and is_in_one_load and self._has_room_for_headers):
             self._patchwork.replace(freed.start, freed.size, zeros(freed.size))

@@ -1,7 +1,8 @@
 """Which image the driver's own loader takes, and with which error it refuses.
 
-These rules are written from NVIDIA's documentation and from what an H200 did, and deliberately share nothing with
-`fatbin.targets.ranking`: the tests check each against the other. Where NVIDIA promises nothing, this driver refuses.
+These rules are written from NVIDIA's documentation and from what an H200 did. They read the same tables as
+`fatbin.targets.ranking`, but deliberately share none of its rules: the tests check each against the other.
+Where NVIDIA promises nothing, this driver refuses.
 """
 
 from __future__ import annotations
@@ -14,20 +15,20 @@ from fatbin.formats.device.container import is_container, read_container
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.elf import MAGIC
-from fatbin.targets.target import Target
+from fatbin.targets.status import Status
+from fatbin.targets.tables import architecture, ptx_isa_of
+from fatbin.targets.target import Target, Version
 
-INVALID_IMAGE = 200
-NO_BINARY_FOR_GPU = 209
-INVALID_PTX = 218
-UNSUPPORTED_PTX_VERSION = 222
-JIT_DISABLED = 223
-INVALID_SOURCE = 300
+#: The type of the section in which a cubin from our own JIT carries its PTX. It is in the range left to applications.
+PTX_SECTION = 0x80F47B10
 
-_TEGRA = {53, 62, 72, 87, 101, 110}
+_FIRST_WITH_ZSTD = Version(12, 4)
+#: Among images for one capability, the most specific comes last.
+_SUFFIX_ORDER = ("", "f", "a")
 
 
 class RefusedError(Exception):
-    def __init__(self, status: int, why: str) -> None:
+    def __init__(self, status: Status, why: str) -> None:
         super().__init__(why)
         self.status = status
 
@@ -41,19 +42,23 @@ class Machine(NamedTuple):
     disable_jit: bool = False
 
     @property
-    def newest_isa(self) -> tuple[int, int]:
-        major, minor = self.cuda // 1000, self.cuda % 1000 // 10
-        if major == 10:
-            return 6, minor + 3
-        return major - 4, minor - (major == 12 and minor >= 6)  # CUDA 12.6 brought no new ISA.
+    def cuda_version(self) -> Version:
+        major, rest = divmod(self.cuda, 1000)
+        return Version(major, rest // 10)
+
+    @property
+    def newest_isa(self) -> Version:
+        return ptx_isa_of(self.cuda_version)
 
     def runs(self, target: Target) -> bool:
         if target.number > self.sm:
             return False
-        if target.number == self.sm or (target.virtual and not target.suffix):
+        is_plain_ptx = target.virtual and not target.suffix
+        if target.number == self.sm or is_plain_ptx:
             return True
-        same_family = target.number // 10 == self.sm // 10 and not {target.number, self.sm} & _TEGRA
-        return same_family and target.suffix != "a"
+        if target.suffix == "a" or _is_jetson(target.number) or _is_jetson(self.sm):
+            return False
+        return target.capability.major == Version.from_number(self.sm).major
 
 
 class Admitted(NamedTuple):
@@ -67,65 +72,87 @@ class Admitted(NamedTuple):
 def admit(data: bytes, machine: Machine) -> Admitted:
     """Raises `RefusedError`. PTX that passes here has yet to pass ptxas."""
     try:
-        if is_container(data):
-            images = read_container(data).images
-            return _check(_choose(images, machine), machine)._replace(neighbours=images)
-        if not data.startswith(MAGIC) and not ptx.is_ptx(data):
-            status = INVALID_PTX if b".version" in data else INVALID_IMAGE
-            raise RefusedError(status, "this is not a cubin, a fatbin, or PTX that starts with its .version")
-        image = StoredImage.from_bytes(data)
-        assert image.target
-        if not machine.runs(image.target):
-            status = INVALID_PTX if image.kind == "ptx" else NO_BINARY_FOR_GPU
-            raise RefusedError(status, f"{image.target} does not run on sm_{machine.sm}")
-        return _check(image, machine)
+        images = read_container(data).images if is_container(data) else ()
+        image = _choose(images, machine) if is_container(data) else _bare_image(data, machine)
+        return Admitted(image, _read_checked(image, machine), images)
     except FormatError as error:
-        raise RefusedError(INVALID_PTX if ptx.is_ptx(data) else INVALID_IMAGE, str(error)) from None
-
-
-def _choose(images: tuple[StoredImage, ...], machine: Machine) -> StoredImage:
-    """By the entries' headers alone. Groups are passed over, and there is no second choice."""
-    for kind in ("ptx",) if machine.force_jit else ("cubin", "ptx"):
-        chosen, score = None, -1
-        for image in images:
-            if image.kind == kind and image.target and not image.grouped and machine.runs(image.target):
-                merit = image.target.number * 3 + {"": 0, "f": 1, "a": 2}[image.target.suffix]
-                if merit > score and not (kind == "cubin" and Cubin(image.read()).relocatable):
-                    chosen, score = image, merit
-        if chosen:
-            return chosen
-    raise RefusedError(NO_BINARY_FOR_GPU, f"no image of the fatbin runs on sm_{machine.sm}")
-
-
-def _check(image: StoredImage, machine: Machine) -> Admitted:
-    if image.kind == "ptx" and machine.disable_jit:
-        raise RefusedError(JIT_DISABLED, "CUDA_DISABLE_PTX_JIT is set")
-    if image.compression == "zstd" and machine.cuda < 12040:
-        raise RefusedError(INVALID_IMAGE, "drivers before 550 cannot read zstd")
-    data = image.read()
-    if image.kind == "ptx":
-        if not ptx.is_ptx(data):
-            raise RefusedError(INVALID_PTX, "the entry does not hold PTX")
-        isa = ptx.read_header(data).isa
-        if isa > machine.newest_isa:
-            newest = ".".join(map(str, machine.newest_isa))
-            raise RefusedError(UNSUPPORTED_PTX_VERSION, f"Unsupported .version {isa}; current version is '{newest}'")
-        return Admitted(image, data)
-    cubin = Cubin(data)
-    if image.target and cubin.target.number != image.target.number:
-        raise RefusedError(INVALID_SOURCE, f"the entry for {image.target} holds a cubin for {cubin.target}")
-    if cubin.relocatable:
-        raise RefusedError(NO_BINARY_FOR_GPU, "a relocatable cubin has to be linked first")
-    if cubin.toolkit and cubin.toolkit.major > machine.cuda // 1000 and carried_ptx(cubin) is None:
-        raise RefusedError(INVALID_IMAGE, f"a cubin of CUDA {cubin.toolkit} needs a driver of that major version")
-    return Admitted(image, data)
-
-
-#: The type of the section in which a cubin from our own JIT carries its PTX. It is in the range left to applications.
-PTX_SECTION = 0x80F47B10
+        raise RefusedError(Status.INVALID_PTX if ptx.is_ptx(data) else Status.INVALID_IMAGE, str(error)) from None
 
 
 def carried_ptx(cubin: Cubin) -> bytes | None:
     """The PTX that the virtual JIT made this cubin from; None if it did not make it."""
-    section = next((section for section in cubin.sections if section.type == PTX_SECTION), None)
-    return None if section is None else bytes(cubin.content(section)).rstrip(b"\0")
+    for section in cubin.sections:
+        if section.type == PTX_SECTION:
+            return bytes(cubin.content(section)).rstrip(b"\0")
+    return None
+
+
+def _is_jetson(number: int) -> bool:
+    row = architecture(number)
+    return row is not None and row.jetson
+
+
+def _bare_image(data: bytes, machine: Machine) -> StoredImage:
+    if not data.startswith(MAGIC) and not ptx.is_ptx(data):
+        status = Status.INVALID_PTX if b".version" in data else Status.INVALID_IMAGE
+        raise RefusedError(status, "this is not a cubin, a fatbin, or PTX that starts with its .version")
+    image = StoredImage.from_bytes(data)
+    assert image.target
+    if not machine.runs(image.target):
+        status = Status.INVALID_PTX if image.kind == "ptx" else Status.NO_BINARY_FOR_GPU
+        raise RefusedError(status, f"{image.target} does not run on sm_{machine.sm}")
+    return image
+
+
+def _choose(images: tuple[StoredImage, ...], machine: Machine) -> StoredImage:
+    """The nearest cubin that is linked, or else the nearest PTX. Groups are passed over. There is no second choice."""
+    usable = [image for image in images if image.target and not image.grouped and machine.runs(image.target)]
+    usable.sort(key=_nearness, reverse=True)
+    if not machine.force_jit:
+        for image in usable:
+            if image.kind == "cubin" and not Cubin(image.read()).relocatable:
+                return image
+    for image in usable:
+        if image.kind == "ptx":
+            return image
+    raise RefusedError(Status.NO_BINARY_FOR_GPU, f"no image of the fatbin runs on sm_{machine.sm}")
+
+
+def _nearness(image: StoredImage) -> tuple[int, int]:
+    assert image.target
+    return image.target.number, _SUFFIX_ORDER.index(image.target.suffix)
+
+
+def _read_checked(image: StoredImage, machine: Machine) -> bytes:
+    if image.kind == "ptx" and machine.disable_jit:
+        raise RefusedError(Status.JIT_COMPILATION_DISABLED, "CUDA_DISABLE_PTX_JIT is set")
+    if image.compression == "zstd" and machine.cuda_version < _FIRST_WITH_ZSTD:
+        raise RefusedError(Status.INVALID_IMAGE, "drivers before 550 cannot read zstd")
+    data = image.read()
+    if image.kind == "ptx":
+        _check_ptx(data, machine)
+    else:
+        _check_cubin(Cubin(data), image.target, machine)
+    return data
+
+
+def _check_ptx(text: bytes, machine: Machine) -> None:
+    if not ptx.is_ptx(text):
+        raise RefusedError(Status.INVALID_PTX, "the entry does not hold PTX")
+    isa = ptx.read_header(text).isa
+    if isa > machine.newest_isa:
+        raise RefusedError(
+            Status.UNSUPPORTED_PTX_VERSION, f"Unsupported .version {isa}; current version is '{machine.newest_isa}'"
+        )
+
+
+def _check_cubin(cubin: Cubin, label: Target | None, machine: Machine) -> None:
+    if label and cubin.target.number != label.number:
+        raise RefusedError(Status.INVALID_SOURCE, f"the entry for {label} holds a cubin for {cubin.target}")
+    if cubin.relocatable:
+        raise RefusedError(Status.NO_BINARY_FOR_GPU, "a relocatable cubin has to be linked first")
+    is_too_new = cubin.toolkit is not None and cubin.toolkit.major > machine.cuda_version.major
+    if is_too_new and carried_ptx(cubin) is None:  # Our own JIT may have had to use a newer ptxas.
+        raise RefusedError(
+            Status.INVALID_IMAGE, f"a cubin of CUDA {cubin.toolkit} needs a driver of that major version"
+        )

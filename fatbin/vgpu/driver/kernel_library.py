@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
-import shutil
-import tempfile
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 from fatbin.support.cache import Cache, make_key
+from fatbin.support.files import write_file
+from fatbin.support.scratch import scratch_folder
+from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
-from fatbin.toolchain.tools import Clang
 from fatbin.vgpu.driver.libcuda import SOURCES, link_shared
 from fatbin.vgpu.ptx.parser import PtxModule
 
@@ -20,40 +20,54 @@ _TRANSLATOR = Path(__file__).parents[1] / "ptx"
 #: PTX defines what C leaves open: no fused operations unless asked for, any pointer may alias, and integers wrap.
 _FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-w", "-nostartfiles"]
 #: Beyond this many lines of C, the time that -O2 takes outweighs what it gains in a test.
-_LARGE = 4000
+_MOST_LINES_FOR_O2 = 4000
+
+
+class KernelLibraries:
+    """Hands out libraries in a folder of its own, where no trimming of the cache reaches. `cleanup` removes it."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._cache = Cache("vgpu")
+        self._clang = Clang(*json.loads(os.environ["FATBIN_VGPU_CLANG"]))
+
+    def path_for(self, module: PtxModule, text: bytes, kernel: str) -> str:
+        """The library that runs `kernel` of `module`, which was parsed from `text`."""
+        key = make_key("kernel", _translator_identity(), self._clang.identity, text, kernel)
+        path = os.path.join(self._folder, f"{key}.so")
+        if not os.path.exists(path) and not self._cache.copy_file(key, path):
+            library = self._compile(module, kernel)
+            write_file(path, library)
+            self._cache.put_file(key, library)
+            self._cache.trim()
+        return path
+
+    @cached_property
+    def _folder(self) -> str:
+        """Beside the cache if it can be: there a library needs no copy, and /tmp may forbid running code."""
+        if self._cache.folder:
+            with suppress(OSError):
+                return self._cleanup.enter_context(scratch_folder(self._cache.folder))
+        return self._cleanup.enter_context(scratch_folder())
+
+    def _compile(self, module: PtxModule, kernel: str) -> bytes:
+        from fatbin.vgpu.ptx.translate import translate
+
+        source = translate(module, kernel)
+        native = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
+        level = "-O1" if source.count("\n") > _MOST_LINES_FOR_O2 else "-O2"
+        includes = [f"-I{SOURCES}", f"-I{_TRANSLATOR / 'runtime'}"]
+        runner = Runner()
+        with runner.scratch() as folder:
+            path = f"{folder}/kernel.c"
+            write_file(path, source.encode())
+            return link_shared(self._clang, [level, native, *_FLAGS, *includes, path, "-lm"], folder, runner)
 
 
 @cache
-def _identity() -> str:
-    """The translator, and the processor that -march=native compiles for."""
+def _translator_identity() -> str:
+    """A hash of the translator, and of the processor that -march=native compiles for."""
     files = [*sorted(_TRANSLATOR.rglob("*.py")), *sorted(_TRANSLATOR.rglob("*.h")), SOURCES / "abi.h", Path(__file__)]
     with open("/proc/cpuinfo", encoding="latin-1") as lines:
         features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     return make_key(features, *(path.read_bytes() for path in files))
-
-
-def kernel_library(module: PtxModule, text: bytes, kernel: str) -> str:
-    clang = Clang(*json.loads(os.environ["FATBIN_VGPU_CLANG"]))
-    store, key = Cache("vgpu"), make_key("kernel", _identity(), clang.identity, text, kernel)
-    if path := store.get_file(key):
-        return path
-    from fatbin.vgpu.ptx.translate import translate
-
-    source, runner = translate(module, kernel), Runner()
-    native = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
-    level = "-O1" if source.count("\n") > _LARGE else "-O2"
-    with runner.scratch() as folder:
-        Path(folder, "kernel.c").write_text(source, encoding="utf-8")
-        includes = [f"-I{SOURCES}", f"-I{_TRANSLATOR / 'runtime'}"]
-        library = link_shared(
-            clang, [level, native, *_FLAGS, *includes, f"{folder}/kernel.c", "-lm"], Path(folder), runner
-        )
-    store.trim()
-    return store.put_file(key, library) or _uncached(key, library)
-
-
-def _uncached(name: str, library: bytes) -> str:
-    folder = tempfile.mkdtemp(prefix="fatbin-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    Path(folder, name).write_bytes(library)
-    return os.path.join(folder, name)

@@ -11,81 +11,90 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import BinaryIO
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO
 
 from fatbin.errors import FatbinError, FormatError
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.elf import EM_CUDA, machine_of
-from fatbin.vgpu.driver.gate import INVALID_IMAGE, INVALID_PTX, Admitted, Machine, RefusedError, admit
+from fatbin.targets.status import Status
+from fatbin.vgpu.driver.gate import Admitted, Machine, RefusedError, admit
 from fatbin.vgpu.driver.ptx_lookup import find_ptx
-from fatbin.vgpu.driver.virtual_module import Loaded
+from fatbin.vgpu.driver.virtual_module import VirtualModule
 
-_CHANNEL = 3
-_NOT_SUPPORTED = 801
+if TYPE_CHECKING:
+    from fatbin.vgpu.driver.kernel_library import KernelLibraries
+
+_CHANNEL_FD = 3
+_NUMBER_SIZE = 8
 
 
 class Service:
-    """Each public method but `answer` is a request."""
+    """Each public method but `answer` is a request. Each imports what it needs, as the client waits meanwhile."""
 
-    def __init__(self) -> None:
-        self._modules: dict[bytes, Loaded] = {}
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._modules: dict[bytes, VirtualModule] = {}
         self._numbers = itertools.count()
 
+    def answer(self, request: Sequence[bytes]) -> list[bytes]:
+        name, machine_fields, *arguments = request
+        sm, cuda, force_jit, disable_jit = map(int, machine_fields.split())
+        machine = Machine(sm, cuda, bool(force_jit), bool(disable_jit))
+        try:
+            results = getattr(self, name.decode())(machine, *arguments)
+        except RefusedError as error:
+            return _reply(error.status, str(error))
+        except FatbinError as error:
+            return _reply(Status.INVALID_IMAGE, str(error))
+        return [*_reply(Status.SUCCESS, ""), *results]
+
     def load(self, machine: Machine, options: bytes, data: bytes) -> list[bytes]:
+        """Reply with a name for the module, and its description."""
         admitted = admit(data, machine)
         if admitted.image.kind == "ptx":
-            admitted = Admitted(StoredImage.from_bytes(cubin := _jit(admitted.data, machine, options)), cubin)
-        loaded = Loaded(Cubin(admitted.data), find_ptx(admitted, machine))
+            cubin = _jit(admitted.data, machine, options)
+            admitted = Admitted(StoredImage.from_bytes(cubin), cubin)
+        module = VirtualModule(Cubin(admitted.data), find_ptx(admitted, machine))
         name = b"%d" % next(self._numbers)
-        self._modules[name] = loaded
-        return [name, *loaded.describe()]
+        self._modules[name] = module
+        return [name, *module.describe()]
 
     def unload(self, _: Machine, module: bytes) -> list[bytes]:
         self._modules.pop(module, None)
         return []
 
     def compile(self, _: Machine, module: bytes, kernel: bytes) -> list[bytes]:
-        """The path of a library that runs the kernel."""
+        """Reply with the path of a library that runs the kernel."""
         try:
-            return [os.fsencode(self._modules[module].compile(kernel.decode()))]
+            return [os.fsencode(self._modules[module].compile(kernel.decode(), self._libraries))]
         except FatbinError as error:
-            raise RefusedError(_NOT_SUPPORTED, f"cannot run kernel {kernel.decode()}: {error}") from None
+            raise RefusedError(Status.NOT_SUPPORTED, f"cannot run kernel {kernel.decode()}: {error}") from None
 
     def admit(self, machine: Machine, data: bytes) -> list[bytes]:
-        _for_linking(data, machine)
+        """Check one input of a link."""
+        _admit_for_linking(data, machine)
         return []
 
     def link(self, machine: Machine, options: bytes, *inputs: bytes) -> list[bytes]:
-        parts = [_for_linking(data, machine) for data in inputs]
+        """Reply with the linked cubin."""
+        parts = [_admit_for_linking(data, machine) for data in inputs]
         if len(parts) == 1 and parts[0].image.kind == "cubin" and not parts[0].image.relocatable:
-            from fatbin.vgpu.driver.ptx_compiler import with_ptx
+            return [_with_ptx_of_container(parts[0], machine)]
+        texts = [_ptx_for_linking(part, machine) for part in parts]
+        return [_jit(texts[0] if len(texts) == 1 else _link_ptx(texts), machine, options)]
 
-            text = find_ptx(parts[0], machine)
-            return [with_ptx(parts[0].data, text) if text and parts[0].neighbours else parts[0].data]
-        texts = [part.data if part.image.kind == "ptx" else find_ptx(part, machine) for part in parts]
-        if None in texts:
-            raise RefusedError(_NOT_SUPPORTED, "a cubin is linked through its PTX, which --bundle has to name")
-        if len(texts) == 1:
-            return [_jit(texts[0] or b"", machine, options)]
-        from fatbin.vgpu.ptx.link import link
+    @cached_property
+    def _libraries(self) -> KernelLibraries:
+        from fatbin.vgpu.driver.kernel_library import KernelLibraries
 
-        try:
-            linked = link([text for text in texts if text])
-        except FatbinError as error:
-            raise RefusedError(INVALID_PTX, str(error)) from None
-        return [_jit(linked, machine, options)]
+        return KernelLibraries(self._cleanup)
 
-    def answer(self, request: Sequence[bytes]) -> list[bytes]:
-        sm, cuda, force_jit, disable_jit = map(int, request[1].split())
-        try:
-            machine = Machine(sm, cuda, bool(force_jit), bool(disable_jit))
-            return [b"0", b"", *getattr(self, request[0].decode())(machine, *request[2:])]
-        except RefusedError as error:
-            return [str(error.status).encode(), str(error).encode()]
-        except FatbinError as error:
-            return [str(INVALID_IMAGE).encode(), str(error).encode()]
+
+def _reply(status: Status, log: str) -> list[bytes]:
+    return [b"%d" % status.value, log.encode()]
 
 
 def _jit(text: bytes, machine: Machine, options: bytes) -> bytes:
@@ -94,7 +103,7 @@ def _jit(text: bytes, machine: Machine, options: bytes) -> bytes:
     return compile_ptx(text, machine, options.decode().split())
 
 
-def _for_linking(data: bytes, machine: Machine) -> Admitted:
+def _admit_for_linking(data: bytes, machine: Machine) -> Admitted:
     """As for loading, except that a relocatable cubin is welcome."""
     if machine_of(data) == EM_CUDA:
         with suppress(FormatError):
@@ -104,17 +113,45 @@ def _for_linking(data: bytes, machine: Machine) -> Admitted:
     return admit(data, machine)
 
 
+def _with_ptx_of_container(cubin: Admitted, machine: Machine) -> bytes:
+    """A link takes a cubin out of its container, and would part it from the PTX that it runs through."""
+    from fatbin.vgpu.driver.ptx_compiler import with_ptx
+
+    text = find_ptx(cubin, machine) if cubin.neighbours else None
+    return with_ptx(cubin.data, text) if text else cubin.data
+
+
+def _ptx_for_linking(part: Admitted, machine: Machine) -> bytes:
+    text = part.data if part.image.kind == "ptx" else find_ptx(part, machine)
+    if text is None:
+        raise RefusedError(Status.NOT_SUPPORTED, "a cubin is linked through its PTX, which --bundle has to name")
+    return text
+
+
+def _link_ptx(texts: list[bytes]) -> bytes:
+    from fatbin.vgpu.ptx.link import link
+
+    try:
+        return link(texts)
+    except FatbinError as error:
+        raise RefusedError(Status.INVALID_PTX, str(error)) from None
+
+
 def _read_number(channel: BinaryIO) -> int:
-    return int.from_bytes(channel.read(8), "little")
+    return int.from_bytes(channel.read(_NUMBER_SIZE), "little")
+
+
+def _number(value: int) -> bytes:
+    return value.to_bytes(_NUMBER_SIZE, "little")
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the client, which may catch it and go on.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    service = Service()
-    with socket.socket(fileno=_CHANNEL) as connection, connection.makefile("rb") as channel:
+    with ExitStack() as cleanup, socket.socket(fileno=_CHANNEL_FD) as connection, connection.makefile("rb") as channel:
         connection.set_inheritable(False)
+        service = Service(cleanup)
         while count := _read_number(channel):
-            reply = service.answer([channel.read(_read_number(channel)) for _ in range(count)])
-            framed = (len(part).to_bytes(8, "little") + part for part in reply)
-            connection.sendall(b"".join((len(reply).to_bytes(8, "little"), *framed)))
+            request = [channel.read(_read_number(channel)) for _ in range(count)]
+            reply = service.answer(request)
+            connection.sendall(_number(len(reply)) + b"".join(_number(len(part)) + part for part in reply))
