@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -22,6 +23,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_configure(config):
+    # A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not hardware_only(config):
         from hypothesis import HealthCheck, settings
 
@@ -37,12 +40,23 @@ def pytest_configure(config):
     os.environ["FATBIN_CACHE_DIR"] = f"{scratch}/cache"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or each of them would spin a thread on every core as NumPy starts.
-    if not hardware_only(config):
-        from fatbin.support.progress import Progress
-        from fatbin.toolchain.fetch import default_parts, fetch
 
-        for part in default_parts():
-            fetch(part, Progress())
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Fetch the whole toolchain before the first test that needs any, so that no result depends on the tests' order."""
+    if not item.get_closest_marker("pure") and not hardware_only(item.config):
+        from tests.support.making import fetch_toolchain
+
+        fetch_toolchain()
+
+
+@pytest.fixture(autouse=True)
+def _pure_tests_have_no_tools(request, monkeypatch):
+    if request.node.get_closest_marker("pure"):
+        for name in ("FATBIN_TOOLCHAIN_DIR", "CUDA_HOME"):
+            monkeypatch.setenv(name, "/nonexistent")
+        monkeypatch.setenv("FATBIN_OFFLINE", "1")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import runpy, sys
 def watch(event, details):
     assert not event.startswith(("subprocess.", "os.exec", "os.posix_spawn", "socket.")), event
     assert event != "ctypes.dlopen" or "cuda" not in str(details)
-    assert event != "import" or details[0].split(".")[0] not in ("cuda", "lief", "rattler"), details[0]
+    assert event != "import" or details[0].split(".")[0] not in ("cuda", "lief", "requests"), details[0]
 sys.addaudithook(watch)
 import fatbin
 assert "/installed/" in fatbin.__file__

@@ -1,1 +1,4 @@
-"""Recording a launch on one GPU, and replaying it on another. It plugs into `dispatch.hook`; the core never imports it."""
+"""Recording a launch on one GPU, and replaying it on another.
+
+It plugs into `dispatch.hook`, and the rest of `dispatch` never imports it.
+"""

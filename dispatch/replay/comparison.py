@@ -115,7 +115,8 @@ def _bytes_of(field: Field, elements: NDArray[Any]) -> NDArray[Any]:
 
 def _numbers(field: Field, rows: NDArray[Any]) -> NDArray[Any]:
     if field.type == "bf2":  # The upper half of a float32.
-        return np.left_shift(rows.view("<u2").astype("u4"), 16).view("f4")
+        widened: NDArray[Any] = rows.view("<u2").astype("u4") << 16
+        return widened.view("f4")
     return rows.view("u1" if field.type == "b1" else f"<{field.type}")
 
 
@@ -130,4 +131,4 @@ def _errors(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:
 
 
 def _nan_as_infinity(values: NDArray[Any]) -> NDArray[Any]:
-    return np.nan_to_num(values, nan=np.inf, posinf=np.inf)
+    return np.where(np.isnan(values), np.inf, values)

@@ -117,7 +117,7 @@ class StagedMemory:
                 yield self._with_loaded_addresses(memory, offset, chunk)
 
     def _with_loaded_addresses(self, memory: Memory, offset: int, chunk: bytes) -> bytes:
-        """Keep each address that the loader filled in, such as a function's, unless it now is one of recorded memory."""
+        """Keep each address that the loader filled in, such as a function's, unless it points at recorded memory."""
         initial = padded_slice(initial_value(self._module, memory.name), offset, len(chunk))
         loaded = self._as_loaded[memory.name][offset : offset + len(chunk)]
         count = len(chunk) // _WORD

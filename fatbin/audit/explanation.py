@@ -8,8 +8,8 @@ from fatbin.audit.coverage import Coverage
 from fatbin.formats.device.image import StoredImage
 from fatbin.support.text import counted
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import Judgement, Refusal
-from fatbin.targets.reasons import explain, label, reach
+from fatbin.targets.judgement import Judgement, Refusal, label
+from fatbin.targets.reasons import explain, reach
 from fatbin.targets.target import Target
 
 NO_DEVICE_CODE = "It has no device code."

@@ -14,7 +14,7 @@ from fatbin.formats.scan import scan
 from fatbin.support.files import StrPath, write_file
 from fatbin.support.log import log
 from fatbin.targets.arch_list import parse_targets
-from fatbin.targets.reasons import label
+from fatbin.targets.judgement import label
 from fatbin.targets.target import Target
 
 _EXTENSIONS = {"cubin": "cubin", "ptx": "ptx", "bitcode": "bc", "spir-v": "spv", "amdgpu": "hsaco", "lto-ir": "ltoir"}

@@ -84,7 +84,8 @@ def _mismatches(images: Sequence[StoredImage]) -> Iterator[str]:
     first_seen: dict[str, tuple[list[int], Target | None]] = {}
     for image in images:
         if lacking := sorted(all_kernels - image.kernel_names):
-            yield f"the images' kernels differ: {image.target} lacks {first_few(lacking[:_NAMED_KERNELS], len(lacking))}"
+            names = first_few(lacking[:_NAMED_KERNELS], len(lacking))
+            yield f"the images' kernels differ: {image.target} lacks {names}"
         if image.target in targets:
             yield f"there are several images for {image.target}, and a loader takes only the first"
         targets.add(image.target)

@@ -7,7 +7,7 @@ import click
 from fatbin.bundling.pack import FORMATS, pack
 from fatbin.cli import output
 from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option
-from fatbin.targets.reasons import label
+from fatbin.targets.judgement import label
 
 
 @click.command("pack", short_help="Join cubins, PTX and bundles into one.")

@@ -15,7 +15,7 @@ from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.kernel_info import KernelInfo
 from fatbin.support.files import StrPath, read_file, write_file
-from fatbin.targets.reasons import label
+from fatbin.targets.judgement import label
 from fatbin.targets.target import Target, Version
 
 

@@ -106,6 +106,11 @@ class Judgement(Generic[ImageT_co]):
         return self.refusal in _DAMAGE
 
 
+def label(image: Candidate) -> str:
+    """What messages call an image."""
+    return str(image.target or image.kind)
+
+
 def specific_error(refused: Iterable[Judgement[Candidate]]) -> Status | None:
     """The first error that says more than that an image is not for this GPU."""
     for judgement in refused:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing
+from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing, label
 from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target
@@ -46,11 +46,6 @@ def explain(judgement: Judgement[Candidate]) -> str:
 def explain_damage(refusal: Refusal, detail: str) -> str:
     """As `explain`, for a fault of the image's own, whose words depend on no GPU."""
     return _WORDS[refusal].format(detail=detail)
-
-
-def label(image: Candidate) -> str:
-    """What messages call an image."""
-    return str(image.target or image.kind)
 
 
 def list_reasons(refused: Sequence[Judgement[Candidate]]) -> list[str]:

@@ -79,6 +79,7 @@ def _locate(channel: str, settings: dict[str, Any]) -> str:
     alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
     if server := settings.get("custom_channels", {}).get(channel) or alias:
         return f"{str(server).rstrip('/')}/{channel}"
+    # With no setting, the channel is where the package-url standard says that its packages lie.
     any_package = get_download_url(f"pkg:conda/any@1?channel={channel}&subdir=noarch&type=conda")
     return str(any_package).partition("/noarch/")[0]
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import dispatch
 import fatbin
-from dispatch.c_loader import with_fresh_tables
 from dispatch.device import Device
 from dispatch.selection import no_image
 from fatbin.formats.device.entry import EntryHeader
@@ -29,6 +28,7 @@ from tests.support import raw_driver
 from tests.support.c_loader import IMPLEMENTATION, c_loader
 from tests.support.making import NO_PTXAS, ROOT, cli, container, image, relabelled, saxpy
 from tests.support.peers import run, system_tool
+from tools.c_loader_tables import with_fresh_tables
 
 V100 = parse_gpu("v100")
 

@@ -12,8 +12,8 @@ import pytest
 
 import dispatch
 import fatbin
-from dispatch.replay.comparison import compare
-from dispatch.replay.reachable import _typed
+from dispatch.replay.comparison import Tolerance, compare
+from dispatch.replay.element_types import typed_memory
 from fatbin.formats import recording
 from fatbin.vgpu.launcher import environment
 from tests.support import raw_driver
@@ -272,11 +272,11 @@ def test_nothing_is_imported_while_it_is_off():
 
 
 def compared(recorded, replayed, rtol=0, atol=0):
-    memory = _typed(recording.Memory("x", "fixed", 0, recorded.shape, recorded.itemsize, ()), recorded.dtype)
+    memory = typed_memory("x", "fixed", 0, recorded.shape, recorded.dtype)
     chunks = (
         [array.tobytes()[start : start + size] for start, size in memory.spans()] for array in (recorded, replayed)
     )
-    return compare(memory, *chunks, rtol, atol)
+    return compare(memory, *chunks, Tolerance(rtol, atol))
 
 
 def test_comparing_by_type():

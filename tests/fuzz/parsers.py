@@ -14,9 +14,10 @@ import fatbin
 from fatbin.audit.fleet import parse_fleet
 from fatbin.audit.plan import plan_for
 from fatbin.audit.summary import Summary
-from fatbin.audit.verdict import judge
+from fatbin.audit.verdict import assess
 from fatbin.cli import recordings
 from fatbin.errors import FatbinError
+from fatbin.formats.binary import public_binary
 from fatbin.formats.buffers import Window
 from fatbin.formats.device import clang_bundle, manifest, ptx
 from fatbin.formats.device.demangle import demangle
@@ -43,9 +44,9 @@ def examine(data):
     """All that `inspect --kernels` and `check` do."""
     for binary in scan_content(Window(data), "input"):
         for gpu, loader in zip(GPUS, ("driver", "dispatch"), strict=True):
-            result = judge(binary, gpu, loader)
-            assert not (binary.errors and result.passes())
-        for found in binary.containers:
+            assessment = assess(binary, gpu, loader)
+            assert not (binary.failures and assessment.result.passes())
+        for found in public_binary(binary).containers:
             Summary().add(found.images)
             for item in found.images:
                 for kernel in item.kernels:
@@ -95,7 +96,9 @@ def as_recording(data):
         stored = zstandard.compress(data, 1)
         data = RECORDING[:INDEX] + stored + struct.pack("<QII8s", INDEX, len(stored), len(data), b"FATBINRC")
     read = Recording(data)
-    recordings.as_json("input", read.launch)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        recordings.as_json(file.name)
     for memory in read.launch.memory:
         assert sum(map(len, read.after(memory) if read.launch.outputs else read.before(memory))) == memory.size
     examine(data)

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 import fatbin
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from tests.support.making import FIXTURES, ptx_text
 
 SAXPY, ASSORTED, MARKS = (FIXTURES / f"hardware/{name}.fatbin" for name in ("saxpy", "assorted", "marks"))
@@ -34,8 +34,8 @@ def stored_image(target, name=None, *, cuda="", isa=None, body="ret;"):
     """As `making.image`, with no ptxas."""
     name = name or f"mark_{target}"
     if target.startswith("compute"):
-        return Image.from_bytes(ptx_text(target, name, isa, body))
+        return StoredImage.from_bytes(ptx_text(target, name, isa, body))
     for item in marks():
         if str(item.target) == target and name in item.kernel_names and str(item.toolkit).startswith(cuda):
-            return Image.from_bytes(item.read())
+            return StoredImage.from_bytes(item.read())
     raise LookupError(f"add {target} to fixtures/remake.py")

@@ -13,7 +13,8 @@ from fatbin.formats.device.packing import join_entries, write_entry, write_group
 from fatbin.targets.arch_list import buildable
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import parse_gpu
-from fatbin.targets.ranking import Standing, best, fit, rank
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import best, fit, rank
 from fatbin.targets.tables import releases
 from tests.hardware.machines import SAXPY, marks, runs_anywhere, runs_on, stored_image
 from tests.support import raw_driver

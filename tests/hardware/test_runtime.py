@@ -11,9 +11,10 @@ import pytest
 
 import dispatch
 import fatbin
+from fatbin.formats.bundle import open_bundle
 from fatbin.formats.device.packing import write_entry
-from fatbin.rewrite.rebuild import Entry, rebuilt
-from fatbin.rewrite.rewriter import mend
+from fatbin.rewrite.rebuild import PackedEntry, rebuild
+from fatbin.rewrite.rewriter import Proposal, rewrite
 from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.ranking import best, rank
 from tests.hardware.machines import SAXPY
@@ -21,7 +22,7 @@ from tests.support.making import container
 from tests.support.peers import cuda_13, run, system_tool
 from tests.support.virtual import in_child
 
-IMAGES = fatbin.Bundle.open(SAXPY).images
+IMAGES = open_bundle(SAXPY).images
 
 
 @pytest.fixture(params=[pytest.param("real", marks=pytest.mark.gpu), "none"])
@@ -86,13 +87,13 @@ class AddingStoredCubin:
     """`retarget`, with the assembling done beforehand."""
 
     def __init__(self, cubin):
-        self._added = [Entry(write_entry(cubin, "lz4"), [cubin])]
+        self._added = [PackedEntry(write_entry(cubin, "lz4"), [cubin])]
 
     def prepare(self, binary):
         pass
 
-    def plan(self, binary, growable, left):
-        return {found: rebuilt(found, found.images, self._added) for found in growable}
+    def propose(self, binary, growable):
+        return Proposal({found: rebuild(found, found.images, self._added) for found in growable})
 
     def satisfied(self, changes):
         return True
@@ -101,4 +102,4 @@ class AddingStoredCubin:
 def test_a_program_retargeted_with_no_ptxas(machine, here):
     gpu, runtime, expected = machine
     link([image for image in IMAGES if image.kind == "ptx"], runtime)
-    assert_runs_natively(mend("program", "retargeted", [gpu], AddingStoredCubin(stored_cubin(gpu))), expected)
+    assert_runs_natively(rewrite("program", "retargeted", [gpu], AddingStoredCubin(stored_cubin(gpu))), expected)

@@ -8,19 +8,29 @@ from functools import cache
 from pathlib import Path
 
 import fatbin
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import write_container
 from fatbin.support.cache import Cache
+from fatbin.support.progress import Progress
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target
-from fatbin.toolchain import ptxas, tools
+from fatbin.toolchain import ptxas
 from fatbin.toolchain.process import Runner
+from fatbin.toolchain.toolkit import fetched_toolkits
 from tests.support.peers import run
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "fixtures"
 SAXPY = FIXTURES / "kernels/saxpy.cu"
 NO_PTXAS = {"FATBIN_TOOLCHAIN_DIR": "/nonexistent", "CUDA_HOME": "/nonexistent"}
+
+
+@cache
+def fetch_toolchain():
+    from fatbin.toolchain.fetch import default_parts, fetch
+
+    for part in default_parts():
+        fetch(part, Progress())
 
 
 def cli(*arguments, status=0, env=None, **options):
@@ -47,7 +57,7 @@ def targets(bundle):
 
 
 def toolkit(version):
-    return next(kit for kit in tools.fetched_toolkits() if kit.release.startswith(version))
+    return next(kit for kit in fetched_toolkits() if kit.release.startswith(version))
 
 
 def ptx_text(target, name="k", isa=None, body="ret;"):
@@ -62,11 +72,11 @@ def image(target, name=None, *, cuda=None, isa=None, body="ret;", flags=()):
     parsed = Target.parse(target)
     text = ptx_text(target, name or f"mark_{target}", isa, body)
     if parsed.virtual:
-        return Image.from_bytes(text)
-    kit = toolkit(cuda) if cuda else next(kit for kit in tools.fetched_toolkits() if kit.builds(parsed))
+        return StoredImage.from_bytes(text)
+    kit = toolkit(cuda) if cuda else next(kit for kit in fetched_toolkits() if kit.builds(parsed))
     assembled = ptxas.assemble(kit, text, parsed, flags, Runner(), Cache("build"))
     assert assembled.cubin, assembled.log
-    return Image.from_bytes(assembled.cubin)
+    return StoredImage.from_bytes(assembled.cubin)
 
 
 def container(*images, compress="lz4", manifest=False):

@@ -60,7 +60,7 @@ def from_conda(file):
     from fatbin.toolchain import conda
 
     def make(folder):
-        run(sys.executable, conda.__file__, folder, f"linux-64/{file}.conda")
+        conda.download([f"linux-64/{file}.conda"], folder)
         conda.extract(folder / f"{file}.conda", folder)
 
     return _once(file, make)

@@ -28,7 +28,7 @@ def has_plausible_header(data: Buffer) -> bool:
     if len(data) < _HEADER.size:
         return False
     _, version, _, entries_offset, _ = _HEADER.unpack_from(data)
-    return version < 256 and entries_offset == _HEADER.size
+    return bool(version < 256 and entries_offset == _HEADER.size)
 
 
 def read_offload(data: Buffer, offset: int = 0, path: str = "", section: str = "") -> list[Container]:

@@ -86,11 +86,12 @@ def _aarch64(code: memoryview, base: int, wanted: Collection[int]) -> Iterator[N
 
 def _are(words: NDArray[Any], instruction: tuple[int, int]) -> NDArray[Any]:
     mask, value = instruction
-    return np.equal(words & mask, value)
+    return np.asarray((words & mask) == value)
 
 
 def _bits(words: NDArray[Any], lowest: int, count: int) -> NDArray[Any]:
-    return np.bitwise_and(words >> lowest, (1 << count) - 1)
+    mask = (1 << count) - 1
+    return np.asarray((words >> lowest) & mask)
 
 
 def _signed(values: NDArray[Any], width: int) -> NDArray[Any]:

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 import fatbin
 from fatbin.audit.fleet import parse_fleet
 from fatbin.targets.gpu import representatives
-from fatbin.targets.ranking import Standing, fit
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import fit
 from tests.support.making import cli
 
 HEADER = "name, compute_cap, driver_version\n"

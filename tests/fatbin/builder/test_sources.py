@@ -7,7 +7,7 @@ import pytest
 
 import fatbin
 from fatbin.formats.device import ptx
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.toolchain.parts import parts
 from tests.support.making import FIXTURES, SAXPY, cli, ptx_text, saxpy, targets, toolkit
 from tests.support.peers import nvcc, run, system_tool
@@ -25,7 +25,7 @@ def test_builds_what_nvcc_builds(source, here):
     ours = fatbin.build(source, arch=[oldest, "sm_110"], ptx="none").images[-1]
     extras = [f"-I{parts()[f'{name}-13.5'].folder}/include" for name in ("curand", "nvtx", "profiler")]
     nvcc("-ptx", "-arch=sm_110", *extras, source, "-o", "theirs.ptx")
-    theirs = Image.from_bytes((here / "theirs.ptx").read_bytes())
+    theirs = StoredImage.from_bytes((here / "theirs.ptx").read_bytes())
 
     def layouts(image):
         """CUB and Thrust have kernels of their own, which depend on the toolkit's version."""
@@ -94,7 +94,7 @@ def test_debug_builds():
 
 
 def test_cuda_takes_headers_and_ptxas_from_one_toolkit():
-    tools = saxpy("sm_80", cuda="13").images[0]._record.tools
+    tools = saxpy("sm_80", cuda="13").images[0].tools
     assert (tools["headers"], tools["ptxas"]) == ("13.5.37", "13.5.37")
 
 

@@ -5,7 +5,7 @@ import pytest
 import fatbin
 from fatbin.formats.device import ptx
 from fatbin.formats.device.container import entries, read_container
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import join_entries, write_container
 from tests.support.making import FIXTURES, SAXPY, cli, container, image, relabelled, saxpy, targets
 from tests.support.peers import cuda_13, cuobjdump, nvcc, run
@@ -26,7 +26,7 @@ MESSY_PTX = b"""// a comment
 def test_is_byte_identical_to_fatbinary(here):
     images = [*saxpy("sm_35,sm_70,sm_90a,sm_100f,sm_120,sm_110", ptx="none").images, image("sm_80", cuda="13")]
     nvcc("-ptx", "-arch=sm_100f", SAXPY, "-o", "nvcc.ptx")
-    images += [Image.from_bytes(MESSY_PTX), Image.from_bytes((here / "nvcc.ptx").read_bytes())]
+    images += [StoredImage.from_bytes(MESSY_PTX), StoredImage.from_bytes((here / "nvcc.ptx").read_bytes())]
     flags = []
     for index, item in enumerate(images):
         (here / f"{index}.{item.kind}").write_bytes(item.read())
@@ -65,7 +65,7 @@ def test_the_manifest_has_tools_and_parameter_types():
             ("s32", "int"), ("f32", "float"), ("ptr", "float const*"), ("ptr", "float*"),
         ]  # fmt: skip
         headers = "11.8.89" if item.target.number == 35 else "12.9.86"
-        assert item._record.tools == {"clang": "23.1.3", "headers": headers, "ptxas": "11.8.89"}
+        assert item.tools == {"clang": "23.1.3", "headers": headers, "ptxas": "11.8.89"}
 
 
 def test_the_stored_sample_of_format_1_opens_whole():

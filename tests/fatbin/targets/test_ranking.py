@@ -4,9 +4,10 @@ from dataclasses import dataclass
 import pytest
 
 from fatbin.formats.device.container import read_container
-from fatbin.formats.device.image import Image
+from fatbin.formats.device.image import StoredImage
 from fatbin.targets.gpu import parse_gpu
-from fatbin.targets.ranking import Standing, best, rank
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import best, rank
 from fatbin.targets.target import Target, Version
 from tests.support.making import container, image, ptx_text
 from tests.support.peers import cuda_13, run
@@ -119,4 +120,4 @@ def linkable(name, folder):
         return image(name)
     (folder / "k.ptx").write_bytes(ptx_text(name, f"mark_{name}"))
     run(cuda_13("ptxas"), "-c", "-arch", name, "k.ptx", "-o", "k.cubin", cwd=folder)
-    return Image.from_bytes((folder / "k.cubin").read_bytes())
+    return StoredImage.from_bytes((folder / "k.cubin").read_bytes())

@@ -30,7 +30,7 @@ def folders(tools):
 
 
 def tools_of(path):
-    return {str(image.target): dict(image._record.tools) for image in fatbin.Bundle.open(path).images}
+    return {str(image.target): dict(image.tools) for image in fatbin.Bundle.open(path).images}
 
 
 def test_offline_says_what_is_missing_and_how_to_get_it(empty):

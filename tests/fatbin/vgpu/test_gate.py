@@ -8,7 +8,8 @@ import pytest
 from fatbin.formats.device.container import read_container
 from fatbin.targets.arch_list import buildable
 from fatbin.targets.gpu import parse_gpu, representatives
-from fatbin.targets.ranking import Standing, best, fit, rank
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import best, fit, rank
 from tests.support import raw_driver
 from tests.support.making import cli, container, image
 
