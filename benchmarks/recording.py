@@ -8,6 +8,8 @@ import numpy as np
 
 import dispatch
 from benchmarks.timing import report, scratch
+from dispatch.context import context_for
+from dispatch.device_memory import DeviceMemory
 from tests.support.making import saxpy
 from tests.support.virtual import in_child
 
@@ -20,8 +22,8 @@ def program(bundle, recorded):
         x, y, random = dispatch.empty(N), dispatch.empty(N), np.random.default_rng(0)
         for array in (x, y):  # A part at a time, so that the inputs themselves set no peak.
             for start in range(0, N, PART):
-                part = dispatch.DeviceArray(array.pointer + 4 * start, (PART,), array.dtype, array._context)
-                part.copy_from(random.random(PART, "f4"))
+                part = DeviceMemory(context_for(array.device), array.pointer + 4 * start, (PART,), array.dtype)
+                dispatch.DeviceArray(part).copy_from(random.random(PART, "f4"))
         began = time.perf_counter()
         dispatch.load(bundle).kernel("saxpy").launch(N, 2, x, y, grid=-(-N // 256), block=256)
         dispatch.synchronize()

@@ -12,7 +12,7 @@ from dispatch.device import Device
 from dispatch.errors import ArgumentError
 from dispatch.foreign import LEGACY_STREAM
 from dispatch.hook import interceptors
-from dispatch.memory import DeviceMemory, allocate_from_driver, byte_size
+from dispatch.device_memory import DeviceMemory, allocate_from_driver, byte_size
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray

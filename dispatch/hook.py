@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dispatch.context import Context
     from dispatch.foreign import ArrayView
     from dispatch.loaded_module import LoadedModule
-    from dispatch.memory import DeviceMemory
+    from dispatch.device_memory import DeviceMemory
     from fatbin.formats.device.kernel_info import Param
 
 

@@ -12,7 +12,7 @@ from dispatch.device import Device
 from dispatch.errors import ArgumentError
 from dispatch.kernel import LoadedKernel, Shape
 from dispatch.loaded_module import LoadedModule
-from dispatch.memory import DeviceMemory
+from dispatch.device_memory import DeviceMemory
 from fatbin.errors import FatbinError
 from fatbin.formats.bundle import Bundle, public_image
 

@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 /* `target` names the image taken, such as "sm_70" or "compute_80", or is empty. `message` is for a person: after a
-   failure, why each image was refused and what mends it; after a success, any damaged image that was passed over. */
+   failure, why each image was refused and what would fix it; after a success, any damaged image that was passed over. */
 typedef struct { char target[16]; char message[1024]; } fatbin_report;
 
 /* Loads the best image into the current context, trying the next if the driver refuses one. *module is a CUmodule. */

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
 from dispatch.errors import DriverError
-from dispatch.memory import DeviceMemory, byte_size
+from dispatch.device_memory import DeviceMemory, byte_size
 from dispatch.replay import mapping
 from fatbin.formats.buffers import align
 

@@ -17,7 +17,7 @@ from dispatch.driver.session import Session
 from dispatch.errors import DriverError
 from dispatch.hook import PendingLaunch
 from dispatch.loaded_module import LoadedModule
-from dispatch.memory import DeviceMemory
+from dispatch.device_memory import DeviceMemory
 from dispatch.replay.arena import arena
 from dispatch.replay.contents import initial_value, padded_slice, read_device
 from dispatch.replay.reachable import Reachable

@@ -21,7 +21,7 @@ OWN_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include"
 _MODEST_ISA = Version(7, 8)
 _SEARCH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 
-#: nvcc accepts all of this; clang makes errors of it, or warns where there is nothing to mend.
+#: nvcc accepts all of this; clang makes errors of it, or warns where there is nothing to fix.
 _LIKE_NVCC = (
     "-Wno-unknown-cuda-version",
     "-Wno-c++11-narrowing",

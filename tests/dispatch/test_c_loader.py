@@ -85,7 +85,7 @@ def test_chooses_and_explains_as_python_does(data, loader, pool):
             if chosen := best(judgements):
                 assert extracted == (0, str(chosen.image.target), "", chosen.image.read())
             else:
-                error = no_image(bundle, Device(0, gpu), judgements)
+                error = no_image(bundle.name, Device(0, gpu), judgements)
                 assert extracted == (error.code, "", str(error).replace("device 0, ", ""), None)
 
 

@@ -268,7 +268,7 @@ def test_nothing_is_imported_while_it_is_off():
     script = (
         "import sys, dispatch.loader; print(*(name for name in sys.modules if 'record' in name or 'replay.' in name))"
     )
-    assert run(sys.executable, "-c", script).stdout.split() == ["dispatch.replay.controls"]
+    assert run(sys.executable, "-c", script).stdout.split() == []
 
 
 def compared(recorded, replayed, rtol=0, atol=0):
@@ -335,3 +335,36 @@ def test_damaged_memory_is_never_a_pass(from_k40, here):
     data[1000] ^= 1
     Path("damaged").write_bytes(data)
     assert "damaged: the recording is damaged" in cli("replay", "damaged", env=environment("v100"), status=2).stderr
+
+
+def test_a_variable_passed_as_an_argument(here):
+    Path("k.cu").write_text("__device__ float buffer[4];\n__global__ void count(float *p) { p[threadIdx.x] += 1; }\n")
+    built = fatbin.build("k.cu", arch="compute_35")
+
+    def program():
+        module = dispatch.load(built)
+        buffer = module.variable("buffer", "f4")
+        buffer.copy_from([1, 2, 3, 4])
+        module.kernel("count").launch(buffer, grid=1, block=4)
+        assert buffer.to_host().tolist() == [2, 3, 4, 5]
+
+    (path,) = recorded(program, "made")
+    result = cli_json("replay", path, env=environment("v100"))
+    assert (result["equal"], [(b["name"], b["type"]) for b in result["buffers"]]) == (True, [("buffer", "float32")])
+    assert cli_json("replay", path, "--block", "3", env=environment("v100"), status=1)["buffers"][0]["differing"] == 1
+
+
+@pytest.mark.vgpu("v100")
+def test_blocks_that_end_out_of_order(here):
+    kernel = dispatch.load(saxpy("compute_35")).kernel("saxpy")
+
+    def launch():
+        kernel.launch(1, 2.0, dispatch.zeros(1), dispatch.zeros(1), grid=1, block=1)
+
+    first, second = dispatch.record("first", limit=None), dispatch.record("second", limit=None)
+    files = [first.__enter__(), second.__enter__()]
+    first.__exit__(None, None, None)
+    launch()
+    second.__exit__(None, None, None)
+    launch()
+    assert [len(made) for made in files] == [0, 1]

@@ -8,7 +8,7 @@ from pathlib import Path
 import dispatch
 from fatbin.formats.device.offload import write_offload
 from tests.support.making import container, image
-from tests.support.peers import run, system_tool
+from tests.support.peers import require_sanitizers, run, system_tool
 
 
 def seeds():
@@ -24,7 +24,9 @@ def seeds():
 def command(folder):
     flags = ["-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
     source = Path(__file__).with_name("loader.c")
-    run(system_tool("clang-19"), *flags, f"-I{dispatch.get_include()}", source, "-o", folder / "fuzzer")
+    clang = system_tool("clang-19")
+    require_sanitizers(clang)
+    run(clang, *flags, f"-I{dispatch.get_include()}", source, "-o", folder / "fuzzer")
     (folder / "corpus").mkdir()
     for number, seed in enumerate(seeds()):
         (folder / f"corpus/{number}").write_bytes(seed)

@@ -80,7 +80,13 @@ def image(target, name=None, *, cuda=None, isa=None, body="ret;", flags=()):
 
 
 def container(*images, compress="lz4", manifest=False):
-    return write_container([image(item) if isinstance(item, str) else item for item in images], compress, manifest)
+    return write_container([_as_stored(item) for item in images], compress, manifest)
+
+
+def _as_stored(item):
+    if isinstance(item, str):
+        return image(item)
+    return item._stored if isinstance(item, fatbin.Image) else item
 
 
 def relabelled(original, target):

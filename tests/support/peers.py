@@ -85,12 +85,24 @@ def cuobjdump(*arguments, old=False, **options):
 def system_tool(name):
     """A program from the packages in .ci/run. Outside CI, a test that lacks one is skipped."""
     path = shutil.which(name)
-    if not path and not os.environ.get("CI"):
+    require(path, f"{name} is not installed")
+    return Path(path)
+
+
+def require(present, complaint):
+    if not present and not os.environ.get("CI"):
         import pytest
 
-        pytest.skip(f"{name} is not installed")
-    assert path, f"{name} is not installed"
-    return Path(path)
+        pytest.skip(complaint)
+    assert present, complaint
+
+
+def require_sanitizers(clang):
+    """Debian has their libraries in a package of their own."""
+    for name in ("asan", "fuzzer"):
+        library = run(clang, f"-print-file-name=libclang_rt.{name}-{os.uname().machine}.a").stdout.strip()
+        per_target = run(clang, f"-print-file-name=libclang_rt.{name}.a").stdout.strip()
+        require(os.path.isabs(library) or os.path.isabs(per_target), f"{clang} lacks its sanitizer libraries")
 
 
 LIBRARY_WHEELS = {

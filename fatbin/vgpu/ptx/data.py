@@ -11,7 +11,7 @@ import struct
 from typing import NamedTuple
 
 from fatbin.vgpu.ptx.parser import PtxModule
-from fatbin.vgpu.ptx.syntax import Number, Reference, Variable, type_bits, type_bytes
+from fatbin.vgpu.ptx.syntax import Number, SymbolAddress, Variable, type_bits, type_bytes
 
 #: The `struct` format of a float, by its width.
 _FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
@@ -95,7 +95,7 @@ def initial_bytes(module: PtxModule, variable: Variable) -> tuple[bytes, list[Re
     global_indices = {other.name: index for index, other in enumerate(global_variables(module))}
     relocations = []
     for offset, value in variable.values.items():
-        if not isinstance(value, Reference):
+        if not isinstance(value, SymbolAddress):
             pattern = literal_bits(value, variable.type)
         elif value.name in module.functions:
             first_byte = value.byte or 0

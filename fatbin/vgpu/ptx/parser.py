@@ -24,7 +24,7 @@ from fatbin.vgpu.ptx.syntax import (
     Name,
     Number,
     Operand,
-    Reference,
+    SymbolAddress,
     Register,
     Scope,
     UnsupportedError,
@@ -269,7 +269,7 @@ def _array_dimensions(tokens: Tokens) -> list[int]:
 
 def _initialiser(
     tokens: Tokens, shape: list[int], element_size: int, offset: int
-) -> Iterator[tuple[int, Number | Reference]]:
+) -> Iterator[tuple[int, Number | SymbolAddress]]:
     """Yield the offset and the value of each scalar in an initialiser that starts at `offset`."""
     if tokens.accept("{"):
         inner_shape = shape[1:]
@@ -288,19 +288,19 @@ def _initialiser(
             yield offset, number
 
 
-def _reference(tokens: Tokens) -> Reference:
+def _reference(tokens: Tokens) -> SymbolAddress:
     name = tokens.name()
     if name == "generic" and tokens.accept("("):
         name = tokens.name()
         tokens.expect(")")
-    return Reference(name, addend=_optional_offset(tokens))
+    return SymbolAddress(name, addend=_optional_offset(tokens))
 
 
-def _masked_reference(tokens: Tokens, mask: Number) -> Reference:
+def _masked_reference(tokens: Tokens, mask: Number) -> SymbolAddress:
     """Parse the symbol of `0xFF00(symbol)`, where the mask selects one byte of the address."""
     reference = _reference(tokens)
     highest_bit = int(mask.value).bit_length() - 1
-    return Reference(reference.name, reference.addend, byte=highest_bit // 8)
+    return SymbolAddress(reference.name, reference.addend, byte=highest_bit // 8)
 
 
 def _optional_offset(tokens: Tokens) -> int:

@@ -68,7 +68,7 @@ class Register:
     bits: int
 
 
-class Reference(NamedTuple):
+class SymbolAddress(NamedTuple):
     """The address of a variable or function in an initialiser. If `byte` is set, it is only that byte of it."""
 
     name: str
@@ -86,7 +86,7 @@ class Variable:
     size: int
     alignment: int
     #: The initial values, by their offset.
-    values: dict[int, Number | Reference] = field(default_factory=dict)
+    values: dict[int, Number | SymbolAddress] = field(default_factory=dict)
     managed: bool = False
 
 

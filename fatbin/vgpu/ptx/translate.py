@@ -13,7 +13,7 @@ from fatbin.formats.buffers import align
 from fatbin.vgpu.ptx.data import function_address, global_variables
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.routine import Routine
-from fatbin.vgpu.ptx.syntax import Function, Reference, UnsupportedError, Variable
+from fatbin.vgpu.ptx.syntax import Function, SymbolAddress, UnsupportedError, Variable
 
 #: The bytes of stack that a thread gets on top of one frame for each function, when recursion makes its need unknown.
 _RECURSIVE_STACK = 64 * 1024
@@ -93,7 +93,7 @@ class _TranslationUnit:
     def _take_addresses_in_initialisers(self) -> None:
         for variable in self._global_indices:
             for value in variable.values.values():
-                if isinstance(value, Reference) and value.name in self._module.functions:
+                if isinstance(value, SymbolAddress) and value.name in self._module.functions:
                     self.take_address(self._module.functions[value.name])
 
     def _add_with_callees(self, root: Function) -> None:

@@ -3,9 +3,11 @@ import sys
 import pytest
 
 import fatbin
+from fatbin.vgpu.launcher import environment
 from tests.support import peers
 from tests.support.making import cli, cli_json, container, image, saxpy
 from tests.support.peers import nvcc, run
+from tests.support.virtual import in_child
 
 
 def verdict(path, gpu, **options):
@@ -156,3 +158,22 @@ def test_with_no_gpu_named(here):
         ["V100", "7.0", "535", "native"],
         ["A100", "8.0", "535", "fails"],
     ]
+
+
+@pytest.mark.parametrize("driver", [440, 470, None])
+def test_the_function_and_the_command_put_this_machines_gpus_on_the_named_driver(driver, here):
+    saxpy("sm_70", ptx="none").save("k")
+    flags = ["--driver", driver] if driver else []
+    (printed,) = cli_json("check", "k", *flags, env=environment("v100@535"), status=(0, 1))["results"]
+    (returned,) = in_child(lambda: fatbin.check("k", driver=driver), gpus="v100@535")
+    expected = (str(driver or 535), "fails" if driver == 440 else "native")
+    assert (returned.gpu.driver.version, returned.verdict) == (printed["driver"], printed["verdict"]) == expected
+
+
+@pytest.mark.parametrize("name", ["plain", "cannot read.fatbin", "solid group", "has to be linked", "sm_70"])
+def test_a_files_name_decides_nothing(name, here):
+    (here / name).write_bytes(container("sm_70")[:-9])
+    (damaged,) = fatbin.check(name, "v100")
+    assert (damaged.verdict, damaged.error, damaged.unreadable) == ("fails", 200, True)
+    (here / name).write_bytes(container("sm_80", "sm_90"))
+    assert not fatbin.prune(name, None, "v100")

@@ -9,6 +9,8 @@ from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
 from tests.support.making import cli
 
+pytestmark = pytest.mark.pure
+
 HEADER = "name, compute_cap, driver_version\n"
 V100, A40 = "Tesla V100-SXM2-16GB, 7.0, 470.256.02\n", "NVIDIA A40, 8.6, 535.104.05\n"
 

@@ -87,13 +87,15 @@ def test_a_killed_compiler():
     assert_the_next_build_is_right()
 
 
-def test_a_build_that_is_killed_outright_holds_no_lock():
+def test_a_build_that_is_killed_outright_holds_no_lock_and_is_cleared_up_after():
     process = start(*BUILD)
     wait_for_a_compiler(process)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate(timeout=60)
     assert Path("out/result").read_text() == "as it was"
+    assert list(Path("scratch").iterdir()) != []
     assert_the_next_build_is_right()
+    assert [*Path("scratch").iterdir(), *Path("cache").rglob("*.partial")] == []
 
 
 def room_for(size):

@@ -6,7 +6,7 @@ import fatbin
 from fatbin.formats.device import ptx
 from fatbin.formats.device.container import entries, read_container
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.device.packing import join_entries, write_container
+from fatbin.formats.device.packing import join_entries
 from tests.support.making import FIXTURES, SAXPY, cli, container, image, relabelled, saxpy, targets
 from tests.support.peers import cuda_13, cuobjdump, nvcc, run
 
@@ -33,7 +33,7 @@ def test_is_byte_identical_to_fatbinary(here):
         kind, sm = "ptx" if item.kind == "ptx" else "elf", str(item.target).partition("_")[2]
         flags.append(f"--image3=kind={kind},sm={sm},file={index}.{item.kind}")
     run(cuda_13("fatbinary"), "-64", "--compress=false", "--create=theirs.fatbin", *flags)
-    assert write_container(images, "none", manifest=False) == (here / "theirs.fatbin").read_bytes()
+    assert container(*images, compress="none") == (here / "theirs.fatbin").read_bytes()
 
 
 @pytest.mark.parametrize("compress", ["lz4", "zstd", "solid", "none"])

@@ -62,7 +62,7 @@ def test_a_dry_run_gives_the_sizes_and_the_input_is_never_written(here):
 
 def test_a_result_that_serves_a_gpu_worse_is_not_written(here, monkeypatch):
     saxpy().save("old")
-    monkeypatch.setattr(prune, "_used", lambda found, gpu: found.images[-2:])
+    monkeypatch.setattr(prune, "_used_by", lambda gpu, found: found.images[-2:])
     with pytest.raises(fatbin.InputError, match="V100 would go from native to jit"):
         fatbin.prune("old", "new", "v100")
     assert os.listdir() == ["old"]

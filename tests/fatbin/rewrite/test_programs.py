@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
+import sys
 from functools import cache
 from pathlib import Path
 
+import lief
 import pytest
 
 import fatbin
@@ -223,3 +225,24 @@ def test_a_file_with_something_appended_is_refused(built, here):
     Path("signed").write_bytes(built("pie").read_bytes() + b"~Module signature appended~")
     assert "data after its last section" in cli("prune", "signed", "--gpu", "t4", "-o", "new", status=2).stderr
     assert os.listdir() == ["signed"]
+
+
+def test_why_the_layout_is_ours(built, here):
+    """A library that has gained a segment has to load after `strip`, as packagers run that last.
+
+    If lief's comes to pass too, `fatbin.rewrite.layout` can be built on it.
+    """
+    fatbin.retarget(built("library.so"), "ours.so", "h100")
+    assert registered(stripped("ours.so")) == registered("ours.so")
+
+    library = lief.parse(str(built("library.so")))
+    segment = lief.ELF.Segment()
+    segment.type = lief.ELF.Segment.TYPE.LOAD
+    segment.add(lief.ELF.Segment.FLAGS.R)
+    segment.content = list(bytes(saxpy()))
+    library.add(segment)
+    library.write("liefs.so")
+    load = [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])"]
+    run(*load, "./liefs.so")
+    run("strip", "liefs.so")
+    assert run(*load, "./liefs.so", check=False).returncode != 0

@@ -6,6 +6,8 @@ from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import parse_gpu, parse_gpus
 from fatbin.targets.tables import architecture, products
 
+pytestmark = pytest.mark.pure
+
 
 @pytest.mark.parametrize(
     ("name", "capability"),

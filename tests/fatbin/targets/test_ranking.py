@@ -8,6 +8,7 @@ from fatbin.formats.device.image import StoredImage
 from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import best, rank
+from fatbin.targets.reasons import explain
 from fatbin.targets.target import Target, Version
 from tests.support.making import container, image, ptx_text
 from tests.support.peers import cuda_13, run
@@ -38,7 +39,7 @@ def labelled(text):
 def outcome(images, gpu, loader="dispatch"):
     judgements = list(rank(map(labelled, images.split()), parse_gpu(gpu), loader))
     assert len(judgements) == len(images.split())
-    assert all(item.reason for item in judgements if item.standing is not Standing.LOADS)
+    assert all(explain(item) for item in judgements if item.standing is not Standing.LOADS)
     if chosen := best(judgements):
         return f"{chosen.image.target}{'?' * (chosen.standing is Standing.UNVERIFIED)}"
     return judgements[0].error

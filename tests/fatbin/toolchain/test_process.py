@@ -1,7 +1,11 @@
 import threading
 import time
 
+import pytest
+
 from fatbin.toolchain.process import Runner
+
+pytestmark = pytest.mark.pure
 
 
 def test_a_failure_ends_the_map_while_other_work_still_waits():

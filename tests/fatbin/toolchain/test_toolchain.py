@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -98,6 +99,29 @@ def test_a_failed_download_says_so(empty, here):
     assert folders(empty) == []
 
 
+def test_a_full_disk_is_not_blamed_on_the_network(empty):
+    def leave_little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+
+    for part in (SMALL, "host-headers"):
+        said = cli("toolchain", "fetch", part, status=2, preexec_fn=leave_little_room).stderr
+        assert f"cannot write {part} to {empty}: File too large" in said
+        assert "network" not in said
+    assert folders(empty) == []
+
+
+@pytest.mark.parametrize("source", ["variables", "file"])
+def test_pips_rules_for_the_users_own_project_do_not_apply(source, empty, here):
+    Path("constraints").write_text("nvidia-cuda-profiler-api-cu12==12.1.105\n")
+    env = {"PIP_CONSTRAINT": f"{here}/constraints", "PIP_REQUIRE_HASHES": "1"}
+    if source == "file":
+        (here / "pip").mkdir()
+        (here / "pip/pip.conf").write_text(f"[download]\nconstraint = {here}/constraints\nrequire-hashes = true\n")
+        env = {"XDG_CONFIG_DIRS": str(here)}
+    cli("toolchain", "fetch", SMALL, env=env)
+    assert folders(empty) == [SMALL]
+
+
 def start_fetch():
     command = [sys.executable, "-m", "fatbin", "toolchain", "fetch", SMALL]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
@@ -120,3 +144,4 @@ def test_an_interrupted_fetch_leaves_nothing_half_installed(stop, empty):
     assert not parts()[SMALL].fetched
     cli("toolchain", "fetch", SMALL)
     assert folders(empty) == [SMALL]
+    assert list(empty.glob(".*.partial")) == []

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import dispatch
-from tests.support.making import assorted, ptx_text
+from fatbin.support.cache import Cache
+from tests.support.making import assorted, ptx_text, saxpy
 
 pytestmark = pytest.mark.vgpu("a100,a100")
 
@@ -83,3 +84,13 @@ def test_nothing_is_skipped(code):
     with pytest.raises(dispatch.DriverError, match=r"does not support the instruction .*PTX line 6") as caught:
         dispatch.load(ptx_text("sm_90", body=code)).kernel("k").launch(grid=1, block=1)
     assert caught.value.code == 801
+
+
+def test_a_kernel_runs_though_its_library_is_trimmed_at_once(here, monkeypatch):
+    bundle = saxpy("compute_70")
+    monkeypatch.setenv("FATBIN_CACHE_DIR", str(here / "cache"))
+    monkeypatch.setenv("FATBIN_CACHE_SIZE", "1")
+    x, y = dispatch.to_device(np.ones(1, "f4")), dispatch.zeros(1)
+    dispatch.load(bundle).kernel("saxpy").launch(1, 2.0, x, y, grid=1, block=1)
+    assert (y.to_host().tolist(), Cache("vgpu").size()) == ([2], 0)
+    assert len(list(here.glob("cache/vgpu/.fatbin-*/*.so"))) == 1
