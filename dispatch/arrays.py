@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.context import context_for
 from dispatch.device import Device
+from dispatch.device_memory import DeviceMemory, allocate_from_driver, byte_size
 from dispatch.errors import ArgumentError
 from dispatch.foreign import LEGACY_STREAM
 from dispatch.hook import interceptors
-from dispatch.device_memory import DeviceMemory, allocate_from_driver, byte_size
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     import numpy as np
 
     from dispatch.context import Context
+    from dispatch.device_memory import DeviceMemory
     from dispatch.foreign import ArrayView
     from dispatch.loaded_module import LoadedModule
-    from dispatch.device_memory import DeviceMemory
     from fatbin.formats.device.kernel_info import Param
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.arrays import DeviceArray
 from dispatch.device import Device
+from dispatch.device_memory import DeviceMemory
 from dispatch.errors import ArgumentError
 from dispatch.kernel import LoadedKernel, Shape
 from dispatch.loaded_module import LoadedModule
-from dispatch.device_memory import DeviceMemory
 from fatbin.errors import FatbinError
 from fatbin.formats.bundle import Bundle, public_image
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
-from dispatch.errors import DriverError
 from dispatch.device_memory import DeviceMemory, byte_size
+from dispatch.errors import DriverError
 from dispatch.replay import mapping
 from fatbin.formats.buffers import align
 

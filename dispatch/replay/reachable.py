@@ -9,9 +9,9 @@ import numpy as np
 
 from dispatch.arguments import pointee
 from dispatch.arrays import DeviceArray
+from dispatch.device_memory import DeviceMemory
 from dispatch.foreign import ArrayView
 from dispatch.hook import PendingLaunch
-from dispatch.device_memory import DeviceMemory
 from dispatch.replay.contents import variables
 from dispatch.replay.element_types import flat_memory, typed_memory
 from fatbin.formats.buffers import align

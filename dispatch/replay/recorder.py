@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
+from dispatch.device_memory import DeviceMemory
 from dispatch.driver.session import Session
 from dispatch.errors import DriverError
 from dispatch.hook import PendingLaunch
 from dispatch.loaded_module import LoadedModule
-from dispatch.device_memory import DeviceMemory
 from dispatch.replay.arena import arena
 from dispatch.replay.contents import initial_value, padded_slice, read_device
 from dispatch.replay.reachable import Reachable
