@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot, read_depfile
-from fatbin.builder.passes import run_passes
-from fatbin.builder.passes.ir_module import IrModule
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import read_file
 from fatbin.toolchain.parts import toolchain_folder
@@ -96,6 +94,9 @@ def output_in(folder: str) -> str:
 
 def collect(folder: str, log: str) -> ClangOutput:
     """What a run that succeeded left in `folder`. If that is PTX, our passes are applied to it."""
+    from fatbin.builder.passes import run_passes
+    from fatbin.builder.passes.ir_module import IrModule
+
     module = IrModule.from_dump(folder)
     code = read_file(output_in(folder))
     if not module.text:

@@ -11,7 +11,6 @@ from fatbin.builder.command import ClangCommand, hide_folders
 from fatbin.builder.compilation import ClangOutput, Compiler
 from fatbin.builder.headers import HostHeaders, extra_folders, extras_for, extras_included_by, host_headers
 from fatbin.builder.precompiled import Precompiler
-from fatbin.builder.source_patches import patches_for, quotes_a_patch
 from fatbin.builder.sources import Source
 from fatbin.support.files import read_file, write_file
 from fatbin.toolchain.resolver import Toolchain
@@ -52,6 +51,8 @@ class Frontend:
 
     def _compile_with_retries(self, command: ClangCommand, source: Source, link_index: int | None) -> ClangOutput:
         """Try again for as long as the error is one that we can cure: with more headers, newer PTX, or a patch."""
+        from fatbin.builder.source_patches import patches_for, quotes_a_patch
+
         attempt = _Attempt(command, extras_included_by(source.content))
         newest = replace(command, newest_isa=True)
         before_patches = None

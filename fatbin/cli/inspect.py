@@ -10,7 +10,7 @@ import click
 
 from fatbin.api import inspect_each
 from fatbin.audit.summary import Summary
-from fatbin.cli import kernel_list, output, totals
+from fatbin.cli import output, totals
 from fatbin.cli.flags import json_option
 from fatbin.errors import FormatError
 from fatbin.formats.binary import ContainerInfo
@@ -78,7 +78,10 @@ class _Inspection:
                 recordings.show(container.path)
             with self._noting_damage(container):
                 summary.add(container.images)
-                kernel_list.show(container, self._globs)
+                if self._globs:
+                    from fatbin.cli import kernel_list
+
+                    kernel_list.show(container, self._globs)
         if summary.totals:
             totals.show(path, summary.totals, container_count, size_by_file)
         elif len(self.errors) == errors_before:
@@ -132,5 +135,7 @@ def _image_as_json(image: Image, globs: Sequence[str]) -> dict[str, object]:
     if image.sha256:
         item.update(sha256=image.sha256, tools=image.tools)
     if globs:
+        from fatbin.cli import kernel_list
+
         item["kernels"] = kernel_list.as_json(image, globs)
     return item

@@ -43,8 +43,6 @@ def _matching(image: Image, globs: Sequence[str]) -> list[KernelInfo]:
     def matches(name: str) -> bool:
         return any(fnmatchcase(name, glob) for glob in globs)
 
-    if not globs:
-        return []
     return [kernel for kernel in image.kernels if matches(kernel.name) or matches(demangle(kernel.name))]
 
 

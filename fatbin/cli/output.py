@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fatbin.targets.gpu import Gpu
 
 #: Control characters but for tab and newline, those that reorder text, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _VERDICT_COLOURS = {"native": "green", "jit": "cyan", "unverified": "yellow", "partial": "magenta", "fails": "red"}
 _NOTE_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
@@ -36,7 +36,9 @@ Row = Sequence[str | Cell]
 
 def plain(text: str) -> str:
     """Names come from strangers' files, and must not be able to drive the terminal."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    if text.isprintable():
+        return text
+    return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

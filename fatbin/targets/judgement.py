@@ -79,7 +79,7 @@ class Doubt(Enum):
 _DAMAGE = (Refusal.MISLABELLED, Refusal.UNREADABLE, Refusal.CHANGED)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Judgement(Generic[ImageT_co]):
     """An image with neither a refusal nor a doubt loads."""
 

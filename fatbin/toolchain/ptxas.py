@@ -30,10 +30,9 @@ _WITHOUT_VALUE = (
     "suppress-debug-info override-directive-values w disable-warnings legacy-bar-warp-wide-behavior "
     "optimize-float-atomics opt-fp-atomics extensible-whole-program ewp make-errors-visible-at-exit"
 )
-_SAFE_OPTION = re.compile(
+_SAFE_OPTION = (
     rf"(?<!\S)(?:--?(?:{_WITH_VALUE.replace(' ', '|')})[= ] *\w[\w,]*|-O[0-4]"
-    rf"|--?(?:{_WITHOUT_VALUE.replace(' ', '|')}))(?!\S)",
-    re.ASCII,
+    rf"|--?(?:{_WITHOUT_VALUE.replace(' ', '|')}))(?!\S)"
 )
 #: A refusal that names a line or a version is about the code, and so would be the same next time.
 _ABOUT_THE_CODE = re.compile(r"line \d+;|\.version")
@@ -79,4 +78,4 @@ def run_ptxas(toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[st
 
 def stored_options(text: str) -> list[str]:
     """The arguments for ptxas among the options that an entry has stored with its PTX."""
-    return [word for option in _SAFE_OPTION.findall(text) for word in option.split()]
+    return [word for option in re.findall(_SAFE_OPTION, text, re.ASCII) for word in option.split()]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from fatbin.errors import FormatError, NotAnImageError, reading
 from fatbin.formats.device import offload
 from fatbin.formats.device.container import Container, is_container, read_container
 from fatbin.formats.device.image import StoredImage
 
 
-@dataclass(frozen=True, eq=False)
 class BundleFile:
-    #: What errors call it.
-    name: str
-    data: bytes = field(repr=False)
-    container: Container
+    def __init__(self, name: str, data: bytes, container: Container) -> None:
+        #: What errors call it.
+        self.name = name
+        self.data = data
+        self.container = container
 
     @classmethod
     def read(cls, data: bytes, name: str) -> BundleFile:

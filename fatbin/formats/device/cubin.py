@@ -7,7 +7,7 @@ import struct
 from functools import cached_property, lru_cache
 
 from fatbin.errors import FormatError
-from fatbin.formats.buffers import Buffer, c_string, divide_up
+from fatbin.formats.buffers import Buffer, c_string
 from fatbin.formats.device.kernel_info import OPENMP_MODES, KernelInfo, Param
 from fatbin.formats.elf import EM_CUDA, SHT_NOTE, Elf, Symbol
 from fatbin.targets.target import Target, Version
@@ -47,7 +47,8 @@ def _records(section: memoryview, wanted: tuple[int, ...]) -> list[tuple[int, ..
         position += 1
         data_start = position
         if (head & 0xFF) == _FORMAT_SIZED:
-            position += divide_up(value, 4)
+            words_of_data = (value + 3) // 4
+            position += words_of_data
         if attribute in wanted:
             data = words[data_start:position]
             found.append((attribute, *data) if data else (attribute, value))

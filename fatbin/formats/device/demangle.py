@@ -75,8 +75,9 @@ def parameter_types(function_type: str) -> list[str] | None:
     return split_signature(demangle(f"_Z1f{parameters}"))[1]
 
 
+@lru_cache(maxsize=16384)
 def declare_by_name(params: tuple[Param, ...], symbol: str) -> tuple[Param, ...]:
-    """As `declare`, with the types that a mangled name spells out."""
+    """As `declare`, with the types that a mangled name spells out. Each target of a kernel asks the same."""
     _, declared = split_signature(demangle(symbol))
     return declare(params, declared)
 

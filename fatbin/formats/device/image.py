@@ -137,7 +137,11 @@ class StoredImage:
     def _kernels_as_stored(self) -> list[KernelInfo]:
         if self.kind == "cubin":
             return Cubin(self._padded()).kernels()
-        return ptx.kernels(self.read()) if self.kind == "ptx" else []
+        if self.kind != "ptx":
+            return []
+        from fatbin.formats.device.ptx_kernels import read_kernels
+
+        return read_kernels(self.read())
 
     @cached_property
     def _cubin_traits(self) -> _CubinTraits:
