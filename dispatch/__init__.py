@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from dispatch.arrays import DeviceArray, empty, to_device, zeros
     from dispatch.c_loader import get_include
     from dispatch.context import synchronize
-    from dispatch.device import Device, devices
     from dispatch.doctor import Finding, diagnose
+    from dispatch.gpus import Device, devices
     from dispatch.loader import load
     from dispatch.module import Kernel, Module
     from dispatch.replay.controls import record
@@ -50,7 +50,7 @@ else:
             "dispatch.arrays": "DeviceArray empty to_device zeros",
             "dispatch.c_loader": "get_include",
             "dispatch.context": "synchronize",
-            "dispatch.device": "Device devices",
+            "dispatch.gpus": "Device devices",
             "dispatch.doctor": "Finding diagnose",
             "dispatch.loader": "load",
             "dispatch.module": "Kernel Module",

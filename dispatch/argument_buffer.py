@@ -12,9 +12,9 @@ from dispatch import foreign
 from dispatch.arguments import check_elements, pack_scalar, struct_code, takes_pointer
 from dispatch.arrays import DeviceArray
 from dispatch.context import Context
-from dispatch.device import Device
 from dispatch.errors import ArgumentError
 from dispatch.foreign import ArrayView
+from dispatch.gpus import Device
 from fatbin.formats.device.kernel_info import Param
 
 #: Packs the arguments and returns True; or returns False if they are not of the kinds that it was made for.
@@ -40,7 +40,7 @@ class ArgumentBuffer:
         self._pinned = ctypes.c_char.from_buffer(self.data)
         start = ctypes.addressof(self._pinned)
         self._pointers = (ctypes.c_void_p * len(params))(*(start + param.offset for param in params))
-        #: That of a pointer to each argument, as cuLaunchKernel wants them.
+        #: The address of an array with a pointer to each argument, as cuLaunchKernel wants them.
         self.address = ctypes.addressof(self._pointers)
         #: Several times faster than `fill`, for arguments of the kinds that last passed its checks.
         self.fill_as_before: _Filler = lambda _: False

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dispatch.context import context_for
-from dispatch.device import Device
 from dispatch.device_memory import DeviceMemory, allocate_from_driver, byte_size
 from dispatch.errors import ArgumentError
 from dispatch.foreign import LEGACY_STREAM
+from dispatch.gpus import Device
 from dispatch.hook import interceptors
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from dispatch.device import Device, find_device
 from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
+from dispatch.gpus import Device, find_device
 
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.

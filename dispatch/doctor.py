@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from dispatch.context import context_for
-from dispatch.device import Device, devices
 from dispatch.driver.session import Session, session
 from dispatch.errors import DriverError
+from dispatch.gpus import Device, devices
 from dispatch.jit import driver_compiler, local_compiler
 from fatbin.errors import FatbinError
 from fatbin.formats.device.image import StoredImage

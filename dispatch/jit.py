@@ -52,7 +52,10 @@ class JitCompiler(NamedTuple):
 
 
 def compile_cached(compiler: JitCompiler, ptx: bytes, image: StoredImage, gpu: Gpu, name: str) -> Iterator[JitResult]:
-    """The cubin from the cache, if it has one; and then, for a caller whose driver refuses that, a new one."""
+    """Yield cubins to try, in order: any that is cached, and last a new compile's result, which may be a failure.
+
+    The caller stops at the first that its driver takes. So a cached cubin that is refused gets replaced.
+    """
     cache = Cache("jit", enabled=os.environ.get("CUDA_CACHE_DISABLE") != "1")
     key = make_key(compiler.identity, str(gpu.target), image.options, ptx)
     first_found = cache.get(key)
@@ -76,7 +79,7 @@ def compile_cached(compiler: JitCompiler, ptx: bytes, image: StoredImage, gpu: G
 
 
 def driver_compiler(driver: Session) -> JitCompiler:
-    """For the current context."""
+    """The driver's own JIT, which compiles for whichever context is current."""
     try:
         identity = file_identity(driver.path)
     except OSError:  # An upgrade has removed the library that we are running.
@@ -146,7 +149,7 @@ def _toolkits() -> Iterator[Toolkit]:
     from fatbin.toolchain.toolkit import toolkit_at
 
     with suppress(FatbinError):
-        yield from Toolchain(Runner()).at_hand()
+        yield from Toolchain(Runner()).available()
     for folder in filter(os.path.isabs, sys.path):
         for name in _WHEEL_TOOLKITS:
             with suppress(FatbinError):

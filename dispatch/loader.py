@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dispatch.context import Context, context_for
-from dispatch.device import Device, find_device
+from dispatch.gpus import Device, find_device
 from dispatch.hook import interceptors
 from dispatch.loaded_module import LoadedModule
 from dispatch.module import Module
@@ -93,7 +93,7 @@ class _Loading:
         return context_for(self._device)
 
     def _try_cubin(self, choice: Choice) -> LoadedModule | None:
-        outcome = self._hand_over(choice.image, choice.content, self._source)
+        outcome = self._load_module(choice.image, choice.content, self._source)
         if isinstance(outcome, LoadedModule):
             return outcome
         self._refuse(choice.image, outcome, "the driver")
@@ -125,7 +125,7 @@ class _Loading:
             for compiled in compile_cached(compiler, choice.content, image, self._device.gpu, self._bundle.name):
                 outcome: LoadedModule | int = compiled.status
                 if not compiled.status:
-                    outcome = self._hand_over(image, compiled.cubin, source, from_cache=compiled.cached)
+                    outcome = self._load_module(image, compiled.cubin, source, from_cache=compiled.cached)
                 elif compiler.is_driver and compiled.status not in _JIT_ERRORS:
                     outcome = self._without_the_linker(choice, compiled.status)
                 if isinstance(outcome, LoadedModule):
@@ -139,13 +139,13 @@ class _Loading:
 
     def _without_the_linker(self, choice: Choice, status: int) -> LoadedModule | int:
         """The driver's linker, which gave `status`, is not its module loader. That may yet take this PTX."""
-        outcome = self._hand_over(choice.image, choice.content + b"\0")
+        outcome = self._load_module(choice.image, choice.content + b"\0")
         if isinstance(outcome, LoadedModule):
             log.warning("%s: the driver's linker failed (%d), so its JIT is not cached", self._bundle.name, status)
             return outcome
         return status if status in _IMAGE_ERRORS else outcome
 
-    def _hand_over(
+    def _load_module(
         self, image: StoredImage, code: bytes, source: Sequence[StoredImage] = (), *, from_cache: bool = False
     ) -> LoadedModule | int:
         """Give `code` to the driver. Return the module, or the driver's error."""

@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dispatch.arrays import DeviceArray
-from dispatch.device import Device
 from dispatch.device_memory import DeviceMemory
 from dispatch.errors import ArgumentError
+from dispatch.gpus import Device
 from dispatch.kernel import LoadedKernel, Shape
 from dispatch.loaded_module import LoadedModule
 from fatbin.errors import FatbinError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dispatch.device import Device, find_device
 from dispatch.errors import NoDeviceError, NoImageError
+from dispatch.gpus import Device, find_device
 from fatbin.formats.bundle import BundleLike, Image, as_bundle, open_bundle, public_image
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.image import StoredImage

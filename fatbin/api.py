@@ -15,7 +15,7 @@ from fatbin.support.files import StrPath, refuse_overwriting
 from fatbin.support.progress import Progress
 
 if TYPE_CHECKING:
-    from dispatch.device import Device
+    from dispatch.gpus import Device
     from fatbin.audit.plan import Plan
     from fatbin.audit.result import Result
     from fatbin.formats.binary import Binary
@@ -60,10 +60,10 @@ def build(
 ) -> Bundle:
     """Compile `sources` into one module for every target in `arch`, as `fatbin build` does.
 
-    Each argument means what the flag of that name does: `defines` is -D, `optimize` is -O, `debug` is -g and
-    `max_registers` is --maxrregcount. With no `output`, nothing is written. Warnings go to `progress`, and by default
-    to the "fatbin" logger. Raises `CompileError` with the compiler's messages, or `ToolchainError` if a tool cannot
-    be had.
+    Arguments mean what the command's flags do. `include_dirs` is -I, `defines` is -D, `optimize` is -O, `fast_math` is
+    --use-fast-math, `max_registers` is --maxrregcount and `ptxas_flags` is -Xptxas. With no `output`, nothing is
+    written. Warnings go to `progress`, and by default to the "fatbin" logger. Raises `CompileError` with the
+    compiler's messages, or `ToolchainError` if a tool cannot be had.
     """
     from fatbin.builder import pipeline
     from fatbin.builder.options import BuildOptions
@@ -200,8 +200,8 @@ def retarget(
 
 def _local_gpus() -> list[Gpu]:
     """This machine's GPUs; none if it has no working driver."""
-    from dispatch.device import devices
     from dispatch.errors import NoDeviceError
+    from dispatch.gpus import devices
 
     try:
         return [device.gpu for device in devices()]

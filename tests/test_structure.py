@@ -54,10 +54,13 @@ def test_no_two_classes_share_a_name():
 
 
 def test_no_two_modules_share_a_name_unless_they_are_one_feature():
-    """A command is named after the module that does its work, and each package has its own errors."""
-    plain = [module for module, path in MODULES.items() if not path.stem.startswith("__")]
-    names = ((module.rpartition(".")[2], module) for module in plain if not module.startswith("fatbin.cli."))
-    assert repeated(names) == {"errors": ["dispatch.errors", "fatbin.errors"]}
+    """A command is named after the module that does its work. The other pairs are two sides of one subject."""
+    names = ((module.rpartition(".")[2], module) for module in MODULES if not module.startswith("fatbin.cli."))
+    assert repeated(names) == {
+        "driver": ["dispatch.driver", "fatbin.vgpu.driver"],
+        "errors": ["dispatch.errors", "fatbin.errors"],
+        "ptx": ["fatbin.formats.device.ptx", "fatbin.vgpu.ptx"],
+    }
 
 
 def test_the_manual_names_only_files_that_exist():

@@ -36,7 +36,7 @@ class _LinkState(c_void_p):
     arrays: object
 
 
-class ByName:
+class CtypesBinding:
     name = "ctypes"
 
     def __init__(self, library: ctypes.CDLL) -> None:

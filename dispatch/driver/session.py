@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from dispatch.driver.by_name import ByName
+from dispatch.driver.by_name import CtypesBinding
 from dispatch.driver.calls import Binding, Function
 from dispatch.driver.cuda_python import CudaPython
 from dispatch.errors import DriverError, NoDeviceError
@@ -61,7 +61,7 @@ class Session:
                 f"no NVIDIA driver: {error}. Install one, or try a virtual GPU: fatbin vgpu --gpu a100 -- COMMAND"
             ) from None
         self.path = os.fsdecode(info.file)
-        self.binding: Binding = ByName(self._library)
+        self.binding: Binding = CtypesBinding(self._library)
         self.forked = False
         self._functions: dict[str, Function] = {}
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from dispatch.device import Device
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
+from dispatch.gpus import Device
 from dispatch.hook import LaunchConfig
 from dispatch.kernel import LoadedKernel, Shape, dimensions
 from dispatch.loaded_module import LoadedModule

@@ -1,4 +1,4 @@
-"""Verdicts on binaries for a fleet of GPUs, and the smallest target list that serves one.
+"""Reports on binaries: verdicts for a fleet of GPUs, sizes by target, and the smallest target list for a fleet.
 
 `coverage` asks the ranking which kernels a GPU gets, `verdict` sums that up in a `Result`, and `explanation` words it.
 A rule about one image belongs in `fatbin/targets/ranking.py`; one about which containers or kernels count, in

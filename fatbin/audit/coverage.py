@@ -1,6 +1,6 @@
 """Which of a binary's kernels a GPU gets. docs/compatibility.md gives the rules and the reason for each.
 
-`cover` divides a binary into the parts that a program loads one by one, and asks the ranking about each.
+`cover` divides a binary into the units that a program loads one by one, and asks the ranking about each.
 A rule on which containers count, or on when a kernel is missing, goes here.
 """
 
@@ -45,7 +45,7 @@ class Coverage:
 
 
 def cover(file: ScannedFile, gpu: Gpu, loader: Loader) -> list[Coverage]:
-    """One for each part of `file` that has kernels and counts for `gpu`."""
+    """Return the coverage of each unit of `file` that has kernels and counts for `gpu`."""
     prelinked = file.prelinked
     standalone = []
     pooled = []
@@ -58,7 +58,7 @@ def cover(file: ScannedFile, gpu: Gpu, loader: Loader) -> list[Coverage]:
             standalone.append(_cover_images(container.images, gpu, loader))
         else:
             pooled += [_cover_images(images, gpu, loader) for images in _pooled_units(container)]
-    return [part for part in (*standalone, *_merge_by_name(pooled)) if part.kernels]
+    return [unit for unit in (*standalone, *_merge_by_name(pooled)) if unit.kernels]
 
 
 def stands_alone(container: Container) -> bool:
@@ -126,25 +126,26 @@ def _cover_linked(container: Container, inputs: Sequence[Container], gpu: Gpu, l
     linked = _cover_images(container.images, gpu, loader)
     if linked.support is not Support.NONE:
         return linked
-    relinked = [_cover_images(part.images, gpu, loader) for part in inputs if part.images]
-    refused = [judgement for part in relinked if part.support is Support.NONE for judgement in part.judgements]
+    relinked = [_cover_images(unit.images, gpu, loader) for unit in inputs if unit.images]
+    refused = [judgement for unit in relinked if unit.support is Support.NONE for judgement in unit.judgements]
     if refused or not relinked:
         refused_ptx = [judgement for judgement in refused if judgement.image.kind == "ptx"]
         return replace(linked, judgements=[*linked.judgements, *refused_ptx])
-    worst = max(relinked, key=lambda part: part.support)
-    used = [image for part in relinked for image in part.used]
+    worst = max(relinked, key=lambda unit: unit.support)
+    used = [image for unit in relinked for image in unit.used]
     return Coverage(max(worst.support, Support.JIT), linked.kernels, worst.judgements, used)
 
 
 def _merge_by_name(pooled: list[Coverage]) -> Iterator[Coverage]:
     """Each kernel counts once, for the best of the containers that have it."""
 
-    def preference(part: Coverage) -> tuple[Support, int]:
-        target = part.used[0].target if part.used else None
-        return part.support, -target.number if target else 0
+    def preference(unit: Coverage) -> tuple[Support, int]:
+        target = unit.used[0].target if unit.used else None
+        newest_first = -target.number if target else 0
+        return unit.support, newest_first
 
     served: set[str] = set()
-    for part in sorted(pooled, key=preference):
-        yield replace(part, kernels=part.kernels - served)
-        if part.support is not Support.NONE:
-            served |= part.kernels
+    for unit in sorted(pooled, key=preference):
+        yield replace(unit, kernels=unit.kernels - served)
+        if unit.support is not Support.NONE:
+            served |= unit.kernels

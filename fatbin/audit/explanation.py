@@ -1,4 +1,4 @@
-"""The sentences of `Result.reason`. They are made last, and nothing is decided on them."""
+"""The sentences of `Result.reason`. They are made last, and no verdict or exit status depends on them."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ def no_kernel(images: Iterable[StoredImage]) -> str:
     return "Its device code has no kernel."
 
 
-def compiled_on_first_use(parts: Sequence[Coverage]) -> str:
-    kernels = counted(sum(len(part.kernels) for part in parts), "kernel")
-    targets = sorted({image.target for part in parts for image in part.used if image.target})
+def compiled_on_first_use(units: Sequence[Coverage]) -> str:
+    kernels = counted(sum(len(unit.kernels) for unit in units), "kernel")
+    targets = sorted({image.target for unit in units for image in unit.used if image.target})
     built_for = ", ".join(str(target.capability) for target in targets)
     return f"{kernels} must be compiled on first use, from PTX built for {built_for}."
 
@@ -34,7 +34,7 @@ def doubted(doubts: Iterable[Judgement[StoredImage]]) -> str:
     return _sentence(f"{doubt.image.target or 'an image'} {explain(doubt)}" for doubt in doubts)
 
 
-def no_image(kernel_count: int, refused: Iterable[Judgement[StoredImage]], gpu: Gpu) -> str:
+def unserved_kernels(kernel_count: int, refused: Iterable[Judgement[StoredImage]], gpu: Gpu) -> str:
     clauses = []
     for_other_gpus = set()
     for judgement in refused:

@@ -1,7 +1,7 @@
 """Fleet files: what `nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv` prints, from many nodes.
 
 People gather these with pdsh or srun, and pass them through spreadsheets, so the reader takes what those tools do to
-them. A row that may name a GPU is never dropped in silence.
+them. A row that looks like a GPU's and cannot be read is an error. Other lines, such as titles, are passed over.
 """
 
 from __future__ import annotations

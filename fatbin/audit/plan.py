@@ -15,7 +15,7 @@ from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architecture, releases
 from fatbin.targets.target import Target, Version
 
-FORMATS = ("fatbin", "nvcc", "cmake", "torch")
+SPELLINGS = ("fatbin", "nvcc", "cmake", "torch")
 
 
 class ToolkitRange(NamedTuple):
@@ -46,7 +46,7 @@ class Plan:
             return ";".join([*(f"{target.number}-real" for target in cubins[:-1]), str(future.number)])
         if format == "torch":
             return ";".join(str(target.capability) for target in cubins) + "+PTX"
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(SPELLINGS)}")
 
 
 def plan_for(gpus: Sequence[Gpu]) -> Plan:

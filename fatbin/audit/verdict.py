@@ -1,7 +1,7 @@
 """From the coverage of a binary's kernels to one verdict, with its error code and its advice.
 
-`assess` applies the rules about a binary as a whole, in order, and the first that applies decides. A new one goes
-there, with its words in `explanation.py` and its `Remedy` in `fatbin/targets/advice.py`.
+`assess` has the rules about a binary as a whole. Its early returns decide outright, and the rest build up a result.
+A new rule goes there, with its words in `explanation.py` and its `Remedy` in `fatbin/targets/advice.py`.
 """
 
 from __future__ import annotations
@@ -68,21 +68,21 @@ def assess(file: ScannedFile, gpu: Gpu, loader: Loader = "driver") -> Assessment
     if file.failures:
         return Assessment(_unreadable(file.path, gpu, file.failures))
     try:
-        parts = cover(file, gpu, loader)
+        units = cover(file, gpu, loader)
     except FormatError as error:
         return Assessment(_unreadable(file.path, gpu, [ReadFailure(f"{file.path}: {error}")]))
-    if not parts:
+    if not units:
         return None
     if mismatch := gpu.driver_mismatch():
-        result = Result(file.path, gpu, "fails", Status.NO_DEVICE.value, (), _kernels_of(parts), f"The {mismatch}.")
+        result = Result(file.path, gpu, "fails", Status.NO_DEVICE.value, (), _kernels_of(units), f"The {mismatch}.")
         return Assessment(_advised(result, advise_on_driver(gpu)))
 
-    served = [part for part in parts if part.support is not Support.NONE]
-    unserved = [part for part in parts if part.support is Support.NONE]
+    served = [unit for unit in units if unit.support is not Support.NONE]
+    unserved = [unit for unit in units if unit.support is Support.NONE]
     result = _judge_served(file.path, gpu, served)
     if unserved:
         result = _with_missing(result, unserved, file)
-    if result.advice and _needs_linking(file, parts):
+    if result.advice and _needs_linking(file, units):
         result = _advised(result, Advice(Remedy.LINK))
     return Assessment(result, _refusals_of(unserved))
 
@@ -98,16 +98,16 @@ def _unreadable(path: str, gpu: Gpu, failures: Sequence[ReadFailure]) -> Result:
 
 
 def _judge_served(path: str, gpu: Gpu, served: Sequence[Coverage]) -> Result:
-    """The verdict on the kernels that have an image is that of the part that is served worst."""
-    support = max((part.support for part in served), default=Support.NONE)
-    worst = [part for part in served if part.support is support]
-    targets = {image.target for part in served for image in part.used if image.target}
+    """The verdict on the kernels that have an image is that of the unit that is served worst."""
+    support = max((unit.support for unit in served), default=Support.NONE)
+    worst = [unit for unit in served if unit.support is support]
+    targets = {image.target for unit in served for image in unit.used if image.target}
     result = Result(path, gpu, _VERDICTS[support], targets=tuple(sorted(targets)))
     if support is Support.JIT:
         advice = Advice(Remedy.ADD_TARGET_OR_RETARGET, (gpu.capability,))
         return _advised(replace(result, reason=explanation.compiled_on_first_use(worst)), advice)
     if support is Support.UNVERIFIED:
-        doubts = [part.judgements[-1] for part in worst]
+        doubts = [unit.judgements[-1] for unit in worst]
         return _advised(replace(result, reason=explanation.doubted(doubts)), _advise_on_doubts(doubts, gpu))
     return result
 
@@ -123,11 +123,11 @@ def _advise_on_doubts(doubts: Sequence[Judgement[StoredImage]], gpu: Gpu) -> Adv
 
 def _with_missing(result: Result, unserved: Sequence[Coverage], file: ScannedFile) -> Result:
     missing = _kernels_of(unserved)
-    refused = [judgement for part in unserved for judgement in part.judgements]
+    refused = [judgement for unit in unserved for judgement in unit.judgements]
     error = specific_error(refused)
     if error is None:
         error = Status.INVALID_PTX if _is_bare_ptx(file) else Status.NO_BINARY_FOR_GPU
-    reason = explanation.no_image(len(missing), refused, result.gpu)
+    reason = explanation.unserved_kernels(len(missing), refused, result.gpu)
     result = replace(result, error=error.value, missing_kernels=missing, reason=reason)
     if result.verdict != "fails":
         result = replace(result, verdict="partial", verdict_on_rest=result.verdict)
@@ -141,13 +141,13 @@ def _is_bare_ptx(file: ScannedFile) -> bool:
     return first.format == "bare" and first.images[0].kind == "ptx"
 
 
-def _needs_linking(file: ScannedFile, parts: Sequence[Coverage]) -> bool:
-    return not file.links and Refusal.RELOCATABLE in _refusals_of(parts)
+def _needs_linking(file: ScannedFile, units: Sequence[Coverage]) -> bool:
+    return not file.links and Refusal.RELOCATABLE in _refusals_of(units)
 
 
-def _refusals_of(parts: Sequence[Coverage]) -> frozenset[Refusal]:
-    return frozenset(judgement.refusal for part in parts for judgement in part.judgements if judgement.refusal)
+def _refusals_of(units: Sequence[Coverage]) -> frozenset[Refusal]:
+    return frozenset(judgement.refusal for unit in units for judgement in unit.judgements if judgement.refusal)
 
 
-def _kernels_of(parts: Sequence[Coverage]) -> tuple[str, ...]:
-    return tuple(sorted({name for part in parts for name in part.kernels}))
+def _kernels_of(units: Sequence[Coverage]) -> tuple[str, ...]:
+    return tuple(sorted({name for unit in units for name in unit.kernels}))

@@ -23,7 +23,7 @@ _NEEDS_OTHER_TARGET = re.compile(r"requires \.target|not supported on \.target")
 _OLD_VERSIONS = "3.1 3.2 4.0 4.1 4.2 4.3 5.0 6.0 6.1 6.2 6.3 6.4"
 
 
-class Assembled(NamedTuple):
+class OldestAssembly(NamedTuple):
     #: It is empty if no ptxas took the code, and `log` is then the last one's.
     cubin: bytes
     #: The PTX, labelled with the version that was tried.
@@ -34,17 +34,17 @@ class Assembled(NamedTuple):
 
 def assemble_oldest(
     text: bytes, ptx_target: Target, target: Target, flags: Sequence[str], toolchain: Toolchain, cache: Cache
-) -> Assembled:
+) -> OldestAssembly:
     """Assemble `text`, relabelled as `ptx_target`, for `target`."""
 
-    def attempt(toolkit: Toolkit, version: Version) -> Assembled:
+    def attempt(toolkit: Toolkit, version: Version) -> OldestAssembly:
         labelled = ptx.with_header(text, version, ptx_target)
         assembly = assemble(toolkit, labelled, target, flags, toolchain.runner, cache)
-        return Assembled(assembly.cubin, labelled, _quote_lines(assembly.log, labelled), toolkit)
+        return OldestAssembly(assembly.cubin, labelled, _quote_lines(assembly.log, labelled), toolkit)
 
     written = ptx.read_header(text).isa
     isa = architectures()[ptx_target.as_cubin].ptx_isa if ptx_target.as_cubin in buildable() else written
-    result = Assembled(b"", text, "", None)
+    result = OldestAssembly(b"", text, "", None)
     toolkits = toolchain.assemblers(target, isa)
     while toolkits:
         toolkit = toolkits[0]
@@ -64,10 +64,10 @@ def assemble_oldest(
         if written > toolkit.ptx_isa:
             toolkits = toolchain.assemblers(target, written)
         toolkits = [other for other in toolkits if other.version > toolkit.version]
-    return result._replace(log=result.log or f"ptxas fatal : no ptxas at hand knows PTX ISA {isa}\n")
+    return result._replace(log=result.log or f"ptxas fatal : no available ptxas knows PTX ISA {isa}\n")
 
 
-def _lowest_that_works(attempt: Callable[[Version], Assembled], versions: Sequence[Version]) -> Assembled:
+def _lowest_that_works(attempt: Callable[[Version], OldestAssembly], versions: Sequence[Version]) -> OldestAssembly:
     """If not even the highest works, return its failure."""
     highest = attempt(versions[-1])
     if not highest.cubin:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand
-from fatbin.builder.compilation import ClangOutput, Compiler, collect, output_in
+from fatbin.builder.compilation import ClangOutput, Compiler, output_in, run_passes_on_output
 from fatbin.support.files import write_file
 
 _BITCODE_MAGIC = b"BC"
@@ -54,4 +54,4 @@ def _compile(compiler: Compiler, command: ClangCommand, paths: Sequence[str], fo
     finished = compiler.runner.run([*command.link(paths), *command.dump_ir(folder), "-o", output_in(folder)])
     if not finished.ok:
         return ClangOutput(b"", finished.log, cacheable=False)
-    return collect(folder, finished.log)
+    return run_passes_on_output(folder, finished.log)

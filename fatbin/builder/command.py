@@ -106,7 +106,8 @@ class ClangCommand:
 
     def dump_ir(self, folder: str) -> list[str]:
         """Flags that leave the optimised module in `folder`. They name a late pass that runs once at this level."""
-        before = "constmerge" if self.options.level else "always-inline"
+        levels = [flag for flag in (*self._common, *self.options.clang_flags) if flag.startswith("-O")]
+        before = "always-inline" if levels[-1] == "-O0" else "constmerge"
         return ["-mllvm", f"-print-before={before}", "-mllvm", f"-ir-dump-directory={folder}"]
 
     @property

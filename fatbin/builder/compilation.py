@@ -12,15 +12,19 @@ from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot, read_depfile
+from fatbin.formats.device.ptx import is_ptx
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import read_file
 from fatbin.toolchain.parts import toolchain_folder
 from fatbin.toolchain.process import Runner
 
 #: Raise this when the same command comes to give another result, such as after a change to a pass or a patch.
-_REVISION = 2
+_REVISION = 3
 #: What is made of the text that gets precompiled. It lives in a scratch folder, and is no input.
 PREFIX_HEADER = "fatbin_precompiled.h"
+_NO_IR_WARNING = (
+    "warning: these flags leave no optimised IR, so __managed__, __maxnreg__ and __cluster_dims__ are ignored\n"
+)
 _SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
 
@@ -83,7 +87,7 @@ class Compiler:
         inputs, is_sound = self._tracker.take(paths, search, started, base)
         cacheable = is_sound and bool(listed)
         if finished.ok:
-            return collect(folder, finished.log)._replace(inputs=inputs, cacheable=cacheable)
+            return run_passes_on_output(folder, finished.log)._replace(inputs=inputs, cacheable=cacheable)
         is_about_the_source = _SOURCE_ERROR.search(finished.log) is not None and "fatal error" not in finished.log
         return ClangOutput(b"", finished.log, inputs=inputs, cacheable=cacheable and is_about_the_source)
 
@@ -92,13 +96,15 @@ def output_in(folder: str) -> str:
     return f"{folder}/output"
 
 
-def collect(folder: str, log: str) -> ClangOutput:
-    """What a run that succeeded left in `folder`. If that is PTX, our passes are applied to it."""
+def run_passes_on_output(folder: str, log: str) -> ClangOutput:
+    """Return what a successful run left in `folder`, after our passes if it is PTX."""
     from fatbin.builder.passes import run_passes
     from fatbin.builder.passes.ir_module import IrModule
 
-    module = IrModule.from_dump(folder)
     code = read_file(output_in(folder))
-    if not module.text:
+    if not is_ptx(code):
         return ClangOutput(code, log)
+    module = IrModule.from_dump(folder)
+    if not module.text:
+        return ClangOutput(code, log + _NO_IR_WARNING)
     return ClangOutput(run_passes(module, code), log, module.kernel_types())

@@ -15,7 +15,7 @@ _HEADLINE = re.compile(
 _VARIES_BY_TARGET = re.compile(r"\S*/include/|sm_\d+[af]?")
 _NOISE = re.compile(r"\d+ (warning|error)s? .*generated|ptxas fatal +: Ptx assembly aborted|\s*$")
 
-#: What clang cannot be made to take as nvcc does. docs/building.md lists the same.
+#: Advice for errors that users often meet, most of them where clang cannot be made to take what nvcc does.
 _ADVICE = {
     r"initialization is not supported for __shared__": (
         "Declare the __shared__ variable inside the kernel, with no initialiser, or give its type an empty constructor."

@@ -15,7 +15,7 @@ from fatbin.targets.arch_list import buildable
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target
 
-_ABOUT_AN_INSTRUCTION = re.compile(r"ptxas error|target feature")
+_ABOUT_AN_INSTRUCTION = re.compile(r"ptxas .*\berror +:|target feature")
 _ABOUT_THE_CODE = re.compile(r":\d+:\d+: |backend")
 
 

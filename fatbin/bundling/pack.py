@@ -18,7 +18,7 @@ from fatbin.support.log import log
 from fatbin.support.text import first_few
 from fatbin.targets.target import Target
 
-FORMATS = ("fatbin", "llvm-offload")
+CONTAINER_FORMATS = ("fatbin", "llvm-offload")
 _NAMED_KERNELS = 3
 
 
@@ -33,8 +33,8 @@ def pack(
 
     A loader takes one image for all of a module, so the "fatbin" logger warns if their kernels differ.
     """
-    if format not in FORMATS:
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if format not in CONTAINER_FORMATS:
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(CONTAINER_FORMATS)}")
     if format == "llvm-offload" and compress not in (None, "none"):
         raise InputError("an LLVM offload binary cannot be compressed; leave out --compress")
     if isinstance(inputs, Bundle | str | os.PathLike | bytes | bytearray | memoryview):

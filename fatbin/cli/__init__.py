@@ -49,7 +49,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (BrokenPipeError, FatbinError) as error:
-            if not isinstance(error.__cause__ or error, BrokenPipeError):
+            reader_has_gone = isinstance(error, BrokenPipeError) or isinstance(error.__cause__, BrokenPipeError)
+            if not reader_has_gone:
                 raise
             _drop_output()
             sys.exit(128 + signal.SIGPIPE)  # click would exit 1, which here means "no".

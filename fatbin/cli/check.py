@@ -9,6 +9,7 @@ from fatbin.audit.result import Result
 from fatbin.cli import output, verdicts
 from fatbin.cli.flags import gpu_options, json_option
 from fatbin.errors import NoGpuError
+from fatbin.targets.advice import Remedy
 from fatbin.targets.gpu import on_driver, representatives
 from fatbin.targets.ranking import Loader
 
@@ -75,7 +76,7 @@ def command(
 
 def _has_no_kernel(result: Result) -> bool:
     """Such a file is wrong whatever the GPU, so it fails even a report."""
-    return result.verdict == "fails" and not result.missing_kernels
+    return result.advice is not None and result.advice.remedy is Remedy.FIND_KERNELS
 
 
 def _as_json(result: Result) -> dict[str, object]:

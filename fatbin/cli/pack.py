@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from fatbin.bundling.pack import FORMATS, pack
+from fatbin.bundling.pack import CONTAINER_FORMATS, pack
 from fatbin.cli import output
 from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option
 from fatbin.targets.judgement import label
@@ -23,7 +23,9 @@ from fatbin.targets.judgement import label
 )
 @compress_option
 @manifest_option
-@click.option("--format", type=click.Choice(FORMATS), default="fatbin", help="The container.  [default: fatbin]")
+@click.option(
+    "--format", type=click.Choice(CONTAINER_FORMATS), default="fatbin", help="The container.  [default: fatbin]"
+)
 @click.pass_context
 def command(ctx: click.Context, paths: tuple[str, ...], out: str, compress: str, manifest: bool, format: str) -> None:
     """Join the images of one module, from any compilers, into one bundle.

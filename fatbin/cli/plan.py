@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from fatbin.api import plan
-from fatbin.audit.plan import FORMATS
+from fatbin.audit.plan import SPELLINGS
 from fatbin.cli import output
 from fatbin.cli.flags import gpu_options, json_option
 
@@ -13,7 +13,7 @@ from fatbin.cli.flags import gpu_options, json_option
 @click.command("plan", short_help="Find the smallest target list for a fleet.")
 @gpu_options
 @click.option(
-    "--format", type=click.Choice(FORMATS), default="fatbin", help="Whose spelling to use.  [default: fatbin]"
+    "--format", type=click.Choice(SPELLINGS), default="fatbin", help="Whose spelling to use.  [default: fatbin]"
 )
 @json_option
 def command(gpus: tuple[str, ...], fleet: tuple[str, ...], driver: str | None, format: str, as_json: bool) -> None:

@@ -61,7 +61,7 @@ class ScannedFile:
     @property
     def prelinked(self) -> set[Container]:
         """The containers that some device-linked one was linked from."""
-        return {part for parts in self.links.values() for part in parts}
+        return {container for inputs in self.links.values() for container in inputs}
 
 
 def locate(data: Window, path: str) -> ScannedFile:
@@ -69,7 +69,7 @@ def locate(data: Window, path: str) -> ScannedFile:
     try:
         if reader := _reader_for_whole_file(data):
             found.containers += reader(data.view, 0, path, "")
-            if reader is _read_fatbin:  # Several may follow one another, as in a section that was dumped to a file.
+            if is_container(data.view):  # Several may follow one another, as in a section that was dumped to a file.
                 _Search(data, found).everywhere(start=found.containers[0].size)
         elif is_host_file(data.view):
             _search_host_file(data, found)
@@ -209,7 +209,7 @@ class _Search:
         section = region.name if region else ""
         # Code that handles these formats holds their magic numbers too, with no header after them.
         head = self._data.view[offset:]
-        if reader is _read_fatbin:
+        if is_container(head):
             is_header = section in CONTAINER_SECTIONS or entry.has_plausible_entry(head)
         else:
             is_header = offload.has_plausible_header(head)

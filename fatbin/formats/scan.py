@@ -12,7 +12,7 @@ from fatbin.formats.bundle import Bundle
 from fatbin.formats.host.detect import is_host_file
 from fatbin.formats.host.host_file import PRELINK_FATBINS
 from fatbin.formats.locate import ReadFailure, ScannedFile, locate, may_be_device_code
-from fatbin.formats.packages.member import MAX_NESTING, Allowance, member_path
+from fatbin.formats.packages.member import MAX_NESTING, UnpackBudget, member_path
 from fatbin.formats.packages.registry import PackageFormat, format_of, refuse_unsupported
 from fatbin.support.files import StrPath, map_file
 
@@ -35,7 +35,7 @@ def scan(path: StrPath | Bundle) -> Iterator[ScannedFile]:
         yield ScannedFile(name)
 
 
-def scan_content(data: Window, path: str, depth: int = 0, allowance: Allowance | None = None) -> Iterator[ScannedFile]:
+def scan_content(data: Window, path: str, depth: int = 0, budget: UnpackBudget | None = None) -> Iterator[ScannedFile]:
     """As `scan`, for bytes that lie inside `depth` archives. Files with no device code are given too."""
     package = format_of(data.view)
     try:
@@ -44,7 +44,7 @@ def scan_content(data: Window, path: str, depth: int = 0, allowance: Allowance |
             return
         if depth >= MAX_NESTING:
             raise FormatError(f"archives are nested more than {MAX_NESTING} deep, which is the limit")
-        members = _scan_members(package, data, path, depth, allowance or Allowance())
+        members = _scan_members(package, data, path, depth, budget or UnpackBudget())
         if package.is_one_binary:
             yield _finish(_as_one_binary(path, members))
         else:
@@ -93,15 +93,18 @@ def _distinct_files(folder: str, errors: list[OSError]) -> list[str]:
     paths = []
     for parent, _, names in os.walk(folder, onerror=errors.append):
         paths += [os.path.join(parent, name) for name in names]
-    links_first = sorted(paths, key=lambda path: (not os.path.islink(path), path))
-    last_name_of_each = {os.path.realpath(path): path for path in links_first}
-    return sorted(filter(os.path.isfile, last_name_of_each.values()))
+    by_file: dict[str, str] = {}
+    for path in sorted(filter(os.path.isfile, paths)):
+        file = os.path.realpath(path)
+        if file not in by_file or os.path.islink(by_file[file]):
+            by_file[file] = path
+    return sorted(by_file.values())
 
 
 def _scan_members(
-    package: PackageFormat, data: Window, path: str, depth: int, allowance: Allowance
+    package: PackageFormat, data: Window, path: str, depth: int, budget: UnpackBudget
 ) -> Iterator[ScannedFile]:
-    for member in package.members(data, allowance, may_hold_device_code):
+    for member in package.members(data, budget, may_hold_device_code):
         name = member_path(path, member.name)
         try:
             content = member.read()
@@ -109,7 +112,7 @@ def _scan_members(
             yield ScannedFile.damaged(name, error)
             continue
         if content is not None:
-            yield from scan_content(content, name, depth + 1, allowance)
+            yield from scan_content(content, name, depth + 1, budget)
 
 
 def _as_one_binary(path: str, members: Iterator[ScannedFile]) -> ScannedFile:
@@ -127,8 +130,8 @@ def _as_one_binary(path: str, members: Iterator[ScannedFile]) -> ScannedFile:
 def _finish(file: ScannedFile) -> ScannedFile:
     _check_unpacked_size(file)
     # Where a device link's inputs cannot be traced, as between objects, all the pre-link containers stand for them.
-    every_part = tuple(container for container in file.containers if container.section == PRELINK_FATBINS)
-    return replace(file, links={linked: parts or every_part for linked, parts in file.links.items()})
+    prelinked = tuple(container for container in file.containers if container.section == PRELINK_FATBINS)
+    return replace(file, links={linked: inputs or prelinked for linked, inputs in file.links.items()})
 
 
 def _check_unpacked_size(file: ScannedFile) -> None:

@@ -28,7 +28,7 @@ class VerdictPair(NamedTuple):
 
 
 def compare_verdicts(before: ScannedFile, after: ScannedFile, gpus: Sequence[Gpu]) -> list[VerdictPair]:
-    """Return those for the driver's loader. Raise if any GPU would fare worse, under that loader or ours."""
+    """Return each GPU's verdicts under the driver's loader. Raise if any would be worse, under that loader or ours."""
     if after.failures:
         raise UnsafeError(f"the result cannot be read back ({after.failures[0].message})")
     pairs = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple
 
 from fatbin.audit.coverage import Support, cover, stands_alone
@@ -35,16 +35,28 @@ _RELOCATABLE_OPTIONS = {"-c", "--compile-only"}
 
 
 class _Cause(Enum):
-    """Why no cubin is added. Each value is a template for the words."""
+    """Why no cubin is added."""
 
-    DEVICE_LINKED = "it is device-linked code (-rdc), which needs nvlink; build it again"
-    RELOCATABLE = "it is relocatable code (-rdc), which needs nvlink; build it again"
-    CANNOT_GROW = "its container cannot grow, because not all that refers to it is known"
-    CHOSEN_BY_PROGRAM = "the program itself chooses among these images, and would not know of a new one"
-    WRONG_DRIVER = "{}"
-    NO_PTX = "there is no PTX for this GPU or an older one"
-    NO_PTXAS = "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes"
-    REFUSED = "ptxas {} refuses its PTX ({})"
+    DEVICE_LINKED = auto()
+    RELOCATABLE = auto()
+    CANNOT_GROW = auto()
+    CHOSEN_BY_PROGRAM = auto()
+    WRONG_DRIVER = auto()
+    NO_PTX = auto()
+    NO_PTXAS = auto()
+    REFUSED = auto()
+
+
+_WORDS = {
+    _Cause.DEVICE_LINKED: "it is device-linked code (-rdc), which needs nvlink; build it again",
+    _Cause.RELOCATABLE: "it is relocatable code (-rdc), which needs nvlink; build it again",
+    _Cause.CANNOT_GROW: "its container cannot grow, because not all that refers to it is known",
+    _Cause.CHOSEN_BY_PROGRAM: "the program itself chooses among these images, and would not know of a new one",
+    _Cause.WRONG_DRIVER: "{}",
+    _Cause.NO_PTX: "there is no PTX for this GPU or an older one",
+    _Cause.NO_PTXAS: "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes",
+    _Cause.REFUSED: "ptxas {} refuses its PTX ({})",
+}
 
 
 class _Obstacle(NamedTuple):
@@ -52,7 +64,7 @@ class _Obstacle(NamedTuple):
     details: tuple[object, ...] = ()
 
     def __str__(self) -> str:
-        return self.cause.value.format(*self.details)
+        return _WORDS[self.cause].format(*self.details)
 
 
 class _PtxasTask(NamedTuple):
@@ -98,6 +110,7 @@ class RetargetPass:
                 added[container].append(outcome)
         for gpu in self._gpus:
             unserved[gpu.target, _Obstacle(_Cause.CHOSEN_BY_PROGRAM)] |= _pooled_kernels_not_native(file, gpu)
+        # What leaves no kernel unserved is not worth a word.
         left = [
             f"{file.path}: no {target} for {_listed(kernels)}: {obstacle}"
             for (target, obstacle), kernels in unserved.items()
@@ -172,6 +185,7 @@ class RetargetPass:
         ptx = task.ptx
         text = read_checked_if_recorded(ptx)
         options = stored_options(ptx.options)
+        refusals = []
         for toolkit in task.toolkits:
             assembly = assemble(toolkit, text, task.target, options, self._toolchain.runner, self._cache)
             if assembly.cubin:
@@ -179,8 +193,9 @@ class RetargetPass:
                 if ptx.record:
                     cubin = with_record(cubin, {**ptx.record.tools, "ptxas": toolkit.release}, ptx.record.signatures)
                 return PackedEntry(write_entry(cubin, "lz4"), [cubin])
-        first_line = assembly.log.strip().partition("\n")[0]
-        return _Obstacle(_Cause.REFUSED, (toolkit.release, " ".join(first_line.split())))
+            first_line = assembly.log.strip().partition("\n")[0]
+            refusals.append(_Obstacle(_Cause.REFUSED, (toolkit.release, " ".join(first_line.split()))))
+        return refusals[-1]
 
 
 def _has_cubin_for(gpu: Gpu, container: Container) -> bool:
@@ -190,7 +205,7 @@ def _has_cubin_for(gpu: Gpu, container: Container) -> bool:
 
 def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> set[str]:
     pool = ScannedFile(file.path, [container for container in file.containers if not stands_alone(container)])
-    return {name for part in cover(pool, gpu, "driver") if part.support is not Support.NATIVE for name in part.kernels}
+    return {name for unit in cover(pool, gpu, "driver") if unit.support is not Support.NATIVE for name in unit.kernels}
 
 
 def _with_added(container: Container, added: list[PackedEntry]) -> Entries:

@@ -80,13 +80,13 @@ def rewrite(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], rewrite_
         refuse_overwriting(destination, [name])
     source = InputFile(Window(map_file(name)), name)
     refuse_unsupported(source.data.view, name)
-    walk = _FileWalk(gpus, rewrite_pass)
+    context = _Rewriting(gpus, rewrite_pass)
     with _writing_or_dropping(destination) as scratch:
         try:
-            changed = walk.rewrite(source, scratch)
+            changed = context.rewrite(source, scratch)
         except UnsafeError as error:
             raise InputError(f"cannot rewrite {name}: {error}. Nothing was written") from None
-        if not walk.found_code:
+        if not context.found_code:
             raise InputError(f"{name} has no device code. Nothing was written")
         if changed is None:
             with open(scratch, "wb") as file:
@@ -97,9 +97,9 @@ def rewrite(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], rewrite_
         output=destination,
         size_before=len(source.data.view),
         size_after=size,
-        changes=tuple(Change(pair.before.result, pair.after.result) for pair in walk.verdicts),
-        left=tuple(dict.fromkeys(walk.left)),
-        ok=rewrite_pass.satisfied(walk.verdicts) and not walk.skipped_member,
+        changes=tuple(Change(pair.before.result, pair.after.result) for pair in context.verdicts),
+        left=tuple(dict.fromkeys(context.left)),
+        ok=rewrite_pass.satisfied(context.verdicts) and not context.skipped_member,
     )
 
 
@@ -121,8 +121,8 @@ def _writing_or_dropping(output: str | None) -> Iterator[str]:
             yield scratch
 
 
-class _FileWalk:
-    """The `Walk` that editors call back into. It gathers what is learnt about one input and all its members."""
+class _Rewriting:
+    """The `RewriteContext` of one input. It gathers what is learnt about that file and all its members."""
 
     def __init__(self, gpus: Sequence[Gpu], rewrite_pass: RewritePass) -> None:
         self._gpus = gpus
@@ -134,7 +134,7 @@ class _FileWalk:
 
     def rewrite(self, source: InputFile, path: str) -> Buffer | None:
         """Write the changed file to `path`, check it there, and return it. Return None if nothing changes."""
-        if not source.is_package:
+        if not source.holds_separate_binaries:
             if source.scanned.failures:
                 raise InputError(f"{source.scanned.failures[0].message}. Nothing was written")
             if not source.scanned.containers:

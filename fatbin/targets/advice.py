@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
@@ -26,26 +26,47 @@ _MOST_TARGETS_LISTED = 5
 _OLDEST_CUDA_MAJOR = 11
 
 
-class Remedy(str, Enum):
-    """Each value is a template for the advice. `Advice.__str__` fills it in."""
+class Remedy(Enum):
+    """What to do. `_WORDS` has a template for each, which `Advice.__str__` fills in."""
 
-    REBUILD = "Rebuild with {build}"
-    REBUILD_WITH_PTX = "Rebuild with {build} and PTX"
-    REBUILD_WITH_OLDER_CUDA = "Rebuild {targets} with CUDA {cuda} (--cuda {cuda})"
-    ADD_TARGET = "Add {targets} to the build"
-    ADD_TARGET_OR_PTX = "Add {targets} to the build, or {ptx}"
-    ADD_TARGET_OR_RETARGET = "Add {targets} to the build, or run fatbin retarget --gpu {capabilities}"
-    ALLOW_CUBINS = "Unset CUDA_FORCE_PTX_JIT, or rebuild with {build} and PTX (the default)"
-    ALLOW_JIT = "Unset CUDA_DISABLE_PTX_JIT, or rebuild with {build} and PTX (the default)"
-    RESTORE_JIT = "{jit_fix}, or rebuild with {build}"
-    USE_OUR_LOADER = "Load it with dispatch or fatbin_loader.h, or pack it again with --compress lz4"
-    PACK_WITH_LZ4 = "Pack it again with --compress lz4"
-    LINK = "This is relocatable code: link it, and check the program or library"
-    UPDATE_DRIVER = "Update the driver to {driver} or later"
-    INSTALL_LAST_DRIVER = "Install driver {driver}, its last"
-    REPLACE_DAMAGED_FILE = "The file is damaged: copy or build it again"
-    CHECK_PATH = "Check the path, and copy or build the file again"
-    FIND_KERNELS = "Check that this is the file that holds the CUDA kernels"
+    REBUILD = auto()
+    REBUILD_WITH_PTX = auto()
+    REBUILD_WITH_OLDER_CUDA = auto()
+    ADD_TARGET = auto()
+    ADD_TARGET_OR_PTX = auto()
+    ADD_TARGET_OR_RETARGET = auto()
+    ALLOW_CUBINS = auto()
+    ALLOW_JIT = auto()
+    RESTORE_JIT = auto()
+    USE_OUR_LOADER = auto()
+    PACK_WITH_LZ4 = auto()
+    LINK = auto()
+    UPDATE_DRIVER = auto()
+    INSTALL_LAST_DRIVER = auto()
+    REPLACE_DAMAGED_FILE = auto()
+    CHECK_PATH = auto()
+    FIND_KERNELS = auto()
+
+
+_WORDS = {
+    Remedy.REBUILD: "Rebuild with {build}",
+    Remedy.REBUILD_WITH_PTX: "Rebuild with {build} and PTX",
+    Remedy.REBUILD_WITH_OLDER_CUDA: "Rebuild {targets} with CUDA {cuda} (--cuda {cuda})",
+    Remedy.ADD_TARGET: "Add {targets} to the build",
+    Remedy.ADD_TARGET_OR_PTX: "Add {targets} to the build, or {ptx}",
+    Remedy.ADD_TARGET_OR_RETARGET: "Add {targets} to the build, or run fatbin retarget --gpu {capabilities}",
+    Remedy.ALLOW_CUBINS: "Unset CUDA_FORCE_PTX_JIT, or rebuild with {build} and PTX (the default)",
+    Remedy.ALLOW_JIT: "Unset CUDA_DISABLE_PTX_JIT, or rebuild with {build} and PTX (the default)",
+    Remedy.RESTORE_JIT: "{jit_fix}, or rebuild with {build}",
+    Remedy.USE_OUR_LOADER: "Load it with dispatch or fatbin_loader.h, or pack it again with --compress lz4",
+    Remedy.PACK_WITH_LZ4: "Pack it again with --compress lz4",
+    Remedy.LINK: "This is relocatable code: link it, and check the program or library",
+    Remedy.UPDATE_DRIVER: "Update the driver to {driver} or later",
+    Remedy.INSTALL_LAST_DRIVER: "Install driver {driver}, its last",
+    Remedy.REPLACE_DAMAGED_FILE: "The file is damaged: copy or build it again",
+    Remedy.CHECK_PATH: "Check the path, and copy or build the file again",
+    Remedy.FIND_KERNELS: "Check that this is the file that holds the CUDA kernels",
+}
 
 
 @dataclass(frozen=True)
@@ -70,7 +91,7 @@ class Advice:
             build = f"--arch {_comma_list(sorted({*self.built, *targets}))}"
         else:
             build = f"{_comma_list(targets)} added to the targets"
-        words = self.remedy.value.format(
+        words = _WORDS[self.remedy].format(
             build=build,
             targets=_comma_list(targets),
             capabilities=_comma_list(self.capabilities),

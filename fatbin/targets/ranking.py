@@ -1,7 +1,6 @@
 """Which image a GPU takes. Every command and the dispatcher ask this one function, so they cannot disagree.
 
-To add a rule about one image: give it a `Refusal` or a `Doubt` in `judgement.py`, apply it in `_judge_label` or
-`_judge_content`, word it in `reasons.py` and `advice.py`, and port it to `dispatch/include/fatbin_loader.h`.
+A rule about one image goes in `_judge_label` or `_judge_content`. docs/extending.md lists what else it needs.
 """
 
 from __future__ import annotations
@@ -43,8 +42,9 @@ def rank(
         elif refused := _judge_content(judgement.image, gpu, loader, jit):
             # The driver passes over an image that gives NO_BINARY_FOR_GPU. Any other error ends its search.
             chosen_by_driver = loader == "driver" and not judgement.doubt
-            if chosen_by_driver and refused.error is not Status.NO_BINARY_FOR_GPU:
-                failed_choice = failed_choice or refused
+            ends_the_search = chosen_by_driver and refused.error is not Status.NO_BINARY_FOR_GPU
+            if ends_the_search and failed_choice is None:
+                failed_choice = refused
             yield refused
         elif failed_choice:
             culprit = str(failed_choice.image.target)

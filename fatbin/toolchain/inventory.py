@@ -27,7 +27,7 @@ def list_tools() -> list[Tool]:
     clangs = installed_clangs()
     if named := os.environ.get("FATBIN_CLANG"):
         clangs.insert(0, clang_at(named, "named"))
-    toolkits = [toolkit for toolkit in Toolchain(Runner()).at_hand() if toolkit.origin != "fetched"]
+    toolkits = [toolkit for toolkit in Toolchain(Runner()).available() if toolkit.origin != "fetched"]
     return [
         *map(_pinned_tool, parts().values()),
         *(Tool("clang", clang.version, clang.origin, clang.path) for clang in clangs),

@@ -122,7 +122,7 @@ class Toolchain:
         self.require([toolkit_part(pinned[0])])
         return [toolkit for toolkit in self._fetched if toolkit.version in pinned]
 
-    def at_hand(self) -> list[Toolkit]:
+    def available(self) -> list[Toolkit]:
         """Every toolkit that needs no download, oldest first."""
         return sorted(self._named + self._fetched + self._installed, key=lambda toolkit: toolkit.version)
 

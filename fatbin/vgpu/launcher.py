@@ -66,9 +66,9 @@ def environment(
 
 def _fetch_assemblers(toolchain: Toolchain, gpus: Sequence[Gpu]) -> None:
     """The JIT needs a ptxas for each GPU. It is fetched now, while progress can be shown."""
-    at_hand = toolchain.at_hand()
+    available = toolchain.available()
     targets = [gpu.target for gpu in gpus if gpu.target in buildable()]
-    lacking = [target for target in targets if not any(toolkit.builds(target) for toolkit in at_hand)]
+    lacking = [target for target in targets if not any(toolkit.builds(target) for toolkit in available)]
     toolchain.prepare(lacking, compile=False)
 
 

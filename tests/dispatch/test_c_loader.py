@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import dispatch
 import fatbin
-from dispatch.device import Device
+from dispatch.gpus import Device
 from dispatch.selection import no_image
 from fatbin.formats.device.entry import EntryHeader
 from fatbin.formats.device.offload import write_offload

@@ -1,8 +1,7 @@
 """Our own passes, for what nvcc does and clang does not.
 
 A pass is one module with its reason in its docstring, and a function `run(module, ptx)`. It is given the optimised
-LLVM IR and the PTX that clang made of it, and returns the PTX. To add one, list it in `PASSES`, raise
-`compilation._REVISION` so that cached results are made again, and test it in tests/fatbin/builder/test_passes.py.
+LLVM IR and the PTX that clang made of it, and returns the PTX. docs/extending.md says how to add one.
 """
 
 from __future__ import annotations

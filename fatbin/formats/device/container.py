@@ -10,7 +10,7 @@ from fatbin.formats.buffers import MAX_ENTRIES, Buffer, cut, text, unpack
 from fatbin.formats.device import entry, manifest
 from fatbin.formats.device.entry import CONTAINER, ENTRY, PAIR, EntryHeader, Extension, read_extension
 from fatbin.formats.device.image import Span, StoredImage, Stream
-from fatbin.formats.device.manifest import Record
+from fatbin.formats.device.manifest import ManifestRecord
 from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
 
@@ -26,7 +26,7 @@ class Container:
     format: str = "fatbin"
     section: str = ""
     #: The manifest's records, or None if it has no manifest.
-    records: tuple[Record, ...] | None = field(default=None, repr=False)
+    records: tuple[ManifestRecord, ...] | None = field(default=None, repr=False)
 
     def with_images(self, images: Iterable[StoredImage]) -> Container:
         return replace(self, images=tuple(images))
@@ -123,9 +123,9 @@ def _members(group: EntryHeader, whole: memoryview) -> Iterator[StoredImage]:
         table = table[extension.end :]
 
 
-def _match_records(images: list[StoredImage], records: tuple[Record, ...]) -> list[StoredImage]:
+def _match_records(images: list[StoredImage], records: tuple[ManifestRecord, ...]) -> list[StoredImage]:
     """Give each image the next record of its target. Other tools may have dropped or added images."""
-    unclaimed: dict[Target | None, list[Record]] = {}
+    unclaimed: dict[Target | None, list[ManifestRecord]] = {}
     for record in reversed(records):
         unclaimed.setdefault(record.target, []).append(record)
     matched = []

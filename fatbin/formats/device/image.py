@@ -16,7 +16,7 @@ from fatbin.formats.buffers import Buffer, cut, starts_with
 from fatbin.formats.device import ptx
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.kernel_info import KernelInfo
-from fatbin.formats.device.manifest import Record
+from fatbin.formats.device.manifest import ManifestRecord
 from fatbin.formats.elf import EM_AMDGPU, EM_CUDA, machine_of
 from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
@@ -71,7 +71,7 @@ class StoredImage:
     #: The whole entry that holds it (for a member, its group's), if it came from a container.
     entry: Buffer = field(default=b"", repr=False)
     #: What the container's manifest says of it.
-    record: Record | None = field(default=None, repr=False)
+    record: ManifestRecord | None = field(default=None, repr=False)
 
     @classmethod
     def from_bytes(cls, data: Buffer, options: str = "") -> StoredImage:

@@ -75,10 +75,11 @@ def find_problems(container: Container) -> list[str]:
     return problems + [f"{record.target} is missing" for record in container.records if id(record) not in claimed]
 
 
-def _labels_agree(label: StoredImage, actual: StoredImage) -> bool:
-    if label.kind == "cubin" and label.target and label.target.suffix == "f" and actual.target == label.target.plain:
+def _labels_agree(claimed: StoredImage, actual: StoredImage) -> bool:
+    is_family_cubin = claimed.kind == "cubin" and claimed.target and claimed.target.suffix == "f"
+    if is_family_cubin and claimed.target and actual.target == claimed.target.plain:
         return True  # A linker's cubin does not record its `f`.
-    return (label.target, label.ptx_isa) == (actual.target, actual.ptx_isa)
+    return (claimed.target, claimed.ptx_isa) == (actual.target, actual.ptx_isa)
 
 
 def _label(image: StoredImage) -> str:

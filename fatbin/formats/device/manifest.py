@@ -57,7 +57,7 @@ def _read_param(item: dict[str, Any]) -> Param:
 
 
 @dataclass(frozen=True)
-class Record:
+class ManifestRecord:
     """What the manifest says of one image."""
 
     sha256: bytes
@@ -78,7 +78,7 @@ class Record:
         return self.details().signatures
 
 
-def read_manifest(data: Buffer) -> list[Record]:
+def read_manifest(data: Buffer) -> list[ManifestRecord]:
     """The records in `data`, which starts with `MAGIC`."""
     _, version, count, length, checksum = unpack(_HEADER, data, 0, "the manifest")
     if version != VERSION:
@@ -96,28 +96,28 @@ def read_manifest(data: Buffer) -> list[Record]:
     return [_read_row(row, partial(details_of, index)) for index, row in enumerate(rows)]
 
 
-def _read_row(row: tuple[Any, ...], details: Callable[[], Details]) -> Record:
+def _read_row(row: tuple[Any, ...], details: Callable[[], Details]) -> ManifestRecord:
     digest, size, kind, number, suffix, major, minor, relocatable = row
     target = Target(kind != KIND_CUBIN, number, suffix.rstrip(b"\0").decode("latin-1"))
     toolkit = Version(major, minor) if major else None
-    return Record(digest, size, kind, target, toolkit, bool(relocatable), details)
+    return ManifestRecord(digest, size, kind, target, toolkit, bool(relocatable), details)
 
 
-def write_manifest(records: Sequence[Record]) -> bytes:
+def write_manifest(records: Sequence[ManifestRecord]) -> bytes:
     rows = b"".join(map(_write_row, records))
     details = _write_details(records)
     header = _HEADER.pack(MAGIC, VERSION, len(records), len(details), zlib.crc32(rows + details))
     return pad(header + rows + details)
 
 
-def _write_row(record: Record) -> bytes:
+def _write_row(record: ManifestRecord) -> bytes:
     target = record.target
     suffix = target.suffix.encode() or b"\0"
     major, minor = record.toolkit or (0, 0)
     return _ROW.pack(record.sha256, record.size, record.kind, target.number, suffix, major, minor, record.relocatable)
 
 
-def _write_details(records: Sequence[Record]) -> bytes:
+def _write_details(records: Sequence[ManifestRecord]) -> bytes:
     """Images share most of their kernels, so each kernel is listed once, and an image gives their places."""
     import json
 

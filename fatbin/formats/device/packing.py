@@ -13,7 +13,7 @@ from fatbin.formats.device import entry, ptx
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.entry import CONTAINER, ENTRY, PAIR, EntryHeader, read_extension
 from fatbin.formats.device.image import StoredImage, Stream
-from fatbin.formats.device.manifest import Details, Record, Signatures, write_manifest
+from fatbin.formats.device.manifest import Details, ManifestRecord, Signatures, write_manifest
 
 COMPRESSIONS = ("lz4", "zstd", "solid", "none")
 
@@ -30,7 +30,7 @@ def with_record(
     return replace(image, record=_new_record(image, tools, signatures or {}))
 
 
-def _new_record(image: StoredImage, tools: Mapping[str, str] | None, signatures: Signatures) -> Record:
+def _new_record(image: StoredImage, tools: Mapping[str, str] | None, signatures: Signatures) -> ManifestRecord:
     assert image.target
     data = image.read()
     details = Details(
@@ -39,7 +39,7 @@ def _new_record(image: StoredImage, tools: Mapping[str, str] | None, signatures:
     )
     kind = entry.KIND_CUBIN if image.kind == "cubin" else entry.KIND_PTX
     digest = hashlib.sha256(data).digest()
-    return Record(digest, len(data), kind, image.target, image.toolkit, image.relocatable, lambda: details)
+    return ManifestRecord(digest, len(data), kind, image.target, image.toolkit, image.relocatable, lambda: details)
 
 
 def _known_tools(image: StoredImage) -> Mapping[str, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, Window, align, cut, starts_with, text
-from fatbin.formats.packages.member import MAX_MEMBERS, Allowance, Member, Wanted
+from fatbin.formats.packages.member import MAX_MEMBERS, Member, UnpackBudget, Wanted
 
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
@@ -38,7 +38,7 @@ def is_ar(head: Buffer) -> bool:
     return starts_with(head, MAGIC)
 
 
-def members(data: Window, allowance: Allowance, wanted: Wanted) -> Iterator[Member]:
+def members(data: Window, budget: UnpackBudget, wanted: Wanted) -> Iterator[Member]:
     """Nothing in this format is packed, so every member is given, and at no cost."""
     for entry in read_entries(data.view):
         if entry.is_file:

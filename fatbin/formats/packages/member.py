@@ -25,7 +25,7 @@ class Member(NamedTuple):
     read: Callable[[], Window | None]
 
 
-class Allowance:
+class UnpackBudget:
     """What one input may unpack, with all the archives inside it."""
 
     def __init__(self) -> None:
@@ -37,9 +37,9 @@ class Allowance:
         members += self._members
         size += self._size
         if members > MAX_MEMBERS:
-            raise FormatError(f"that makes {members:,} members of zip files; the limit is {MAX_MEMBERS:,}")
+            raise FormatError(f"that makes {members:,} members of archives; the limit is {MAX_MEMBERS:,}")
         if size > MAX_UNPACKED_MEMBERS:
-            raise FormatError(f"that makes {size:,} bytes to unzip; the limit is {MAX_UNPACKED_MEMBERS:,}")
+            raise FormatError(f"that makes {size:,} bytes to unpack; the limit is {MAX_UNPACKED_MEMBERS:,}")
         self._members = members
         self._size = size
 

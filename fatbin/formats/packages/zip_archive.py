@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fatbin.errors import FormatError, InputError
 from fatbin.formats.buffers import HEAD_SIZE, Buffer, BufferFile, Window, starts_with
-from fatbin.formats.packages.member import Allowance, Member, Wanted, read_rest
+from fatbin.formats.packages.member import Member, UnpackBudget, Wanted, read_rest
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
@@ -28,21 +28,21 @@ def is_zip(head: Buffer) -> bool:
     return starts_with(head, *_MAGICS)
 
 
-def members(data: Window, allowance: Allowance, wanted: Wanted) -> Iterator[Member]:
-    archive = open_zip(data.view, allowance)
+def members(data: Window, budget: UnpackBudget, wanted: Wanted) -> Iterator[Member]:
+    archive = open_zip(data.view, budget)
     for info in archive.infolist():
         yield Member(info.filename, partial(read_member, archive, info, wanted))
 
 
-def open_zip(data: Buffer, allowance: Allowance) -> ZipFile:
+def open_zip(data: Buffer, budget: UnpackBudget) -> ZipFile:
     import zipfile
 
     # zipfile reads the whole directory at once, so a huge one has to be refused before that.
-    Allowance().take(_zip64_member_count(data), 0)
+    UnpackBudget().take(_zip64_member_count(data), 0)
     with zip_errors():
         archive = zipfile.ZipFile(BufferFile(data))
     infos = archive.infolist()
-    allowance.take(len(infos), sum(info.file_size for info in infos))
+    budget.take(len(infos), sum(info.file_size for info in infos))
     return archive
 
 

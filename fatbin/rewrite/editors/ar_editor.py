@@ -23,7 +23,7 @@ class ArEditor(Editor):
         return ar_archive.is_ar(head)
 
     def write(self, output: IO[bytes]) -> bool:
-        self.walk.prepare(self.source)
+        self.context.prepare(self.source)
         data = self.source.data.view
         entries = list(ar_archive.read_entries(data))
         replaced = {entry: new for entry in entries if (new := self._rewrite_object(entry)) is not None}
@@ -46,9 +46,14 @@ class ArEditor(Editor):
 
     def _rewrite_object(self, entry: ArEntry) -> Buffer | None:
         content = self.source.data.part(entry.offset, entry.size)
-        if not entry.is_file or not is_host_file(content.view):
+        if not entry.is_file:
             return None
-        new = self.walk.rewrite_member(self.source.member(content, entry.name))
+        member = self.source.member(content, entry.name)
+        if not is_host_file(content.view):
+            if any(container.path == member.path for container in self.source.scanned.containers):
+                self.context.note(f"{member.path} was left as it was: it is not an object file")
+            return None
+        new = self.context.rewrite_member(member)
         # A copy, since a large library has more objects than a process may have files mapped.
         return None if new is None else bytes(new)
 

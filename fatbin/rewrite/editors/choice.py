@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fatbin.rewrite.editors.ar_editor import ArEditor
-from fatbin.rewrite.editors.editor import Editor, InputFile, Walk
+from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.editors.elf_editor import ElfEditor
 from fatbin.rewrite.editors.flat_editor import FlatEditor, OtherHostEditor
 from fatbin.rewrite.editors.zip_editor import ZipEditor
@@ -13,8 +13,8 @@ from fatbin.rewrite.patchwork import UnsafeError
 EDITORS: tuple[type[Editor], ...] = (ZipEditor, ArEditor, ElfEditor, OtherHostEditor, FlatEditor)
 
 
-def editor_for(source: InputFile, walk: Walk) -> Editor:
+def editor_for(source: InputFile, context: RewriteContext) -> Editor:
     for editor in EDITORS:
         if editor.matches(source.data.view):
-            return editor(source, walk)
+            return editor(source, context)
     raise UnsafeError("fatbin reads this kind of archive, but does not write it; unpack it first")

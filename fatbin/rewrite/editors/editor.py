@@ -31,19 +31,20 @@ class InputFile:
         return InputFile(data, member_path(self.path, name), self)
 
     @property
-    def is_package(self) -> bool:
+    def holds_separate_binaries(self) -> bool:
         """Whether it is an archive of separate binaries, as a wheel is and a static library is not."""
         archive = format_of(self.data.view)
         return archive is not None and not archive.is_one_binary
 
     @property
     def gets_verdict(self) -> bool:
-        """A package's members get one each, and a static library's get one between them."""
-        return not self.is_package and (self.parent is None or self.parent.is_package)
+        """A wheel's members get a verdict each, and a static library's get one between them."""
+        is_in_static_library = self.parent is not None and not self.parent.holds_separate_binaries
+        return not self.holds_separate_binaries and not is_in_static_library
 
     @cached_property
     def scanned(self) -> ScannedFile:
-        """For any file but a package."""
+        """Its device code. Do not ask this of a file that holds separate binaries."""
         (file,) = scan_content(self.data, self.path)
         return file
 
@@ -53,7 +54,7 @@ class InputFile:
         return [found for found in self.scanned.containers if starts_with(self.data.view[found.offset :], entry.MAGIC)]
 
 
-class Walk(Protocol):
+class RewriteContext(Protocol):
     """What an editor may ask of the rewriter."""
 
     def new_contents(
@@ -77,9 +78,9 @@ class Walk(Protocol):
 class Editor(ABC):
     """Writes the changed copy of one file. Where it cannot prove a change safe, it raises `UnsafeError`."""
 
-    def __init__(self, source: InputFile, walk: Walk) -> None:
+    def __init__(self, source: InputFile, context: RewriteContext) -> None:
         self.source = source
-        self.walk = walk
+        self.context = context
 
     @staticmethod
     @abstractmethod

@@ -17,7 +17,7 @@ from fatbin.formats.device.container import Container
 from fatbin.formats.host.detect import is_host_elf
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, FIXED_FATBINS
-from fatbin.rewrite.editors.editor import Editor, InputFile, Walk
+from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.layout.object_layout import lay_out_object
 from fatbin.rewrite.layout.references import NewAddress, References
 from fatbin.rewrite.layout.segments import LinkedLayout
@@ -30,8 +30,8 @@ _NOTABLE_SAVING = 1 << 20
 
 
 class ElfEditor(Editor):
-    def __init__(self, source: InputFile, walk: Walk) -> None:
-        super().__init__(source, walk)
+    def __init__(self, source: InputFile, context: RewriteContext) -> None:
+        super().__init__(source, context)
         host = ElfHost(source.data.view)
         self._elf = host.elf
         self._host = host
@@ -46,7 +46,7 @@ class ElfEditor(Editor):
         return is_host_elf(head) and starts_with(head, elf.MAGIC_64_BIT_LITTLE_ENDIAN)
 
     def write(self, output: IO[bytes]) -> bool:
-        self._contents = self.walk.new_contents(self.source, self.source.fatbins, self._growable())
+        self._contents = self.context.new_contents(self.source, self.source.fatbins, self._growable())
         if not self._contents:
             return False
         try:
@@ -57,7 +57,7 @@ class ElfEditor(Editor):
         saving = sum(container.size - container_size(entries) for container, entries in self._contents.items())
         keeps_its_size = size_of(pieces) == len(self.source.data.view)
         if keeps_its_size and saving > _NOTABLE_SAVING:
-            self.walk.note(
+            self.context.note(
                 f"{self.source.path} keeps its size, because its containers cannot move; it compresses better"
             )
         output.writelines(pieces)

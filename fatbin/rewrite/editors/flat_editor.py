@@ -24,7 +24,7 @@ class FlatEditor(Editor):
         data = self.source.data.view
         editable = self._editable()
         holds_nothing_else = sum(container.size for container in editable) == len(data)
-        contents = self.walk.new_contents(self.source, editable, growable=editable if holds_nothing_else else ())
+        contents = self.context.new_contents(self.source, editable, growable=editable if holds_nothing_else else ())
         if not contents:
             return False
         patchwork = Patchwork(data)

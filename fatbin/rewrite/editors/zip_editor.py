@@ -16,9 +16,9 @@ from zipfile import ZipFile, ZipInfo
 from fatbin.errors import FormatError, reading
 from fatbin.formats.buffers import Buffer, BufferFile, cut, unpack
 from fatbin.formats.packages import zip_archive
-from fatbin.formats.packages.member import Allowance
+from fatbin.formats.packages.member import UnpackBudget
 from fatbin.formats.scan import may_hold_device_code, scan_content
-from fatbin.rewrite.editors.editor import Editor, InputFile, Walk
+from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.patchwork import UnsafeError
 
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
@@ -44,8 +44,8 @@ class ZipEditor(Editor):
     A wheel's RECORD goes last, with the new hashes and sizes.
     """
 
-    def __init__(self, source: InputFile, walk: Walk) -> None:
-        super().__init__(source, walk)
+    def __init__(self, source: InputFile, context: RewriteContext) -> None:
+        super().__init__(source, context)
         self._names: list[str] = []
         self._replaced: dict[str, _RecordRow] = {}
 
@@ -72,7 +72,7 @@ class ZipEditor(Editor):
 
     def _write_members(self, output: IO[bytes]) -> None:
         data = self.source.data.view
-        old = zip_archive.open_zip(data, Allowance())
+        old = zip_archive.open_zip(data, UnpackBudget())
         infos = sorted(old.infolist(), key=_is_record)
         self._names = [info.filename for info in infos]
         if len(set(self._names)) < len(self._names):
@@ -99,9 +99,9 @@ class ZipEditor(Editor):
             return _updated_record(bytes(content.view), self._replaced)
         member = self.source.member(content, info.filename)
         try:
-            return self.walk.rewrite_member(member)
+            return self.context.rewrite_member(member)
         except UnsafeError as error:
-            self.walk.skip_member(member, error)
+            self.context.skip_member(member, error)
             return None
 
 

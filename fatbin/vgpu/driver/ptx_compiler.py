@@ -53,8 +53,10 @@ def _toolchain() -> Toolchain:
 def _find_assembler(target: Target, isa: Version) -> Toolkit:
     """Any that is at hand will do. Only if there is none is one fetched."""
     try:
-        at_hand = [toolkit for toolkit in _toolchain().at_hand() if toolkit.builds(target) and toolkit.ptx_isa >= isa]
-        found = at_hand or _toolchain().assemblers(target, isa)
+        available = [
+            toolkit for toolkit in _toolchain().available() if toolkit.builds(target) and toolkit.ptx_isa >= isa
+        ]
+        found = available or _toolchain().assemblers(target, isa)
     except FatbinError as error:
         raise RefusedError(Status.JIT_COMPILER_NOT_FOUND, str(error)) from None
     if not found:

@@ -38,3 +38,17 @@ def test_the_directives_are_nvccs(on_variable, on_kernel, expected, here):
     nvcc("-ptx", "-arch=compute_90", "k.cu")
     (ours,) = fatbin.build("k.cu", arch="compute_90").images
     assert marks(ours.read().decode()) == marks(Path("k.ptx").read_text()) == expected
+
+
+@pytest.mark.parametrize(("optimize", "flag"), [(3, "-O0"), (0, "-O2"), (0, "-Os"), (3, "-Og")])
+def test_they_run_at_whichever_level_clang_is_given(optimize, flag, here):
+    Path("k.cu").write_text(SOURCE % ("__managed__", "__maxnreg__(40)"))
+    (ours,) = fatbin.build("k.cu", arch="compute_90", optimize=optimize, clang_flags=[flag]).images
+    assert marks(ours.read().decode()) == {"marked": [".maxnreg40"], "marked_variable": ["managed"]}
+    assert {kernel.params[0].declared for kernel in ours.kernels} == {"int*"}
+
+
+def test_they_are_never_skipped_in_silence(here, caplog):
+    Path("k.cu").write_text("__global__ void k() {}")
+    fatbin.build("k.cu", arch="compute_90", clang_flags=["-Xclang", "-disable-llvm-passes"])
+    assert "__managed__, __maxnreg__ and __cluster_dims__ are ignored" in caplog.text

@@ -12,6 +12,7 @@ from fatbin.rewrite import prune
 from fatbin.targets.gpu import parse_gpus
 from fatbin.targets.ranking import best, rank
 from tests.support.making import NO_PTXAS, cli, container, image, saxpy, targets
+from tests.support.peers import run
 
 POOL = ["sm_35", "sm_70", "sm_80", "sm_86", "sm_90", "sm_90a", "sm_100f", "compute_35", "compute_80", "compute_90a"]
 GPUS = ["k40", "p100@440", "v100@470", "a100", "rtx3060@535", "8.7", "l4", "h100", "b300", "rtx5090"]
@@ -136,3 +137,10 @@ def test_code_that_a_program_links_as_it_runs_is_kept(here):
     assert "link it" in fatbin.check("in.o", "h100")[0].fix
     assert fatbin.prune("in.o", "out.o", "h100")
     assert targets(fatbin.inspect("out.o")[0].containers[0]) == ["sm_90"]
+
+
+def test_a_member_of_a_static_library_that_is_no_object_is_reported(here):
+    saxpy().save("k.fatbin")
+    (here / "notes.txt").write_text("no device code")
+    run("ar", "rcD", "lib.a", "k.fatbin", "notes.txt")
+    assert fatbin.prune("lib.a", None, "v100").left == ("lib.a!k.fatbin was left as it was: it is not an object file",)
