@@ -130,8 +130,8 @@ class Bundle:
         if isinstance(data, str | os.PathLike):
             raise InputError(f"Bundle takes a file's content; Bundle.open({os.fspath(data)!r}) reads one")
         self.name = name
-        self._data = bytes(data)
-        self._images = tuple(map(Image, BundleFile.read(self._data, name).images))
+        self._file = BundleFile.read(bytes(data), name)
+        self._images = tuple(map(Image, self._file.images))
 
     @classmethod
     def open(cls, path: StrPath) -> Bundle:
@@ -143,13 +143,13 @@ class Bundle:
 
     def save(self, path: StrPath) -> None:
         """Write the bundle whole, or leave `path` as it was."""
-        write_file(path, self._data)
+        write_file(path, self._file.data)
 
     def __bytes__(self) -> bytes:
-        return self._data
+        return self._file.data
 
     def __reduce__(self) -> tuple[type[Bundle], tuple[bytes, str]]:
-        return Bundle, (self._data, self.name)
+        return Bundle, (self._file.data, self.name)
 
     def __repr__(self) -> str:
         return f"<Bundle {self.name}: {', '.join(map(label, self.images))}>"
@@ -165,8 +165,10 @@ def as_bundle(source: BundleLike) -> Bundle:
 
 
 def open_bundle(source: BundleLike) -> BundleFile:
+    """The one way from the public type to ours. It lies in this module so that no other knows what a `Bundle` holds."""
     bundle = as_bundle(source)
-    return BundleFile.read(bytes(bundle), bundle.name)
+    file = bundle._file  # noqa: SLF001
+    return BundleFile(bundle.name, file.data, file.container)  # A user may have renamed it.
 
 
 def public_image(bundle: Bundle, opened: BundleFile, image: StoredImage) -> Image:

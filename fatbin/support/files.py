@@ -56,9 +56,11 @@ def writing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
         raise InputError(f"cannot write {name}: that names a folder; give a file's name")
     try:
         if follow_link and _is_stream(name):
-            with scratch_folder() as folder, scratch_file(folder) as scratch:
-                yield scratch
-                _copy_to_stream(scratch, name)
+            with scratch_folder() as folder:
+                staged = f"{folder}/output"
+                with writing(staged) as scratch:
+                    yield scratch
+                _copy_to_stream(staged, name)
         else:
             final = os.path.realpath(name) if follow_link else os.path.abspath(name)
             os.makedirs(os.path.dirname(final), exist_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -28,18 +29,28 @@ def download(files: Iterable[str], folder: Path, on_progress: Callable[[], None]
         session.mount("https://", HTTPAdapter(max_retries=_RETRY))
         session.mount("http://", HTTPAdapter(max_retries=_RETRY))
         for file in files:
-            with (folder / Path(file).name).open("wb") as output:
-                for block in _blocks(session, channel, file):
-                    output.write(block)
-                    on_progress()
+            *others, last = (f"{location}/{file}" for location in channel.locations)
+            path = folder / Path(file).name
+            for url in others:
+                with suppress(DownloadError):
+                    _save(_blocks(session, channel, url), path, on_progress)
+                    break
+            else:
+                _save(_blocks(session, channel, last), path, on_progress)
 
 
 def extract(archive: Path, tree: Path) -> None:
     conda_extract.extract(archive, tree)
 
 
-def _blocks(session: requests.Session, channel: CondaChannel, file: str) -> Iterator[bytes]:
-    url = f"{channel.location}/{file}"
+def _save(blocks: Iterable[bytes], path: Path, on_progress: Callable[[], None]) -> None:
+    with path.open("wb") as output:
+        for block in blocks:
+            output.write(block)
+            on_progress()
+
+
+def _blocks(session: requests.Session, channel: CondaChannel, url: str) -> Iterator[bytes]:
     try:
         if url.startswith(("http://", "https://")):
             with session.get(
@@ -50,4 +61,5 @@ def _blocks(session: requests.Session, channel: CondaChannel, file: str) -> Iter
         else:
             yield Path(unquote(url.removeprefix("file://"))).read_bytes()
     except OSError as error:  # The errors of requests are of this family too.
-        raise DownloadError(_SECRET.sub("****", str(error))) from None
+        cause = _SECRET.sub("****", str(error))
+        raise DownloadError(f"{cause}\n  A mirror is named in .condarc, or by FATBIN_CONDA_CHANNEL.") from None

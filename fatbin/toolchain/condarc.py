@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import ssl
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -14,7 +14,7 @@ from fatbin.errors import ToolchainError
 from fatbin.support.files import read_file
 
 _CHANNEL = "conda-forge"
-#: Where conda looks for `.condarc` and `condarc`. What comes later wins.
+#: Where conda looks for `.condarc`, `condarc` and `condarc.d`. What comes later wins.
 _FOLDERS = ("/etc/conda", "$CONDA_ROOT", "$XDG_CONFIG_HOME/conda", "~/.config/conda", "~/.conda", "~", "$CONDA_PREFIX")
 #: The keys that we read, with the types that their values may have.
 _KEYS: dict[str, tuple[type, ...]] = {
@@ -28,8 +28,8 @@ _KEYS: dict[str, tuple[type, ...]] = {
 
 
 class CondaChannel(NamedTuple):
-    #: A URL, or the path of a folder.
-    location: str
+    #: URLs, or the paths of folders, in the order in which to try them.
+    locations: list[str]
     proxies: dict[str, str]
     #: As requests takes it: whether to check certificates, or the file of those to trust.
     verify: bool | str
@@ -38,18 +38,34 @@ class CondaChannel(NamedTuple):
 def conda_forge() -> CondaChannel:
     settings: dict[str, Any] = {}
     for path in _settings_files():
-        settings |= _read_settings(path)
-    location = _locate(os.environ.get("FATBIN_CONDA_CHANNEL") or _CHANNEL, settings)
-    proxies = {str(scheme): str(url) for scheme, url in settings.get("proxy_servers", {}).items()}
-    return CondaChannel(os.path.expandvars(location).rstrip("/"), proxies, _verification(settings))
+        for key, value in _read_settings(path).items():
+            settings[key] = _merged(settings.get(key), value)
+    located = _locate(os.environ.get("FATBIN_CONDA_CHANNEL") or _CHANNEL, settings)
+    locations = [os.path.expandvars(location).rstrip("/") for location in located]
+    proxies = {str(scheme): str(url) for scheme, url in settings.get("proxy_servers", {}).items() if url}
+    return CondaChannel(locations, proxies, _verification(settings))
 
 
-def _settings_files() -> Iterator[str]:
-    paths = [f"{folder}/{name}" for folder in _FOLDERS for name in (".condarc", "condarc")]
-    for path in (*paths, "~/.mambarc", "$CONDARC"):
-        path = os.path.expanduser(os.path.expandvars(path))
-        if os.path.isfile(path):
-            yield path
+def _settings_files() -> list[str]:
+    paths = []
+    for folder in map(_expand, _FOLDERS):
+        paths += [f"{folder}/.condarc", f"{folder}/condarc"]
+        paths += sorted(glob.glob(f"{glob.escape(folder)}/condarc.d/*.y*ml"))
+    paths += [_expand("~/.mambarc"), _expand("$CONDARC")]
+    return list(filter(os.path.isfile, paths))
+
+
+def _expand(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    """As in conda, the lists and mappings of several files add up."""
+    if isinstance(later, list):
+        return later + (earlier or [])
+    if isinstance(later, dict):
+        return (earlier or {}) | later
+    return later
 
 
 def _read_settings(path: str) -> dict[str, Any]:
@@ -66,22 +82,20 @@ def _read_settings(path: str) -> dict[str, Any]:
     return settings
 
 
-def _locate(channel: str, settings: dict[str, Any]) -> str:
+def _locate(channel: str, settings: dict[str, Any]) -> list[str]:
     """`channel` is a name, or else a location already."""
-    if "/" in channel:
-        return channel
-    mirrors = settings.get("mirrored_channels", {}).get(channel)
-    if mirrors:
-        return str(mirrors[0] if isinstance(mirrors, list) else mirrors)
-    for listed in map(str, settings.get("channels", ())):
-        if listed.rstrip("/").endswith(f"/{channel}"):
-            return listed
+    if "/" in channel or (channel != _CHANNEL and os.path.isdir(channel)):
+        return [channel]
+    if mirrors := settings.get("mirrored_channels", {}).get(channel):
+        return list(map(str, mirrors)) if isinstance(mirrors, list) else [str(mirrors)]
+    if listed := [url for url in map(str, settings.get("channels", ())) if url.rstrip("/").endswith(f"/{channel}")]:
+        return listed
     alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
     if server := settings.get("custom_channels", {}).get(channel) or alias:
-        return f"{str(server).rstrip('/')}/{channel}"
+        return [f"{str(server).rstrip('/')}/{channel}"]
     # With no setting, the channel is where the package-url standard says that its packages lie.
     any_package = get_download_url(f"pkg:conda/any@1?channel={channel}&subdir=noarch&type=conda")
-    return str(any_package).partition("/noarch/")[0]
+    return [str(any_package).partition("/noarch/")[0]]
 
 
 def _verification(settings: dict[str, Any]) -> bool | str:

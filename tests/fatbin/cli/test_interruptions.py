@@ -131,6 +131,12 @@ def test_a_full_disk_while_writing(command):
     assert_nothing_is_left()
 
 
+def test_a_full_temporary_folder_is_not_taken_for_the_stream(here):
+    said = cli("pack", "expected", "-o", "-", status=2, preexec_fn=room_for(200)).stderr
+    assert said.startswith(f"error: cannot write {here}/scratch/")
+    assert_nothing_is_left()
+
+
 @pytest.mark.parametrize("command", ["inspect expected", "inspect expected --json", "check expected --gpu v100"])
 def test_an_output_that_takes_nothing(command):
     reader, writer = os.pipe()

@@ -187,3 +187,12 @@ def test_an_openmp_program(openmp_program):
     assert [(result.verdict, *map(str, result.targets)) for result in results] == [
         ("fails",), ("native", "sm_75"), ("native", "sm_80"), ("fails",),
     ]  # fmt: skip
+
+
+def test_a_dll_is_read_quietly_and_a_damaged_header_is_refused(here):
+    dll = peers.library("nvjpeg-windows")
+    assert cli("inspect", dll).stderr == ""
+    content = bytearray(dll.read_bytes())
+    content[int.from_bytes(content[0x3C:0x40], "little") + 24] = 0xFF
+    (here / "bad.dll").write_bytes(content)
+    assert "the PE header is damaged" in cli("check", "bad.dll", "--gpu", "h100", status=2).stderr

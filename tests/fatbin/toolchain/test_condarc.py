@@ -47,16 +47,35 @@ def server(here):
 )
 def test_each_way_to_name_a_mirror(settings, encoding):
     Path(".condarc").write_bytes(settings.encode(encoding))
-    assert conda_forge().location == f"{MIRROR}/conda-forge"
+    assert conda_forge().locations == [f"{MIRROR}/conda-forge"]
 
 
 def test_the_variables_win_over_the_home_folder(monkeypatch):
-    Path(".condarc").write_text("channel_alias: https://home.example\nssl_verify: site.pem\nproxy_servers: {https: p}")
+    Path(".condarc").write_text(
+        "channel_alias: https://home.example\nssl_verify: site.pem\nproxy_servers: {https: p, http: }"
+    )
     Path("named").write_text(f"channel_alias: {MIRROR}")
     monkeypatch.setenv("CONDARC", "named")
-    assert conda_forge() == (f"{MIRROR}/conda-forge", {"https": "p"}, "site.pem")
-    monkeypatch.setenv("FATBIN_CONDA_CHANNEL", "/srv/channel")
-    assert conda_forge().location == "/srv/channel"
+    assert conda_forge() == ([f"{MIRROR}/conda-forge"], {"https": "p"}, "site.pem")
+    os.mkdir("folder")
+    for location in ("/srv/channel", "folder"):
+        monkeypatch.setenv("FATBIN_CONDA_CHANNEL", location)
+        assert conda_forge().locations == [location]
+
+
+def test_the_lists_of_several_files_add_up():
+    os.makedirs(".conda/condarc.d")
+    Path(".conda/condarc.d/site.yaml").write_text(f"channels: [{MIRROR}/conda-forge]")
+    Path(".condarc").write_text("channels: [defaults]")
+    assert conda_forge().locations == [f"{MIRROR}/conda-forge"]
+
+
+@pytest.mark.parametrize("order", ["lacking conda-forge", "conda-forge lacking"])
+def test_each_mirror_is_tried_in_turn(order, server, here):
+    mirrors = ", ".join(f"http://{server}/{name}" for name in order.split())
+    Path(".condarc").write_text(f"mirrored_channels:\n  conda-forge: [{mirrors}]")
+    conda.download(["noarch/a.conda"], here)
+    assert Path("a.conda").read_bytes() == b"package"
 
 
 @pytest.mark.parametrize(
