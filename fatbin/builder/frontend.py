@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from fatbin.builder.command import ClangCommand, hide_folders
 from fatbin.builder.compilation import ClangOutput, Compiler
@@ -18,15 +18,15 @@ from fatbin.toolchain.resolver import Toolchain
 _NOT_FOUND = re.compile(r"fatal error: '([^']+)' file not found")
 
 
-@dataclass
 class _Attempt:
     """All that may change from one try at a source to the next."""
 
-    command: ClangCommand
-    #: The packages of headers, such as cuRAND's, that the source needs.
-    extras: frozenset[str]
-    #: What clang is to read in place of each of these files.
-    patched: dict[str, bytes] = field(default_factory=dict)
+    def __init__(self, command: ClangCommand, extras: frozenset[str]) -> None:
+        self.command = command
+        #: The packages of headers, such as cuRAND's, that the source needs.
+        self.extras = extras
+        #: What clang is to read in place of each of these files.
+        self.patched: dict[str, bytes] = {}
 
 
 class Frontend:

@@ -17,7 +17,7 @@ _LANGUAGES = {".cu": "cuda", ".cuh": "cuda", ".cpp": "cuda", ".cc": "cuda", ".ll
 _COMMENT = rb"//[^\n\\]*\n|/\*(?:[^*]|\*(?!/))*\*/"
 _LEADING_INCLUDE = re.compile(rb"(?:\s|\xef\xbb\xbf|" + _COMMENT + rb")*#[ \t]*include[ \t]*<([\w/.]+)>")
 #: Headers that guard against a second inclusion, and that a user does not edit: the toolkit's and the language's.
-_LIBRARY_HEADER = re.compile(
+_LIBRARY_HEADER = (
     r"(cub|thrust|cuda|cooperative_groups)/.*|[a-z_]+|"
     r"(cuda|cuda_runtime(_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|curand(_kernel)?|"
     r"device_launch_parameters|assert|float|limits|math|std[a-z]+|string|time)\.h"
@@ -40,7 +40,7 @@ class Source(NamedTuple):
         found = []
         position = 0
         while match := _LEADING_INCLUDE.match(self.content, position):
-            if not _LIBRARY_HEADER.fullmatch(match[1].decode()):
+            if not re.fullmatch(_LIBRARY_HEADER, match[1].decode()):
                 break
             found.append(match[1].decode())
             position = match.end()

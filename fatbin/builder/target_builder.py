@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fatbin.builder import backend
 from fatbin.builder.assembler import assemble_oldest
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import ClangOutput, Compiler
@@ -75,6 +74,8 @@ class TargetBuilder:
         """The PTX of all the sources, linked into one module."""
         if len(self.sources) == 1 and self.sources[0].language == "cuda":
             return self._frontend.compile(command, self.sources[0])
+        from fatbin.builder import backend
+
         modules = []
         failed = False
         for index, source in enumerate(self.sources):

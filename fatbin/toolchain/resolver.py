@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from fatbin.errors import InputError, ToolchainError
 from fatbin.support.settings import is_set
@@ -32,8 +32,7 @@ class MissingPartError(ToolchainError):
         )
 
 
-@dataclass(frozen=True)
-class ToolChoices:
+class ToolChoices(NamedTuple):
     """What the user has asked for. Where these say nothing, the FATBIN_ variables of the same names apply."""
 
     clang: str | None = None
@@ -61,7 +60,7 @@ class Toolchain:
 
     def without_downloads(self) -> Toolchain:
         """One like this, which makes do with the tools at hand."""
-        return Toolchain(self.runner, replace(self._choices, offline=True))
+        return Toolchain(self.runner, self._choices._replace(offline=True))
 
     def prepare(self, targets: Sequence[Target], *, compile: bool = True) -> None:
         """Fetch all that `targets` lack before any tool is chosen, so that a first build uses what a second would."""
