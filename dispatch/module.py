@@ -26,7 +26,7 @@ class Module:
     def __init__(self, loaded: LoadedModule, bundle: Bundle) -> None:
         self.handle = loaded.handle
         self.bundle = bundle
-        self.image = public_image(bundle, loaded.bundle, loaded.image)
+        self.image = public_image(bundle, loaded.image)
         self._loaded = loaded
         #: A `Kernel` refers to this module, so keeping those would keep it loaded after its last use.
         self._kernels: dict[str, LoadedKernel] = {}

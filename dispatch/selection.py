@@ -51,7 +51,7 @@ def select(bundle: BundleLike, device: int | Device | None = None) -> Selection:
             if not local_compiler(choice.image, found.gpu):
                 continue
         log.info("%s: %s would take %s", file.name, found, choice.image.target)
-        return Selection(public_image(public, file, choice.image), found)
+        return Selection(public_image(public, choice.image), found)
     return Selection(None, found, str(no_image(file.name, found, search.refused)))
 
 

@@ -43,8 +43,7 @@ def variables(module: LoadedModule) -> list[Memory]:
 def initial_value(module: LoadedModule, name: str) -> bytes:
     """As the cubin has it, before the loader fills in addresses. It is empty for one that starts as zeros."""
     cubin = Cubin(module.cubin)
-    symbol = cubin.named_symbols[name]
-    return bytes(cubin.content(cubin.section(symbol.section))[symbol.value : symbol.value + symbol.size])
+    return cubin.initial_value(cubin.named_symbols[name])
 
 
 def padded_slice(data: bytes, offset: int, size: int) -> bytes:

@@ -106,8 +106,9 @@ class ClangCommand:
 
     def dump_ir(self, folder: str) -> list[str]:
         """Flags that leave the optimised module in `folder`. They name a late pass that runs once at this level."""
-        levels = [flag for flag in (*self._common, *self.options.clang_flags) if flag.startswith("-O")]
-        before = "always-inline" if levels[-1] == "-O0" else "constmerge"
+        given = [flag for flag in self.options.clang_flags if flag.startswith("-O")]
+        level = given[-1] if given else f"-O{self.options.level}"  # clang obeys the last, and the user's come last.
+        before = "always-inline" if level == "-O0" else "constmerge"
         return ["-mllvm", f"-print-before={before}", "-mllvm", f"-ir-dump-directory={folder}"]
 
     @property

@@ -11,7 +11,7 @@ from fatbin.api import build
 from fatbin.builder.sources import bundle_name, sources_in_current_folder
 from fatbin.cli import output
 from fatbin.cli.display import Display
-from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option, refuse_dash, tool_options
+from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option, output_option, refuse_dash, tool_options
 from fatbin.formats.bundle import Bundle
 from fatbin.support.text import counted
 from fatbin.targets.arch_list import parse_gencode
@@ -62,10 +62,7 @@ class _BuildCommand(click.Command):
     "--arch", multiple=True, metavar="LIST", help="Targets: sm_86, compute_86, 8.6+PTX, 86-real, a100, native, all."
 )
 @click.option("--gencode", multiple=True, metavar="SPEC", help="Targets as nvcc's -gencode spells them.")
-@click.option(
-    "-o",
-    "--output",
-    "out",
+@output_option(
     type=click.Path(dir_okay=False),
     callback=dash_is_stdout,
     help="The file to write; - is standard output.  [default: the first source's name, .fatbin]",

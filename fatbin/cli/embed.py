@@ -6,21 +6,13 @@ import click
 
 from fatbin.bundling.embed import MACHINES, embed
 from fatbin.cli import output
-from fatbin.cli.flags import refuse_dash
+from fatbin.cli.flags import output_option, refuse_dash
 
 
 @click.command("embed", short_help="Turn a bundle into an object file or C source.")
 @click.argument("bundle", type=click.Path())
 @click.option("--symbol", required=True, metavar="NAME", help="Define NAME[] and size_t NAME_size.")
-@click.option(
-    "-o",
-    "--output",
-    "out",
-    required=True,
-    type=click.Path(dir_okay=False),
-    callback=refuse_dash,
-    help="A .o or a .c file.",
-)
+@output_option(required=True, type=click.Path(dir_okay=False), callback=refuse_dash, help="A .o or a .c file.")
 @click.option("--machine", type=click.Choice(list(MACHINES)), help="For an object.  [default: this machine's]")
 def command(bundle: str, symbol: str, out: str, machine: str | None) -> None:
     """Write BUNDLE as an object file or as C source, to link into a program that uses fatbin_loader.h.

@@ -6,20 +6,12 @@ import click
 
 from fatbin.bundling.extract import extract
 from fatbin.cli import output
-from fatbin.cli.flags import refuse_dash
+from fatbin.cli.flags import output_option, refuse_dash
 
 
 @click.command("extract", short_help="Take the images out of any binary.")
 @click.argument("path", type=click.Path())
-@click.option(
-    "-o",
-    "--output",
-    "out",
-    required=True,
-    type=click.Path(file_okay=False),
-    callback=refuse_dash,
-    help="The folder to write to.",
-)
+@output_option(required=True, type=click.Path(file_okay=False), callback=refuse_dash, help="The folder to write to.")
 @click.option("--arch", multiple=True, metavar="LIST", help="Only these targets: sm_80 is a cubin, compute_80 is PTX.")
 def command(path: str, out: str, arch: tuple[str, ...]) -> None:
     """Write each cubin, PTX and other image in PATH to a file of its own, and print the names.

@@ -48,6 +48,7 @@ def refuse_dash(_: click.Context, __: click.Parameter, path: str | None) -> str 
     return path
 
 
+output_option = partial(click.option, "-o", "--output", "out")
 shape_option = partial(click.option, metavar="X[,Y,Z]", callback=_read_shape)
 device_option = click.option("--device", type=click.IntRange(0), metavar="N", help="The GPU to use.  [default: 0]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -6,16 +6,13 @@ import click
 
 from fatbin.bundling.pack import CONTAINER_FORMATS, pack
 from fatbin.cli import output
-from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option
+from fatbin.cli.flags import compress_option, dash_is_stdout, manifest_option, output_option
 from fatbin.targets.judgement import label
 
 
 @click.command("pack", short_help="Join cubins, PTX and bundles into one.")
 @click.argument("paths", nargs=-1, required=True, metavar="IMAGE_OR_BUNDLE...", type=click.Path())
-@click.option(
-    "-o",
-    "--output",
-    "out",
+@output_option(
     required=True,
     type=click.Path(dir_okay=False),
     callback=dash_is_stdout,

@@ -6,17 +6,14 @@ import click
 
 from fatbin.audit.result import Result
 from fatbin.cli import output
-from fatbin.cli.flags import dash_is_stdout, gpu_options, json_option, together
+from fatbin.cli.flags import dash_is_stdout, gpu_options, json_option, output_option, together
 from fatbin.rewrite.rewriter import Change, Rewritten
 from fatbin.support.files import STANDARD_OUTPUT
 
 rewrite_options = together(
     click.argument("path", type=click.Path()),
     gpu_options,
-    click.option(
-        "-o",
-        "--output",
-        "out",
+    output_option(
         type=click.Path(),
         callback=dash_is_stdout,
         help="The file to write, or a folder for one of the same name; - is standard output.",

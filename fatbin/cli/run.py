@@ -14,7 +14,7 @@ import numpy as np
 import dispatch
 from dispatch.loader import load_with_source
 from fatbin.cli import output
-from fatbin.cli.flags import device_option, refuse_dash, shape_option
+from fatbin.cli.flags import device_option, output_option, refuse_dash, shape_option
 from fatbin.errors import InputError
 from fatbin.formats.device.kernel_info import Param
 from fatbin.support.files import read_file, refuse_overwriting, write_file
@@ -36,15 +36,7 @@ class _Array(NamedTuple):
 @shape_option("--block", required=True, help="Threads in a block.")
 @click.option("--shared", type=click.IntRange(0), default=0, metavar="BYTES", help="Dynamic shared memory.")
 @device_option
-@click.option(
-    "-o",
-    "--output",
-    "out",
-    default=".",
-    type=click.Path(file_okay=False),
-    callback=refuse_dash,
-    help="The folder for the outputs.",
-)
+@output_option(default=".", type=click.Path(file_okay=False), callback=refuse_dash, help="The folder for the outputs.")
 def command(bundle: str, name: str, words: tuple[str, ...], device: int | None, out: str, **shape: Any) -> None:
     """Launch KERNEL once, and save each array that it changed.
 

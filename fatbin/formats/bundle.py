@@ -171,6 +171,6 @@ def open_bundle(source: BundleLike) -> BundleFile:
     return BundleFile(bundle.name, file.data, file.container)  # A user may have renamed it.
 
 
-def public_image(bundle: Bundle, opened: BundleFile, image: StoredImage) -> Image:
-    """The one of `bundle.images` that stands for `image`, where `opened` came from `open_bundle(bundle)`."""
-    return bundle.images[opened.images.index(image)]
+def public_image(bundle: Bundle, image: StoredImage) -> Image:
+    """Return the one of `bundle.images` that shows `image`."""
+    return bundle.images[open_bundle(bundle).images.index(image)]

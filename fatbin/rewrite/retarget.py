@@ -110,7 +110,7 @@ class RetargetPass:
                 added[container].append(outcome)
         for gpu in self._gpus:
             unserved[gpu.target, _Obstacle(_Cause.CHOSEN_BY_PROGRAM)] |= _pooled_kernels_not_native(file, gpu)
-        # What leaves no kernel unserved is not worth a word.
+        # An obstacle that affects no kernel is not reported.
         left = [
             f"{file.path}: no {target} for {_listed(kernels)}: {obstacle}"
             for (target, obstacle), kernels in unserved.items()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,25 +28,28 @@ def download(files: Iterable[str], folder: Path, on_progress: Callable[[], None]
         session.mount("https://", HTTPAdapter(max_retries=_RETRY))
         session.mount("http://", HTTPAdapter(max_retries=_RETRY))
         for file in files:
-            *others, last = (f"{location}/{file}" for location in channel.locations)
-            path = folder / Path(file).name
-            for url in others:
-                with suppress(DownloadError):
-                    _save(_blocks(session, channel, url), path, on_progress)
-                    break
-            else:
-                _save(_blocks(session, channel, last), path, on_progress)
+            _download_one(session, channel, file, folder / Path(file).name, on_progress)
 
 
 def extract(archive: Path, tree: Path) -> None:
     conda_extract.extract(archive, tree)
 
 
-def _save(blocks: Iterable[bytes], path: Path, on_progress: Callable[[], None]) -> None:
-    with path.open("wb") as output:
-        for block in blocks:
-            output.write(block)
-            on_progress()
+def _download_one(
+    session: requests.Session, channel: CondaChannel, file: str, path: Path, on_progress: Callable[[], None]
+) -> None:
+    """Try each of the channel's locations in turn. If all fail, raise the last one's error."""
+    failures = []
+    for location in channel.locations:
+        try:
+            with path.open("wb") as output:
+                for block in _blocks(session, channel, f"{location}/{file}"):
+                    output.write(block)
+                    on_progress()
+            return
+        except DownloadError as error:
+            failures.append(error)
+    raise failures[-1]
 
 
 def _blocks(session: requests.Session, channel: CondaChannel, url: str) -> Iterator[bytes]:

@@ -76,8 +76,8 @@ def find_problems(container: Container) -> list[str]:
 
 
 def _labels_agree(claimed: StoredImage, actual: StoredImage) -> bool:
-    is_family_cubin = claimed.kind == "cubin" and claimed.target and claimed.target.suffix == "f"
-    if is_family_cubin and claimed.target and actual.target == claimed.target.plain:
+    target = claimed.target
+    if claimed.kind == "cubin" and target and target.suffix == "f" and actual.target == target.plain:
         return True  # A linker's cubin does not record its `f`.
     return (claimed.target, claimed.ptx_isa) == (actual.target, actual.ptx_isa)
 

@@ -72,8 +72,12 @@ class Admitted(NamedTuple):
 def admit(data: bytes, machine: Machine) -> Admitted:
     """Raises `RefusedError`. PTX that passes here has yet to pass ptxas."""
     try:
-        images = read_container(data).images if is_container(data) else ()
-        image = _choose(images, machine) if is_container(data) else _bare_image(data, machine)
+        if is_container(data):
+            images = read_container(data).images
+            image = _choose(images, machine)
+        else:
+            images = ()
+            image = _bare_image(data, machine)
         return Admitted(image, _read_checked(image, machine), images)
     except FormatError as error:
         raise RefusedError(Status.INVALID_PTX if ptx.is_ptx(data) else Status.INVALID_IMAGE, str(error)) from None

@@ -102,9 +102,8 @@ def _ptx_variables(module: PtxModule) -> Iterator[bytes]:
 
 def _cubin_variables(cubin: Cubin) -> Iterator[bytes]:
     for name, symbol in cubin.variables().items():
-        section = cubin.content(cubin.section(symbol.section))
         yield _line("global", name, symbol.size)
-        yield bytes(section[symbol.value : symbol.value + symbol.size])
+        yield cubin.initial_value(symbol)
 
 
 def _line(*fields: object) -> bytes:
