@@ -42,11 +42,20 @@ def build(
     cuda: str | None = None,
     offline: bool = False,
     include_dirs: Paths = (),
+    system_include_dirs: Paths = (),
+    pre_includes: Paths = (),
     defines: Mapping[str, object] | Sequence[str] = (),
+    undefines: Sequence[str] = (),
     optimize: int | None = None,
     debug: bool = False,
+    device_debug: bool = False,
     lineinfo: bool = False,
     fast_math: bool = False,
+    fmad: bool = True,
+    ftz: bool | None = None,
+    prec_div: bool | None = None,
+    prec_sqrt: bool | None = None,
+    warnings: bool = True,
     max_registers: int | None = None,
     std: str | None = None,
     clang_flags: Sequence[str] = (),
@@ -60,17 +69,20 @@ def build(
 ) -> Bundle:
     """Compile `sources` into one module for every target in `arch`, as `fatbin build` does.
 
-    Arguments mean what the command's flags do. `include_dirs` is -I, `defines` is -D, `optimize` is -O, `fast_math` is
-    --use-fast-math, `max_registers` is --maxrregcount and `ptxas_flags` is -Xptxas. With no `output`, nothing is
-    written. Warnings go to `progress`, and by default to the "fatbin" logger. Raises `CompileError` with the
-    compiler's messages, or `ToolchainError` if a tool cannot be had.
+    Arguments mean what the command's flags do. An item of `arch` may be a value of -gencode. `include_dirs` is -I,
+    `system_include_dirs` is -isystem, `pre_includes` is -include, `defines` is -D, `undefines` is -U and wins over it,
+    `optimize` is -O, `debug` is -g, `device_debug` is -G, `fast_math` is --use-fast-math, `max_registers` is
+    --maxrregcount, `ptxas_flags` is -Xptxas, and `warnings=False` is -w.
+
+    With no `output`, nothing is written. Warnings go to `progress`, and by default to the "fatbin" logger. Raises
+    `CompileError` with the compiler's messages, or `ToolchainError` if a tool cannot be had.
     """
     from fatbin.builder import pipeline
     from fatbin.builder.options import BuildOptions
     from fatbin.builder.outputs import OutputFiles
     from fatbin.builder.sources import read_sources
     from fatbin.formats.bundle import Bundle
-    from fatbin.targets.arch_list import parse_arch
+    from fatbin.targets.gencode import parse_gencodes
 
     if isinstance(defines, Mapping):
         defines = [name if value is None else f"{name}={value}" for name, value in defines.items()]
@@ -82,23 +94,32 @@ def build(
         manifest=manifest,
         tools=_tool_choices(clang, cuda_paths, cuda, offline),
         include_dirs=_strings(include_dirs),
+        system_include_dirs=_strings(system_include_dirs),
+        pre_includes=_strings(pre_includes),
         defines=_strings(defines),
+        undefines=_strings(undefines),
         optimize=optimize,
         debug=debug,
+        device_debug=device_debug,
         lineinfo=lineinfo,
         fast_math=fast_math,
+        fmad=fmad,
+        ftz=ftz,
+        prec_div=prec_div,
+        prec_sqrt=prec_sqrt,
+        warnings=warnings,
         max_registers=max_registers,
         std=std,
         clang_flags=_strings(clang_flags),
         ptxas_flags=_strings(ptxas_flags),
         jobs=jobs,
     )
-    targets = parse_arch(arch, _local_gpus)
+    gencodes = parse_gencodes(arch, _local_gpus)
     files = OutputFiles(_string(output), _string(depfile))
     paths = _strings(sources)
     files.check(paths)
     progress = progress or Progress()
-    built = pipeline.build(read_sources(paths), targets, options, progress)
+    built = pipeline.build(read_sources(paths), gencodes, options, progress)
     for diagnostic in built.diagnostics:
         progress.diagnostic(str(diagnostic))
     files.write(built.bundle.data, built.inputs)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fatbin.builder.headers import HostHeaders
-from fatbin.builder.options import BuildOptions
+from fatbin.builder.options import BuildOptions, Precision
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target, Version
@@ -33,6 +34,23 @@ _LIKE_NVCC = (
     "-Wno-unknown-warning-option",
     "-Wno-unused-command-line-argument",
 )
+#: Much CUDA code relies on these, which C++ leaves undefined and nvcc does not exploit: reading memory through a
+#: pointer of another type, leaving a function without its return value, and passing on an uninitialised value.
+_AS_FORGIVING_AS_NVCC = ("-fno-strict-aliasing", "-fno-strict-return", "-Xclang", "-no-enable-noundef-analysis")
+_NO_LLVM_PASSES = ("-Xclang", "-disable-llvm-passes")
+#: Options of LLVM's optimiser. `benchmarks/real_code.py` measures their effect.
+_TUNING = (
+    "-enable-memcpyopt-without-libcalls",
+    *os.environ.get("TUNE", "").split(),
+)
+
+
+class PassSettings(NamedTuple):
+    """All that our passes may know of a build, besides its IR."""
+
+    target: Target
+    precision: Precision
+    optimised: bool
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,8 @@ class ClangCommand:
     toolkit: Toolkit
     target: Target
     options: BuildOptions
+    #: The targets of the build that are compiled with this toolkit's headers.
+    siblings: frozenset[Target] = frozenset()
     #: Let the compiler use the newest PTX that the toolkit knows, and not only what the oldest ptxas does.
     newest_isa: bool = False
 
@@ -56,43 +76,77 @@ class ClangCommand:
         lowest = architectures()[self._clang_target].ptx_isa
         return max(lowest, min(wanted, self.clang.features.ptx_isa))
 
+    @property
+    def pass_settings(self) -> PassSettings:
+        return PassSettings(self.target, self.options.precision, optimised=self.options.level > 0)
+
+    @property
+    def late_macros(self) -> list[str]:
+        """Those that are defined after the prelude, so that one precompiled prelude serves all their values.
+
+        CUB and Thrust name their namespaces after `__CUDA_ARCH_LIST__`, so it has to be the same in every image.
+        """
+        numbers = sorted({target.number * 10 for target in (self.target, *self.siblings)})
+        return [f"__CUDA_ARCH_LIST__={','.join(map(str, numbers))}", *self.options.late_macros]
+
     def cuda(self, host: HostHeaders, extras: Sequence[str], *, linked: bool) -> list[str]:
         """For CUDA source and for its precompiled header alike. We name the CUDA headers, so as to precompile them."""
         options = self.options
         flags = [*self.clang.command, "-xcuda", "--cuda-device-only", f"--cuda-gpu-arch={self._clang_target}"]
         flags.append("-nogpuinc")
         flags += [*self._common, *_LIKE_NVCC, *self._architecture_macros, f"-std={options.std or 'gnu++17'}"]
+        flags += [*_AS_FORGIVING_AS_NVCC, *_NO_LLVM_PASSES]
         flags += [f"-I{folder}" for folder in options.include_folders]
         flags += [f"-isystem{folder}" for folder in self._system_folders(extras)]
         flags += [*host.flags, f"-idirafter{OWN_HEADERS}/fallback"]
         flags += [f"-D{macro}" for macro in options.early_macros]
+        flags += [f"-U{name}" for name in options.undefines]
         flags += ["-fgpu-rdc"] if linked else ["-fuse-cuid=none"]
         if options.fast_math:
-            flags += ["-fgpu-flush-denormals-to-zero", "-fgpu-approx-transcendentals"]
+            flags.append("-fgpu-approx-transcendentals")
+        if options.precision.ftz:
+            flags.append("-fgpu-flush-denormals-to-zero")
         if options.full_debug:
-            flags += ["-g", "--cuda-noopt-device-debug"]
+            flags += ["-g", "--cuda-noopt-device-debug", "-D__CUDACC_DEBUG__"]
         elif options.debug or options.lineinfo:
             flags.append("-gline-directives-only")
         # Control-flow integrity with every function exempt changes no code, but labels each with its C++ type.
         flags += ["-Xclang", "-fsanitize=cfi-icall", "-Xclang", f"-fsanitize-ignorelist={OWN_HEADERS}/no_checks.txt"]
         flags += ["-Xclang", "-source-date-epoch", "-Xclang", os.environ.get("SOURCE_DATE_EPOCH") or "0"]
         tools = filter(None, [toolchain_folder(), self.toolkit.root, self._resources, OWN_HEADERS])
-        return [*flags, *hide_folders([*tools, *options.include_folders]), *options.clang_flags]
+        flags += hide_folders([*tools, *options.include_folders, *options.system_folders])
+        return [*flags, *options.clang_flags]
 
     def link(self, modules: Sequence[str]) -> list[str]:
-        """From LLVM IR modules to PTX."""
-        flags = [*self._for_ir, *self._common]
-        flags += ["-Wno-override-module", "-Wno-linker-warnings", "-Wno-unused-command-line-argument"]
-        flags += ["-Wno-unknown-cuda-version"]
+        """From modules of IR to one, as text."""
+        flags = [*_NO_LLVM_PASSES, "-Wno-linker-warnings"]
         for module in modules[1:]:
             flags += ["-Xclang", "-mlink-bitcode-file", "-Xclang", module]
         flags += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", f"{self.toolkit.root}/nvvm/libdevice/libdevice.10.bc"]
-        return [*flags, *self.options.clang_flags, "-S", "-xir", modules[0]]
+        return [*self._on_ir(*flags, "-S", "-emit-llvm"), modules[0]]
 
     def to_bitcode(self, path: str) -> list[str]:
-        """From LLVM IR as text to bitcode, in place, and with no other change."""
-        unchanged = ["-Xclang", "-disable-llvm-passes"]
-        return [*self._for_ir, "-Wno-override-module", "-xir", path, *unchanged, "-emit-llvm", "-c", "-o", path]
+        """From IR as text to bitcode, in place, and with no other change."""
+        return [*self._on_ir(*_NO_LLVM_PASSES, "-c", "-emit-llvm"), path, "-o", path]
+
+    def optimise(self) -> list[str]:
+        """From IR to IR as text. nvcc does not warn of a loop that it cannot unroll."""
+        flags = ["-fno-vectorize", "-fno-slp-vectorize", "-Wno-pass-failed", *_llvm_options(_TUNING)]
+        return self._on_ir(*flags, "-S", "-emit-llvm")
+
+    def generate_ptx(self) -> list[str]:
+        precision = self.options.precision
+        if precision.prec_div:
+            division = 2  # div.rn
+        elif self.options.fast_math:
+            division = 0  # div.approx
+        else:
+            division = 1  # div.full
+        options = [f"-nvptx-prec-divf32={division}", f"-nvptx-prec-sqrtf32={int(precision.prec_sqrt)}"]
+        options.append(f"-nvptx-rsqrt-approx-opt={int(not precision.prec_div and not precision.prec_sqrt)}")
+        if self.clang.features.has_scoped_atomics:  # Or atomicAdd(float *) is a loop, since atom.add.f32 flushes.
+            options.append("-nvptx-allow-ftz-atomics")
+        return self._on_ir(*_NO_LLVM_PASSES, *_llvm_options(options), "-S")
 
     def search_path(self, host: HostHeaders, extras: Sequence[str]) -> list[str]:
         """Every folder in which a header may be found."""
@@ -104,38 +158,30 @@ class ClangCommand:
                 given.append(os.path.join(os.getcwd(), folder))
         return [*self.options.include_folders, *given, *self._system_folders(extras), *host.folders]
 
-    def dump_ir(self, folder: str) -> list[str]:
-        """Flags that leave the optimised module in `folder`. They name a late pass that runs once at this level."""
-        given = [flag for flag in self.options.clang_flags if flag.startswith("-O")]
-        level = given[-1] if given else f"-O{self.options.level}"  # clang obeys the last, and the user's come last.
-        before = "always-inline" if level == "-O0" else "constmerge"
-        return ["-mllvm", f"-print-before={before}", "-mllvm", f"-ir-dump-directory={folder}"]
-
     @property
     def _clang_target(self) -> Target:
         return self.clang.nearest_target(self.target) or self.target
 
-    @property
-    def _for_ir(self) -> list[str]:
-        return [*self.clang.command, "--target=nvptx64-nvidia-cuda", f"-march={self._clang_target}"]
+    def _on_ir(self, *flags: str) -> list[str]:
+        """A command that lacks only its input, which is IR, and its output."""
+        line = [*self.clang.command, "--target=nvptx64-nvidia-cuda", f"-march={self._clang_target}", *self._common]
+        line += ["-Wno-override-module", "-Wno-unused-command-line-argument", "-Wno-unknown-cuda-version"]
+        return [*line, *flags, *self.options.clang_flags, "-xir"]
 
     @property
     def _resources(self) -> str:
         return self.clang.ask("-print-resource-dir").strip()
 
     def _system_folders(self, extras: Sequence[str]) -> list[str]:
-        return [f"{self._resources}/include/cuda_wrappers", *extras, *self.toolkit.include_folders, OWN_HEADERS]
+        wrappers = f"{self._resources}/include/cuda_wrappers"
+        return [wrappers, *self.options.system_folders, *extras, *self.toolkit.include_folders, OWN_HEADERS]
 
     @property
     def _common(self) -> list[str]:
         flags = [f"--cuda-path={self.toolkit.root}", f"--cuda-feature=+ptx{self.isa.number}", f"-O{self.options.level}"]
         flags += ["--no-cuda-version-check", "-fno-crash-diagnostics", "-fno-color-diagnostics"]
-        if self.options.fast_math:
-            flags += ["-mllvm", "-nvptx-prec-divf32=0", "-mllvm", "-nvptx-prec-sqrtf32=0"]
-        elif self.clang.features.has_reflect_flag:  # Left to itself, libdevice's sqrtf is approximate. nvcc's is exact.
-            flags += ["-mllvm", "-nvvm-reflect-add=__CUDA_PREC_SQRT=1"]
-        else:
-            flags.append("-D__nv_sqrtf=__nv_fsqrt_rn")
+        # This marks what may be fused, and leaves the choice to our fusion pass.
+        flags.append("-ffp-contract=fast-honor-pragmas" if self.options.fmad else "-ffp-contract=off")
         return [*flags, "-ffile-compilation-dir=."]
 
     @property
@@ -145,12 +191,16 @@ class ClangCommand:
             return []
         number = self.target.number * 10
         suffix = self.target.suffix
-        macros = {"__CUDA_ARCH__": number, "__CUDA_ARCH_LIST__": number}
+        macros = {"__CUDA_ARCH__": number}
         if suffix:
             macros["__CUDA_ARCH_FAMILY_SPECIFIC__"] = number
         if suffix == "a":
             macros |= {"__CUDA_ARCH_SPECIFIC__": number, f"__CUDA_ARCH_FEAT_SM{self.target.number}_ALL": 1}
         return [flag for name, value in macros.items() for flag in (f"-U{name}", f"-D{name}={value}")]
+
+
+def _llvm_options(options: Sequence[str]) -> list[str]:
+    return [word for option in options for word in ("-mllvm", option)]
 
 
 def hide_folders(folders: Sequence[str]) -> list[str]:

@@ -68,6 +68,6 @@ def _worth_probing(log: str) -> list[Target]:
 
 def _works(builder: TargetBuilder, target: Target) -> bool:
     try:
-        return bool(builder.build(target).cubin)
+        return bool(builder.build(target, target).cubin)
     except (InputError, ToolchainError):
         return False

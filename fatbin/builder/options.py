@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fatbin.errors import InputError
 from fatbin.formats.device.packing import check_compression
@@ -12,6 +13,15 @@ from fatbin.toolchain.resolver import ToolChoices
 
 #: Macros that start like this configure the C and CUDA headers.
 _EARLY_PREFIXES = ("_", "CUDA", "NDEBUG", "NV")
+
+
+class Precision(NamedTuple):
+    """nvcc's floating-point flags, with the defaults that --use_fast_math gives filled in."""
+
+    fmad: bool
+    ftz: bool
+    prec_div: bool
+    prec_sqrt: bool
 
 
 @dataclass(frozen=True)
@@ -23,11 +33,20 @@ class BuildOptions:
     manifest: bool = True
     tools: ToolChoices = field(default_factory=ToolChoices)
     include_dirs: tuple[str, ...] = ()
+    system_include_dirs: tuple[str, ...] = ()
+    pre_includes: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
+    undefines: tuple[str, ...] = ()
     optimize: int | None = None
     debug: bool = False
+    device_debug: bool = False
     lineinfo: bool = False
     fast_math: bool = False
+    fmad: bool = True
+    ftz: bool | None = None
+    prec_div: bool | None = None
+    prec_sqrt: bool | None = None
+    warnings: bool = True
     max_registers: int | None = None
     std: str | None = None
     clang_flags: tuple[str, ...] = ()
@@ -46,33 +65,65 @@ class BuildOptions:
     @property
     def level(self) -> int:
         """Debug information is complete only without optimisation, so that is the default with it."""
+        if self.device_debug:
+            return 0
         if self.optimize is not None:
             return self.optimize
         return 0 if self.debug else 3
 
     @property
     def full_debug(self) -> bool:
-        return self.debug and self.level == 0
+        return self.device_debug or (self.debug and self.level == 0)
+
+    @property
+    def precision(self) -> Precision:
+        return Precision(
+            fmad=self.fmad,
+            ftz=self.fast_math if self.ftz is None else self.ftz,
+            prec_div=not self.fast_math if self.prec_div is None else self.prec_div,
+            prec_sqrt=not self.fast_math if self.prec_sqrt is None else self.prec_sqrt,
+        )
 
     @property
     def include_folders(self) -> list[str]:
         return [os.path.abspath(folder) for folder in self.include_dirs]
 
     @property
+    def system_folders(self) -> list[str]:
+        return [os.path.abspath(folder) for folder in self.system_include_dirs]
+
+    @property
+    def pre_included_headers(self) -> list[str]:
+        """Each is looked for in the current folder, and then along the include path."""
+        return [os.path.abspath(name) if os.path.isfile(name) else name for name in self.pre_includes]
+
+    @property
+    def macros(self) -> list[str]:
+        """The `defines` that no `undefines` cancels."""
+        return [macro for macro in self.defines if macro_name(macro) not in self.undefines]
+
+    @property
     def early_macros(self) -> list[str]:
         """Those that are defined before the C and CUDA headers are read."""
-        return [macro for macro in self.defines if macro.startswith(_EARLY_PREFIXES)]
+        return [macro for macro in self.macros if macro.startswith(_EARLY_PREFIXES)]
 
     @property
     def late_macros(self) -> list[str]:
         """The rest are defined after those headers, which use names such as N for themselves."""
-        return [macro for macro in self.defines if not macro.startswith(_EARLY_PREFIXES)]
+        return [macro for macro in self.macros if not macro.startswith(_EARLY_PREFIXES)]
 
     @property
     def assembler_flags(self) -> list[str]:
         flags = [f"--maxrregcount={self.max_registers}"] if self.max_registers else []
+        if not self.fmad:
+            flags.append("--fmad=false")
         if self.full_debug:
             flags += ["-g", "--dont-merge-basicblocks", "--return-at-end"]
         elif self.debug or self.lineinfo:
             flags.append("-lineinfo")
         return [*flags, *self.ptxas_flags]
+
+
+def macro_name(definition: str) -> str:
+    """The name in `N`, `N=3` or `N(x)=x`."""
+    return re.split(r"[=(]", definition)[0]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fatbin.builder.compilation import Compiler
 from fatbin.builder.diagnostics import Diagnostic, merge
 from fatbin.builder.jobs import Job, plan_jobs
+from fatbin.builder.kernel_sets import partial_kernel_warnings
 from fatbin.builder.options import BuildOptions
 from fatbin.builder.sources import Source, bundle_name, name_of
 from fatbin.builder.target_builder import TargetBuilder, TargetOutput
@@ -20,6 +21,7 @@ from fatbin.formats.device.packing import with_record, write_container
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.progress import Progress
 from fatbin.targets.driver_version import ZSTD_SINCE, Driver
+from fatbin.targets.gencode import Gencodes
 from fatbin.targets.gpu import representatives
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
@@ -41,52 +43,59 @@ class Built(NamedTuple):
     inputs: list[str]
 
 
-def build(sources: Sequence[Source], targets: Sequence[Target], options: BuildOptions, progress: Progress) -> Built:
+def build(sources: Sequence[Source], gencodes: Gencodes, options: BuildOptions, progress: Progress) -> Built:
     cache = Cache("build")
     runner = Runner(progress, options.jobs)
     try:
         with runner.scratch() as scratch:
-            builder = _make_builder(sources, targets, options, Compiler(runner, cache, scratch))
-            outputs, left_out = _run_jobs(builder, runner, targets, options.ptx)
+            builder = _make_builder(sources, gencodes, options, Compiler(runner, cache, scratch))
+            outputs, left_out = _run_jobs(builder, runner, gencodes, options.ptx)
         bundle = BundleFile.read(_pack(outputs, options, cache), bundle_name(sources[0].name))
     finally:
         cache.trim()
     headers = {path for output in outputs.values() for path in output.inputs}
+    diagnostics = merge((job.target, output.log) for job, output in outputs.items())
+    diagnostics += partial_kernel_warnings(name_of(sources), bundle.images)
     return Built(
         bundle,
-        diagnostics=merge((job.target, output.log) for job, output in outputs.items()),
+        diagnostics=[item for item in diagnostics if options.warnings or item.severity != "warning"],
         notes=list(_notes(name_of(sources), bundle, left_out, options)),
         inputs=sorted({*map(os.path.normpath, headers), *(source.path for source in sources)}),
     )
 
 
 def _make_builder(
-    sources: Sequence[Source], targets: Sequence[Target], options: BuildOptions, compiler: Compiler
+    sources: Sequence[Source], gencodes: Gencodes, options: BuildOptions, compiler: Compiler
 ) -> TargetBuilder:
     toolchain = Toolchain(compiler.runner, options.tools)
-    planned = [job.target for job in plan_jobs(targets, options.ptx)]
+    jobs = plan_jobs(gencodes, options.ptx)
+    archs = sorted({job.arch for job in jobs})
     needs_clang = sources[0].language != "ptx"
-    toolchain.prepare(planned, compile=needs_clang)
-    return TargetBuilder(sources, options, toolchain, toolchain.clang(planned) if needs_clang else None, compiler)
+    toolchain.prepare(archs, compile=needs_clang)
+    toolchain.prepare([job.target for job in jobs if job.target not in archs], compile=False)
+    return TargetBuilder(sources, archs, options, toolchain, toolchain.clang(archs) if needs_clang else None, compiler)
 
 
 def _run_jobs(
-    builder: TargetBuilder, runner: Runner, targets: Sequence[Target], ptx: str
+    builder: TargetBuilder, runner: Runner, gencodes: Gencodes, ptx: str
 ) -> tuple[dict[Job, TargetOutput], frozenset[Target]]:
     """Return what each job gave, and the optional targets that had to be left out."""
-    outputs: dict[Target, TargetOutput] = {}
+    done: dict[tuple[Target, Target], TargetOutput] = {}
     left_out: frozenset[Target] = frozenset()
-    jobs = plan_jobs(targets, ptx)
-    while waiting := [job.target for job in jobs if job.target not in outputs]:
-        outputs.update(zip(waiting, runner.map("Building", builder.build, waiting), strict=True))
-        failed = [job for job in jobs if not outputs[job.target].cubin]
-        if required := [job.target for job in failed if not job.optional]:
+    while True:
+        jobs = plan_jobs(gencodes, ptx, left_out)
+        if waiting := [(job.arch, job.target) for job in jobs if (job.arch, job.target) not in done]:
+            done.update(zip(waiting, runner.map("Building", lambda pair: builder.build(*pair), waiting), strict=True))
+        outputs = {job: done[job.arch, job.target] for job in jobs}
+        failed = [job for job in jobs if not outputs[job].cubin]
+        if not failed:
+            return outputs, left_out
+        if required := sorted({job.arch for job in failed if not job.optional}):
             from fatbin.builder.failure import explain_failure
 
-            raise CompileError(explain_failure(builder, required, {job.target: outputs[job.target] for job in jobs}))
+            by_arch = {job.arch: outputs[job] for job in (*jobs, *failed)}  # Where jobs share one, a failure wins.
+            raise CompileError(explain_failure(builder, required, by_arch))
         left_out |= {job.target for job in failed}
-        jobs = plan_jobs(targets, ptx, left_out)
-    return {job: outputs[job.target] for job in jobs}, left_out
 
 
 def _pack(outputs: Mapping[Job, TargetOutput], options: BuildOptions, cache: Cache) -> bytes:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand, hide_folders
-from fatbin.builder.compilation import PREFIX_HEADER, ClangOutput, Compiler, output_in
+from fatbin.builder.compilation import PREFIX_HEADER, Compiler, StageOutput, output_in
 from fatbin.support.cache import make_key
 from fatbin.support.files import write_file
 
-#: The header is cached as a file of its own, so its cached `ClangOutput` holds only this in place of code.
+#: The header is cached as a file of its own, so its cached `StageOutput` holds only this in place of code.
 _MADE = b"made"
 
 
@@ -22,7 +22,7 @@ class PrecompiledHeader(NamedTuple):
     #: It lies in the build's own folder, because another build may trim it from the cache at any moment.
     path: str
     #: Its `code` is empty if clang refused.
-    output: ClangOutput
+    output: StageOutput
 
 
 class Precompiler:
@@ -47,7 +47,7 @@ class Precompiler:
         folder = self._compiler.new_folder()
         path = output_in(folder)
 
-        def make() -> ClangOutput:
+        def make() -> StageOutput:
             prefix = f"{folder}/{PREFIX_HEADER}"
             write_file(prefix, text)
             emit = ["-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates"]
@@ -68,7 +68,7 @@ class Precompiler:
 def _prefix_text(command: ClangCommand, includes: Sequence[str]) -> bytes:
     lines = ["#include <fatbin_prelude.h>"]
     if includes:  # They have to see the user's macros.
-        for macro in command.options.late_macros:
+        for macro in command.late_macros:
             name, equals, value = macro.partition("=")
             lines.append(f"#define {name} {value if equals else 1}")
     lines += [f"#include <{name}>" for name in includes]

@@ -17,27 +17,58 @@ _REST_OF_STRINGS = re.compile(rb'(?:(?:[^"\\\n]|\\.)*"(?:\s|\\\n)*")*(?:[^"\\\n]
 #: `%%`, which is left as it is, or a `%` that starts a register's name and not an operand's number.
 _REGISTER_PERCENT = re.compile(rb"%%|%(?=[A-Za-z_]{2}|[prf][0-9]*\b)")
 _STORAGE_SUFFIX = "__room"
+_LATER_DECLARATOR = re.compile(rb",[\s*]*(\w+)")
+_BRACKETS = re.compile(rb"\[[^][]*\]|\([^()]*\)")
+#: The `A<T>::B::` at the end of some text, with template arguments nested up to three deep.
+_QUALIFIERS = re.compile(rb"(?:\w+\s*(?:<(?:[^<>;]|<(?:[^<>;]|<[^<>;]*>)*>)*>\s*)?::\s*)*\Z")
+_LONGEST_QUALIFIERS = 2000
+_UNROLL_PRAGMA = re.compile(rb'#[ \t]*pragma[ \t]+(?:no)?unroll\b.*|_Pragma\s*\(\s*"(?:no)?unroll[^"]*"\s*\)')
+_BLANK = re.compile(rb"(?:\s|\\\n|//.*|/\*(?s:.*?)\*/|^[ \t]*#.*)*", re.MULTILINE)
+
+
+def _next_token(text: bytes, position: int) -> int:
+    """Skip space, comments and directives."""
+    blank = _BLANK.match(text, position)
+    return blank.end() if blank else position
 
 
 def _leave_unconstructed(text: bytes, position: int) -> bytes:
     """nvcc does not run the constructor of a `__shared__` variable.
 
-    So its declaration becomes a typedef, raw shared storage of that type, and a reference to the storage.
+    So its declaration moves into a struct, which is put in shared memory unconstructed, and each name becomes a
+    constant reference to its member. A lambda does not capture such a reference, just as it would not the variable.
     """
-    name = _NAME.match(text, position)
+    first = _NAME.match(text, position)
     start = max(text.rfind(mark, 0, position) for mark in (b";", b"{", b"}")) + 1
     end = text.find(b";", position) + 1
+    start = _next_token(text, start)
     head = text[start:position]
-    is_shared_declaration = re.search(rb"\b(__shared__|typedef)\b", head) is not None
-    if not name or not end or not is_shared_declaration or b"=" in text[position:end]:
+    is_first_declarator = not head.rstrip().endswith(b",")
+    if not first or not end or b"__shared__" not in head or not is_first_declarator or b"=" in text[position:end]:
         return text
-    # Each replacement is as long as what it replaces, so that the positions of earlier declarators stay valid.
-    head = re.sub(rb"\bstatic\b", b"      ", head).replace(b"__shared__", b"typedef   ")
-    type_name = name[0] + b"__type"
-    storage = name[0] + _STORAGE_SUFFIX.encode()
-    typedef = head + type_name + text[name.end() : end]
-    added = b" __shared__ __fatbin_unconstructed<%s> %s; auto &%s = %s.get();" % (type_name, storage, name[0], storage)
-    return text[:start] + typedef + added + text[end:]
+    members = re.sub(rb"\b(static|__shared__|__device__)\b", b"", head) + text[position:end]
+    storage = first[0] + _STORAGE_SUFFIX.encode()
+    added = b"struct %s_type { %s };" % (storage, members)
+    added += b" static __shared__ __fatbin_unconstructed<%s_type> %s;" % (storage, storage)
+    for name in (first[0], *_LATER_DECLARATOR.findall(_BRACKETS.sub(b"", text[position:end]))):
+        added += b" constexpr auto &%s = %s.__value.%s;" % (name, storage, name)
+    return text[:start] + added + text[end:]
+
+
+def _make_host_and_device(text: bytes, position: int) -> bytes:
+    """nvcc gives a function the attributes of all its declarations. clang wants the same on each."""
+    qualifiers = _QUALIFIERS.search(text, max(0, position - _LONGEST_QUALIFIERS), position)
+    start = qualifiers.start() if qualifiers else position
+    return text[:start] + b"__host__ __device__ " + text[start:]
+
+
+def _drop_unroll_pragma(text: bytes, position: int) -> bytes:
+    """nvcc ignores `#pragma unroll` where no loop follows. clang points at the statement that does."""
+    pragmas = list(_UNROLL_PRAGMA.finditer(text, 0, position))
+    if not pragmas or _next_token(text, pragmas[-1].end()) < position:
+        return text
+    start, end = pragmas[-1].span()
+    return text[:start] + b" " * (end - start) + text[end:]
 
 
 def _escape_registers(text: bytes, position: int) -> bytes:
@@ -55,21 +86,29 @@ class _Patch(NamedTuple):
     apply: Callable[[bytes, int], bytes]
     #: What to warn of in place of the error.
     warning: str = ""
+    #: It applies to the earlier declaration that the error's note points at, and not to the error's own place.
+    is_for_earlier_declaration: bool = False
 
 
-#: By clang's error.
+#: By a pattern for clang's error.
 _PATCHES = {
     "initialization is not supported for __shared__": _Patch(
         _leave_unconstructed, "a __shared__ variable's constructor does not run"
     ),
     "invalid % escape in inline assembly": _Patch(_escape_registers),
+    "__(host|device)__ function .* cannot overload __host__ __device__": _Patch(_make_host_and_device),
+    "__host__ __device__ function .* cannot overload __(host|device)__ function": _Patch(
+        _make_host_and_device, is_for_earlier_declaration=True
+    ),
+    "expected a for, while, or do-while loop to follow '#pragma (no)?unroll'": _Patch(_drop_unroll_pragma),
 }
-#: The error, and the innermost macro that it was expanded from, if any.
-_ERROR = re.compile(
-    rf"^(?P<place>.+?:\d+:\d+): error: (?P<error>{'|'.join(_PATCHES)}).*"
-    r"(?:(?:\n .*)*\n(?:note: \(skipping.*\n)?(?P<macro_place>.+?:\d+:\d+): note: expanded from macro.*)*",
-    re.MULTILINE,
+#: A place, and after the lines that quote it, the innermost macro that it was expanded from, if any.
+_PLACE = (
+    r"^(?P<place>.+?:\d+:\d+): (?P<message>{}).*"
+    r"(?:(?:\n .*)*\n(?:note: \(skipping.*\n)?(?P<macro_place>.+?:\d+:\d+): note: expanded from macro.*)*"
 )
+_ERROR = re.compile(_PLACE.format("error: .*"), re.MULTILINE)
+_EARLIER_DECLARATION = re.compile(_PLACE.format("note: previous declaration"), re.MULTILINE)
 
 
 class PatchedFiles(NamedTuple):
@@ -78,15 +117,25 @@ class PatchedFiles(NamedTuple):
     warnings: str
 
 
+def _places_to_patch(log: str) -> dict[str, set[tuple[int, int, str]]]:
+    """For each file, the line, the column and the key in `_PATCHES`."""
+    places: dict[str, set[tuple[int, int, str]]] = {}
+    for error in _ERROR.finditer(log):
+        key = next((key for key in _PATCHES if re.match(f"error: {key}", error["message"])), None)
+        if key is None:
+            continue
+        at = _EARLIER_DECLARATION.search(log, error.end()) if _PATCHES[key].is_for_earlier_declaration else error
+        if at:
+            path, line, column = (at["macro_place"] or at["place"]).rsplit(":", 2)
+            places.setdefault(path, set()).add((int(line), int(column), key))
+    return places
+
+
 def patches_for(log: str, patched: Mapping[str, bytes]) -> PatchedFiles | None:
     """What the errors in `log` call for, on top of the files that are `patched` already. None if there is nothing."""
-    errors: dict[str, set[tuple[int, int, str]]] = {}
-    for match in _ERROR.finditer(log):
-        path, line_text, column_text = (match["macro_place"] or match["place"]).rsplit(":", 2)
-        errors.setdefault(path, set()).add((int(line_text), int(column_text), match["error"]))
     files = {}
     warnings: list[str] = []
-    for path, found in errors.items():
+    for path, found in _places_to_patch(log).items():
         text = patched.get(path) or read_file(path)
         line_starts = [0, *(match.end() for match in re.finditer(rb"\n", text))]
         for line, column, error in sorted(found, reverse=True):  # From the end, so that the positions stay valid.

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fatbin.builder.assembler import assemble_oldest
+from fatbin.builder.backend import generate_ptx
 from fatbin.builder.command import ClangCommand
-from fatbin.builder.compilation import ClangOutput, Compiler
+from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.frontend import Frontend
 from fatbin.builder.inputs import NO_INPUTS
+from fatbin.builder.ir_passes import rewrite
+from fatbin.builder.optimiser import optimise
 from fatbin.builder.options import BuildOptions
 from fatbin.builder.sources import Source, name_of
 from fatbin.formats.device import ptx
@@ -35,17 +38,19 @@ class TargetOutput(NamedTuple):
 
 
 class TargetBuilder:
-    """`clang` is None if the source is PTX already."""
+    """`archs` are all that the build compiles for. `clang` is None if the source is PTX already."""
 
     def __init__(
         self,
         sources: Sequence[Source],
+        archs: Sequence[Target],
         options: BuildOptions,
         toolchain: Toolchain,
         clang: Clang | None,
         compiler: Compiler,
     ) -> None:
         self.sources = sources
+        self._archs = archs
         self._options = options
         self._toolchain = toolchain
         self._clang = clang
@@ -54,27 +59,42 @@ class TargetBuilder:
 
     def without_downloads(self) -> TargetBuilder:
         toolchain = self._toolchain.without_downloads()
-        return TargetBuilder(self.sources, self._options, toolchain, self._clang, self._compiler)
+        return TargetBuilder(self.sources, self._archs, self._options, toolchain, self._clang, self._compiler)
 
-    def build(self, target: Target) -> TargetOutput:
+    def build(self, arch: Target, target: Target) -> TargetOutput:
+        """Compile for `arch`, and assemble that PTX for `target`."""
         if self._clang is None:
             return self._build_from_ptx(target)
-        command = ClangCommand(self._clang, self._toolchain.headers(target, self._clang), target, self._options)
-        compiled = self._compile(command)
+        command = self._command(self._clang, arch)
+        module = self._unoptimised_module(command)
+        code = module.code
+        log = module.log
+        types: dict[str, str] = {}
+        for stage in (optimise, rewrite, generate_ptx):
+            if code:
+                result = stage(self._compiler, command, code)
+                code = result.code
+                log += result.log
+                types.update(result.types)
         output = TargetOutput(
-            log=compiled.log,
-            ptx=compiled.code,
+            log=log,
+            ptx=code,
             tools={"clang": self._clang.version, "headers": command.toolkit.release},
-            types=compiled.types,
-            inputs=[path for path, _, _ in compiled.inputs.files],
+            types=types,
+            inputs=[path for path, _, _ in module.inputs.files],
         )
-        return self._assemble(output, target, target) if compiled.code else output
+        return self._assemble(output, arch, target) if code else output
 
-    def _compile(self, command: ClangCommand) -> ClangOutput:
-        """The PTX of all the sources, linked into one module."""
+    def _command(self, clang: Clang, arch: Target) -> ClangCommand:
+        toolkit = self._toolchain.headers(arch, clang)
+        siblings = frozenset(other for other in self._archs if self._toolchain.headers(other, clang) == toolkit)
+        return ClangCommand(clang, toolkit, arch, self._options, siblings)
+
+    def _unoptimised_module(self, command: ClangCommand) -> StageOutput:
+        """The IR of all the sources, as one module of text."""
         if len(self.sources) == 1 and self.sources[0].language == "cuda":
             return self._frontend.compile(command, self.sources[0])
-        from fatbin.builder import backend
+        from fatbin.builder.linker import LinkInput, link
 
         modules = []
         failed = False
@@ -83,16 +103,13 @@ class TargetBuilder:
                 modules.append(self._frontend.compile(command, source, index))
                 failed = failed or not modules[-1].code
             else:
-                modules.append(ClangOutput(source.content))
+                modules.append(StageOutput(source.content))
         log = "".join(module.log for module in modules)
         inputs = NO_INPUTS._replace(files=[file for module in modules for file in module.inputs.files])
         if failed:
-            return ClangOutput(b"", log, inputs=inputs)
-        named = [
-            backend.LinkInput(source.name, module.code) for source, module in zip(self.sources, modules, strict=True)
-        ]
-        linked = backend.link(self._compiler, command, named)
-        return linked._replace(log=log + linked.log, inputs=inputs)
+            return StageOutput(b"", log, inputs=inputs)
+        named = [LinkInput(source.name, module.code) for source, module in zip(self.sources, modules, strict=True)]
+        return link(self._compiler, command, named).after(log)._replace(inputs=inputs)
 
     def _build_from_ptx(self, target: Target) -> TargetOutput:
         text = self.sources[0].content

@@ -18,6 +18,26 @@ _SPELLING = re.compile(
     r"(?P<prefix>sm[_-]?|compute[_-]?)?(?P<number>[0-9]{2,3}|[0-9]{1,2}\.[0-9])(?P<suffix>[a-z]?)"
     r"(?P<ending>\+ptx|-real|-virtual)?"
 )
+#: PyTorch's names, with the lists that TORCH_CUDA_ARCH_LIST gives them.
+_PYTORCH_NAMES = {
+    "kepler": "3.5+ptx",
+    "kepler+tesla": "3.7",
+    "maxwell": "5.0 5.2+ptx",
+    "maxwell+tegra": "5.3",
+    "pascal": "6.0 6.1+ptx",
+    "volta": "7.0+ptx",
+    "volta+tegra": "7.2",
+    "turing": "7.5+ptx",
+    "ampere": "8.0 8.6+ptx",
+    "ampere+tegra": "8.7",
+    "ada": "8.9+ptx",
+    "hopper": "9.0+ptx",
+    "blackwell": "10.0 10.3 12.0 12.1+ptx",
+    "blackwell+tegra": "11.0",
+    "rubin": "10.7+ptx",
+    "common": "5.0 8.0 8.6 8.9 9.0 9.0a 10.0 10.0a 11.0a 12.0 12.0a",
+    "auto": "native",
+}
 _KEYWORDS = ("all", "all-major", "native")
 #: A bare number from here up is part of a product's name, as in "GTX 750".
 _LOWEST_PRODUCT_NUMBER = 200
@@ -46,7 +66,7 @@ def parse_targets(arch: str | Iterable[str], local_gpus: LocalGpus = tuple) -> l
     text = arch if isinstance(arch, str) else ",".join(map(str, arch))
     targets: set[Target] = set()
     for piece in re.split(r"[,;\n]", text):
-        for is_target, words in groupby(piece.split(), key=_is_target):
+        for is_target, words in groupby(_without_pytorch_names(piece.split()), key=_is_target):
             if is_target:
                 targets.update(target for word in words for target in _expand(word.lower(), local_gpus))
             else:
@@ -56,12 +76,11 @@ def parse_targets(arch: str | Iterable[str], local_gpus: LocalGpus = tuple) -> l
     return sorted(targets)
 
 
-def parse_gencode(text: str) -> list[Target]:
-    """The targets of nvcc's `-gencode arch=compute_80,code=[sm_80,compute_80]`."""
-    match = re.fullmatch(r"""arch=compute_\w+,code=[\\"'\[]*([\w,]+)[\\"'\]]*""", text.replace(" ", ""))
-    if not match:
-        raise InputError(f"cannot read -gencode {text}; write it like arch=compute_80,code=[sm_80,compute_80]")
-    return parse_arch(match[1])
+def _without_pytorch_names(words: list[str]) -> list[str]:
+    """Spell out PyTorch's names, unless one may be part of a product's, as in "RTX 6000 Ada"."""
+    if not all(_is_target(word) or word.lower() in _PYTORCH_NAMES for word in words):
+        return words
+    return [part for word in words for part in _PYTORCH_NAMES.get(word.lower(), word).split()]
 
 
 def _is_target(word: str) -> bool:

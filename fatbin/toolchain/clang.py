@@ -28,7 +28,7 @@ class ClangFeatures(NamedTuple):
     reads_cuda_13: bool
     has_family_targets: bool
     defines_architecture_macros: bool
-    has_reflect_flag: bool
+    has_scoped_atomics: bool
 
 
 class Clang(NamedTuple):
@@ -111,7 +111,7 @@ def _feature_table() -> list[ClangFeatures]:
             reads_cuda_13=bool(row["cuda_13"]),
             has_family_targets=bool(row["families"]),
             defines_architecture_macros=bool(row["macros"]),
-            has_reflect_flag=bool(row["reflect"]),
+            has_scoped_atomics=bool(row["atomics"]),
         )
         for row in read_table(__file__, "clangs.csv")
     ]

@@ -175,7 +175,11 @@ class Toolchain:
         return clang
 
     def _find_installed_clang(self, targets: Sequence[Target]) -> Clang | None:
+        """One that is older than the pinned one is taken only if that cannot be fetched."""
+        can_fetch = CLANG in parts() and not self._offline
         for clang in installed_clangs():
+            if can_fetch and clang.major < Version.parse(parts()[CLANG].version).major:
+                continue
             knows_targets = all(clang.nearest_target(target) == target.as_cubin for target in targets)
             reads_headers = not self._cuda or clang.reads_headers_of(Version.parse(self._cuda))
             if knows_targets and reads_headers:

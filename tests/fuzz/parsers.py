@@ -26,7 +26,8 @@ from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import scan_content
-from fatbin.targets.arch_list import parse_arch, parse_gencode
+from fatbin.targets.arch_list import parse_arch
+from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpus
 from fatbin.vgpu.ptx.data import global_variables, initial_bytes
 from fatbin.vgpu.ptx.parser import PtxModule

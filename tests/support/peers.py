@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -22,8 +23,9 @@ NVCC_13_0 = (
 )
 
 
-def run(*command, check=True, text=True, **options):
-    finished = subprocess.run([str(word) for word in command], capture_output=True, text=text, timeout=300, **options)
+def run(*command, check=True, text=True, timeout=300, **options):
+    words = [str(word) for word in command]
+    finished = subprocess.run(words, capture_output=True, text=text, timeout=timeout, **options)
     assert not (check and finished.returncode), f"{command} failed:\n{finished.stdout}{finished.stderr}"
     return finished
 
@@ -56,6 +58,19 @@ def wheel(spec, platform=None):
 
 
 @cache
+def source_of(spec):
+    """The unpacked source distribution."""
+
+    def unpack(folder):
+        name = spec.partition("==")[0]
+        run(sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", name, "-d", folder, spec)
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            archive.extractall(folder / "source")
+
+    return next((_once(f"source-{spec}", unpack) / "source").iterdir())
+
+
+@cache
 def from_conda(file):
     from fatbin.toolchain import conda
 
@@ -80,6 +95,10 @@ def cuobjdump(*arguments, old=False, **options):
     if old:
         return run(from_conda("cuda-cuobjdump-12.9.82-hffce074_1") / "bin/cuobjdump", *arguments, **options)
     return run(installed("nvidia-cuda-cuobjdump==13.5.76") / "nvidia/cu13/bin/cuobjdump", *arguments, **options)
+
+
+def nvdisasm(*arguments, **options):
+    return run(installed("nvidia-cuda-nvdisasm==13.5.76") / "nvidia/cu13/bin/nvdisasm", *arguments, **options)
 
 
 def system_tool(name):

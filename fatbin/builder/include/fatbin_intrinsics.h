@@ -8,8 +8,7 @@
 static FATBIN_INLINE double nan(const char *) { return __builtin_nan(""); }
 static FATBIN_INLINE float nanf(const char *) { return __builtin_nanf(""); }
 
-#if CUDA_VERSION >= 12080
-static FATBIN_INLINE float __tanhf(float x) {
+extern "C" FATBIN_INLINE float __fatbin_fast_tanhf(float x) {
 #if __CUDA_ARCH__ >= 750
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
@@ -17,6 +16,8 @@ static FATBIN_INLINE float __tanhf(float x) {
   return tanhf(x);
 #endif
 }
+#if CUDA_VERSION >= 12080
+static FATBIN_INLINE float __tanhf(float x) { return __fatbin_fast_tanhf(x); }
 #endif
 
 extern "C" {

@@ -2,16 +2,66 @@
 #pragma once
 #pragma clang system_header
 
+// std::invoke and std::is_invocable have to see device functions, as they do under nvcc.
+#pragma clang force_cuda_host_device begin
+#include <type_traits>
+#if __has_include(<bits/move.h>) // It defines the std::swap that libstdc++ has just declared.
+#include <bits/move.h>
+#endif
+#pragma clang force_cuda_host_device end
+
+// Under fast math, clang itself takes the approximate sinf, cosf, sincosf, logf and log2f. nvcc takes these too.
+#ifdef __CLANG_GPU_APPROX_TRANSCENDENTALS__
+#define __nv_expf __nv_fast_expf
+#define __nv_exp10f __nv_fast_exp10f
+#define __nv_log10f __nv_fast_log10f
+#define __nv_powf __nv_fast_powf
+#define __nv_tanf __nv_fast_tanf
+#if __CUDA_ARCH__ >= 750
+#define __nv_tanhf __fatbin_fast_tanhf
+#endif
+#endif
+
+#pragma push_macro("__USE_FAST_MATH__")
+#pragma push_macro("__CUDA_PREC_DIV")
 #include <__clang_cuda_runtime_wrapper.h>
+// clang's header leaves these defined as 0, which `#ifdef` takes for yes.
+#pragma pop_macro("__CUDA_PREC_DIV")
+#pragma pop_macro("__USE_FAST_MATH__")
+#if defined(__CLANG_GPU_APPROX_TRANSCENDENTALS__) && !defined(__USE_FAST_MATH__)
+#define __USE_FAST_MATH__ 1
+#endif
+
 #include <assert.h>
 #include <math.h>
 #include <new>
 
 #include "fatbin_intrinsics.h"
+#if CUDA_VERSION >= 12080
+#include "fatbin_atomics.h"
+#endif
+
+// The builder defines it again, as the list of all targets.
+#undef __CUDA_ARCH_LIST__
 
 #define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
 #define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
 #define __CUDACC_VER_BUILD__ 0
+
+// clang does unasked what nvcc's flags for these turn on.
+#define __CUDACC_EXTENDED_LAMBDA__ 1
+#define __CUDACC_RELAXED_CONSTEXPR__ 1
+
+// To clang, every lambda is an extended one, and its return type is known on both sides.
+#define __nv_is_extended_device_lambda_closure_type(...) (__fatbin_is_closure<__VA_ARGS__>())
+#define __nv_is_extended_host_device_lambda_closure_type(...) (__fatbin_is_closure<__VA_ARGS__>())
+#define __nv_is_extended_device_lambda_with_preserved_return_type(...) (__fatbin_is_closure<__VA_ARGS__>())
+constexpr bool __fatbin_names_a_lambda(const char *__text) {
+  return *__text && (__builtin_strncmp(__text, "= (lambda at ", 13) == 0 || __fatbin_names_a_lambda(__text + 1));
+}
+template <class _T> constexpr bool __fatbin_is_closure() {
+  return __is_class(_T) && __fatbin_names_a_lambda(__PRETTY_FUNCTION__);
+}
 
 // clang drops these attributes, some without a word. The builder's passes turn the annotations into PTX directives.
 #undef __managed__
@@ -20,9 +70,9 @@
 #undef __inline_hint__
 #undef __nv_pure__
 #undef __block_size__
-#define __managed__ __attribute__((device, annotate("fatbin.managed")))
-#define __maxnreg__(count) __attribute__((annotate("fatbin.maxnreg", count)))
-#define __cluster_dims__(...) __attribute__((annotate("fatbin.cluster", ##__VA_ARGS__)))
+#define __managed__ __attribute__((device, annotate("fatbin.__managed__")))
+#define __maxnreg__(count) __attribute__((annotate("fatbin.__maxnreg__", count)))
+#define __cluster_dims__(...) __attribute__((annotate("fatbin.__cluster_dims__", ##__VA_ARGS__)))
 #define __inline_hint__
 #define __nv_pure__ __attribute__((pure))
 #define __block_size__(...) _Pragma("GCC error \"clang cannot compile __block_size__; use __launch_bounds__\"")
@@ -76,7 +126,8 @@ FATBIN_HOST_MATH(normcdfinv)
 #undef FATBIN_HOST_MATH
 
 // Room for a __shared__ variable whose constructor must not run. See source_patches.py.
-template <class T> struct __fatbin_unconstructed {
-  alignas(T) unsigned char bytes[sizeof(T)];
-  __device__ __forceinline__ T &get() { return *(T *)bytes; }
+template <class _T> union __fatbin_unconstructed {
+  _T __value;
+  __device__ __fatbin_unconstructed() {}
+  __device__ ~__fatbin_unconstructed() {}
 };

@@ -1,20 +1,47 @@
 """Our own passes, for what nvcc does and clang does not.
 
-A pass is one module with its reason in its docstring, and a function `run(module, ptx)`. It is given the optimised
-LLVM IR and the PTX that clang made of it, and returns the PTX. docs/extending.md says how to add one.
+A pass is one module with its reason in its docstring, and a function `run`. It edits LLVM IR as text, through
+`IrModule`, and reports there whatever it was meant to handle and could not. docs/extending.md says how to add one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from fatbin.builder.passes import cluster_dims, managed, max_registers
+from fatbin.builder.command import PassSettings
+from fatbin.builder.passes import (
+    atomic_scope,
+    cluster_dims,
+    fusion,
+    libdevice,
+    managed,
+    max_registers,
+    narrow_casts,
+    tensor_maps,
+    wide_copies,
+)
 from fatbin.builder.passes.ir_module import IrModule
 
-PASSES: tuple[Callable[[IrModule, bytes], bytes], ...] = (managed.run, max_registers.run, cluster_dims.run)
+IrPass = Callable[[IrModule], None]
+PtxPass = Callable[[IrModule, bytes], bytes]
+
+#: These need the functions of clang's headers and of libdevice, before they are inlined.
+BEFORE_OPTIMISER: Sequence[IrPass] = (atomic_scope.run, libdevice.run, narrow_casts.run)
+AFTER_OPTIMISER: Sequence[IrPass] = (tensor_maps.run, wide_copies.run, fusion.run)
+#: These add directives that not every clang's back end can write.
+ON_PTX: Sequence[PtxPass] = (managed.run, max_registers.run, cluster_dims.run)
 
 
-def run_passes(module: IrModule, ptx: bytes) -> bytes:
-    for run in PASSES:
+def run_passes(passes: Sequence[IrPass], ir: bytes, settings: PassSettings) -> IrModule:
+    module = IrModule(ir, settings)
+    for run in passes:
+        run(module)
+    return module
+
+
+def run_ptx_passes(ptx: bytes, ir: bytes, settings: PassSettings) -> tuple[bytes, IrModule]:
+    """Return the new PTX, and the module that it was made from, which holds the passes' reports."""
+    module = IrModule(ir, settings)
+    for run in ON_PTX:
         ptx = run(module, ptx)
-    return ptx
+    return ptx, module

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from fatbin.builder.passes.directives import add_to_kernel
+from fatbin.builder.passes.directives import add_to_kernel, annotations_for
 from fatbin.builder.passes.ir_module import IrModule
 
 
 def run(module: IrModule, ptx: bytes) -> bytes:
-    for annotation in module.annotations("fatbin.cluster"):
-        ptx = add_to_kernel(ptx, annotation.symbol, ".explicitcluster")
+    for annotation in annotations_for(module, "__cluster_dims__"):
+        ptx = add_to_kernel(module, ptx, annotation, ".explicitcluster")
         if annotation.arguments:
             shape = ", ".join(map(str, annotation.arguments))
-            ptx = add_to_kernel(ptx, annotation.symbol, f".reqnctapercluster {shape}")
+            ptx = add_to_kernel(module, ptx, annotation, f".reqnctapercluster {shape}")
     return ptx

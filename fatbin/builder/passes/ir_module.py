@@ -1,62 +1,128 @@
-"""What clang knows of a kernel and leaves out of its PTX, read from the text of the optimised LLVM IR."""
+"""A module of LLVM IR, as the text that clang prints: one instruction a line, and no comments within one.
+
+LLVM's C++ interface differs from one version to the next, and the user's clang may be any. Its text changes little.
+"""
 
 from __future__ import annotations
 
-import glob
+import itertools
 import re
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from fatbin.support.files import read_file
+from fatbin.builder.command import PassSettings
+from fatbin.formats.device.demangle import plain_name
 
-_ANNOTATION_TABLE = re.compile(r"\n@llvm\.global\.annotations = .*")
-#: The symbol, then the constants that hold the label, the file's name and the arguments, with a line number between.
-_ANNOTATION = re.compile(
-    r"\{ ptr [^@{}]*@(?P<symbol>[\w$]+)[^,]*, ptr @(?P<label>[\w.]+), ptr @[\w.]+, i32 \d+, "
-    r"ptr (?:@(?P<arguments>[\w.]+)|null) \}"
-)
-_PRIVATE_CONSTANT = re.compile(r"\n@([\w.]+) = private (.*)")
-_STRING = re.compile(r'c"(.*?)\\00"')
-_TYPE_NODE = re.compile(r'\n!(\d+) = !\{i64 0, !"_ZTS(\w+)"\}')
-_UNMANGLED_FUNCTION = re.compile(r"\ndefine [^@\n]*@(?!_Z)([\w$]+)\(.*? !type !(\d+)")
+#: What follows the `%` of a value or type, or the `@` of a symbol.
+NAME = r'(?:[-\w$.]+|"[^"]*")'
+VALUE = re.compile(f"%{NAME}")
+
+_DEFINITION = re.compile(r"^define [^@\n]*@(?P<name>" + NAME + r")\(.*\{$", re.MULTILINE)
+_STRING_OR_MARK = re.compile(r'"[^"]*"|[][(){}<>,]')
+_TYPE_NODE = re.compile(r'^!(\d+) = !\{i64 0, !"_ZTS(\w+)"\}', re.MULTILINE)
+_KERNEL_NODE = re.compile(r"^!\d+ = !\{ptr @(" + NAME + r'), !"kernel", i32 1', re.MULTILINE)
 
 
-class Annotation(NamedTuple):
-    """An `annotate` attribute. fatbin_prelude.h turns those of nvcc's attributes that clang drops into these."""
+class Function:
+    """A definition. A pass edits `body`."""
 
-    label: str
-    symbol: str
-    arguments: tuple[int, ...]
+    def __init__(self, name: str, signature: str, body: str) -> None:
+        self.name = name
+        #: The line from `define` to the opening brace.
+        self.signature = signature
+        self.body = body
+
+    @property
+    def parameters(self) -> list[str]:
+        """Each with its type, attributes and name."""
+        return split_arguments(self.signature.partition(f"@{self.name}(")[2])
+
+    @property
+    def readable_name(self) -> str:
+        return plain_name(self.name.strip('"'))
 
 
 class IrModule:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, ir: bytes, settings: PassSettings) -> None:
+        self.settings = settings
+        self.functions: list[Function] = []
+        #: What the passes have reported, in the form of clang's own messages.
+        self.log = ""
+        self.failed = False
+        self._serial = itertools.count()
+        self._added: dict[str, None] = {}
+        #: The text before each function, and after the last.
+        self._between: list[str] = []
+        text = ir.decode("latin-1")
+        position = 0
+        while definition := _DEFINITION.search(text, position):
+            end = text.index("\n}\n", definition.end())
+            self._between.append(text[position : definition.start()])
+            self.functions.append(Function(definition["name"], definition[0], text[definition.end() : end]))
+            position = end
+        self._between.append(text[position:])
+        #: All that lies outside the functions, as it was read: types, variables, declarations and metadata.
+        self.globals = "".join(self._between)
 
-    @classmethod
-    def from_dump(cls, folder: str) -> IrModule:
-        """Read what the flags of `ClangCommand.dump_ir` left in `folder`. It is empty if they were not given."""
-        paths = glob.glob(f"{glob.escape(folder)}/*.ll")
-        return cls("".join(read_file(path).decode("utf-8", "replace") for path in paths))
+    def __bytes__(self) -> bytes:
+        pieces = []
+        for before, function in zip(self._between, self.functions, strict=False):
+            pieces += [before, function.signature, function.body]
+        pieces += [self._between[-1], *(f"{line}\n" for line in self._added)]
+        return "".join(pieces).encode("latin-1")
+
+    def functions_with(self, text: str) -> Iterator[Function]:
+        return (function for function in self.functions if text in function.body)
+
+    def kernels(self) -> list[Function]:
+        """clang 19 marks them in metadata, and later ones by their calling convention."""
+        annotated = set(_KERNEL_NODE.findall(self.globals))
+        return [item for item in self.functions if " ptx_kernel " in item.signature or item.name in annotated]
 
     def kernel_types(self) -> dict[str, str]:
-        """The mangled C++ type of each function whose name does not tell it."""
-        types = dict(_TYPE_NODE.findall(self.text))
-        return {name: types[node] for name, node in _UNMANGLED_FUNCTION.findall(self.text) if node in types}
+        """The mangled C++ type of each kernel whose name does not tell it."""
+        types = dict(_TYPE_NODE.findall(self.globals))
+        found = {}
+        for kernel in self.kernels():
+            node = re.search(r" !type !(\d+)", kernel.signature)
+            if node and node[1] in types and not kernel.name.startswith("_Z"):
+                found[kernel.name] = types[node[1]]
+        return found
 
-    def annotations(self, label: str) -> list[Annotation]:
-        return [annotation for annotation in self._annotations if annotation.label == label]
+    def new_value(self) -> str:
+        """A name for a value or a block. It is no number, since numbers have to ascend."""
+        return f"%fatbin.{next(self._serial)}"
 
-    @cached_property
-    def _annotations(self) -> list[Annotation]:
-        table = _ANNOTATION_TABLE.search(self.text)
-        if not table:
-            return []
-        constants = dict(_PRIVATE_CONSTANT.findall(self.text))
-        found = []
-        for row in _ANNOTATION.finditer(table[0]):
-            label = _STRING.search(constants.get(row["label"], ""))
-            _, _, values = constants.get(row["arguments"], "").partition("} ")  # Their type comes first.
-            arguments = tuple(map(int, re.findall(r"i\d+ (\d+)", values)))
-            found.append(Annotation(label[1] if label else "", row["symbol"], arguments))
-        return list(dict.fromkeys(found))
+    def declare(self, result: str, name: str, parameters: str) -> None:
+        if f" @{name}(" not in self.globals:
+            self._added[f"declare {result} @{name}({parameters})"] = None
+
+    def add_nvvm_annotation(self, fields: str) -> None:
+        """LLVM adds a second `!nvvm.annotations` to the first."""
+        highest = max(map(int, re.findall(r"^!(\d+) = ", self.globals, re.MULTILINE)), default=0)
+        number = highest + 1 + next(self._serial)
+        self._added[f"!nvvm.annotations = !{{!{number}}}\n!{number} = !{{{fields}}}"] = None
+
+    def warn(self, message: str) -> None:
+        self.log += f"warning: {message}\n"
+
+    def fail(self, message: str) -> None:
+        self.log += f"error: {message}\n"
+        self.failed = True
+
+
+def split_arguments(text: str) -> list[str]:
+    """The items of a list of parameters or arguments. `text` starts just after the opening bracket."""
+    items = []
+    depth = 0
+    start = 0
+    for mark in _STRING_OR_MARK.finditer(text):
+        if mark[0] in "([{<":
+            depth += 1
+        elif mark[0] in ")]}>":
+            depth -= 1
+        if depth < 0 or (depth == 0 and mark[0] == ","):
+            items.append(text[start : mark.start()].strip())
+            start = mark.end()
+        if depth < 0:
+            break
+    return [item for item in items if item]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
+from fatbin.builder.passes.directives import annotations_for, edit_ptx
 from fatbin.builder.passes.ir_module import IrModule
 
 
 def run(module: IrModule, ptx: bytes) -> bytes:
-    for annotation in module.annotations("fatbin.managed"):
-        definition = rb"\.global( \.align \d+ \.\w+ %s\b)" % re.escape(annotation.symbol.encode())
-        ptx = re.sub(definition, rb".global .attribute(.managed)\1", ptx)
+    for annotation in annotations_for(module, "__managed__"):
+        definition = rb"\.global( \.align \d+ \.\w+ %s\b)"
+        ptx = edit_ptx(module, ptx, annotation, definition, rb".global .attribute(.managed)\1")
     return ptx

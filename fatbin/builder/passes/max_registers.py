@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from fatbin.builder.passes.directives import add_to_kernel
+from fatbin.builder.passes.directives import add_to_kernel, annotations_for
 from fatbin.builder.passes.ir_module import IrModule
 
 
 def run(module: IrModule, ptx: bytes) -> bytes:
-    for annotation in module.annotations("fatbin.maxnreg"):
-        ptx = add_to_kernel(ptx, annotation.symbol, f".maxnreg {', '.join(map(str, annotation.arguments))}")
+    for annotation in annotations_for(module, "__maxnreg__"):
+        ptx = add_to_kernel(module, ptx, annotation, f".maxnreg {', '.join(map(str, annotation.arguments))}")
     return ptx

@@ -1,8 +1,9 @@
 import pytest
 
 from fatbin import InputError
-from fatbin.targets.arch_list import parse_arch, parse_gencode
+from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.driver_version import Driver
+from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpu, parse_gpus
 from fatbin.targets.tables import architecture, products
 

@@ -1,0 +1,17 @@
+"""The stage in which our own passes rewrite the optimised IR. It also reads the kernels' C++ types from it."""
+
+from __future__ import annotations
+
+from fatbin.builder.command import ClangCommand
+from fatbin.builder.compilation import Compiler, StageOutput
+
+
+def rewrite(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
+    return compiler.cached(compiler.key_with_passes("passes", command, ir), lambda: _rewrite(command, ir))
+
+
+def _rewrite(command: ClangCommand, ir: bytes) -> StageOutput:
+    from fatbin.builder.passes import AFTER_OPTIMISER, run_passes
+
+    module = run_passes(AFTER_OPTIMISER, ir, command.pass_settings)
+    return StageOutput(b"" if module.failed else bytes(module), module.log, module.kernel_types())

@@ -1,0 +1,20 @@
+"""LLVM's optimiser, on IR as text. Our passes that need the functions as they were written run just before it."""
+
+from __future__ import annotations
+
+from fatbin.builder.command import ClangCommand
+from fatbin.builder.compilation import Compiler, StageOutput
+
+
+def optimise(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
+    key = compiler.key_with_passes("optimiser", command, command.optimise(), ir)
+    return compiler.cached(key, lambda: _optimise(compiler, command, ir))
+
+
+def _optimise(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
+    from fatbin.builder.passes import BEFORE_OPTIMISER, run_passes
+
+    module = run_passes(BEFORE_OPTIMISER, ir, command.pass_settings)
+    if module.failed:
+        return StageOutput(b"", module.log)
+    return compiler.run_on_ir(command.optimise(), bytes(module)).after(module.log)

@@ -1,0 +1,127 @@
+"""Fuse a product into an FMA where nvcc does, and nowhere else.
+
+LLVM fuses a product into an addition even where another instruction uses it rounded. Then `x*s - max(x*s, y)` is not
+zero, and a stable softmax overflows. nvcc fuses a product only if every use of it is an addition or a subtraction,
+and of two such products it fuses the first. This pass writes those FMAs, and takes `contract` off every product, so
+that the back end adds none of its own.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from fatbin.builder.passes.ir_module import NAME, VALUE, Function, IrModule
+
+_OPERAND = rf"%{NAME}|splat \([^)]*\)|<[^>]*>|[^\s,]+"
+_ARITHMETIC = re.compile(
+    rf"  (?P<result>%{NAME}) = (?P<opcode>fmul|fadd|fsub|fneg) (?P<flags>(?:[a-z]+ )*?)"
+    rf"(?P<type>half|bfloat|float|double|<\d+ x \w+>) (?P<left>{_OPERAND})(?:, (?!!)(?P<right>{_OPERAND}))?"
+    r"(?P<metadata>, !.*|$)"
+)
+_CONTRACT_ON_PRODUCT = re.compile(r"(= fmul (?:[a-z]+ )*?)contract ")
+_TYPE_SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
+
+
+class _Instruction(NamedTuple):
+    line: int
+    block: int
+    result: str
+    opcode: str
+    may_contract: bool
+    type: str
+    operands: tuple[str, ...]
+    metadata: str
+
+
+class _Term(NamedTuple):
+    """A product as a sum sees it."""
+
+    product: _Instruction
+    negated: bool
+
+
+def run(module: IrModule) -> None:
+    for function in module.functions_with(" = fmul "):
+        if module.settings.optimised:
+            _fuse(module, function)
+        function.body = _CONTRACT_ON_PRODUCT.sub(r"\1", function.body)
+
+
+def _fuse(module: IrModule, function: Function) -> None:
+    lines = function.body.split("\n")
+    instructions, other_uses = _read(lines)
+    terms = _fusable_terms(instructions, other_uses)
+    for addition in filter(_is_sum, instructions):
+        for index, operand in enumerate(addition.operands):
+            term = terms.get(operand)
+            if term and term.product.block == addition.block:
+                lines[addition.line] = _fma(module, addition, index, term)
+                break
+    function.body = "\n".join(lines)
+
+
+def _read(lines: list[str]) -> tuple[list[_Instruction], set[str]]:
+    """Return the arithmetic, and the values that any other instruction uses."""
+    instructions = []
+    other_uses: set[str] = set()
+    block = 0
+    for number, line in enumerate(lines):
+        if match := _ARITHMETIC.match(line):
+            result, opcode, flags, type_, left, right, metadata = match.groups()
+            operands = (left, right) if right else (left,)
+            instructions.append(
+                _Instruction(number, block, result, opcode, "contract" in flags, type_, operands, metadata)
+            )
+        elif not line.startswith(" "):
+            block += 1
+        elif not line.lstrip().startswith("#dbg_"):
+            other_uses.update(VALUE.findall(line))
+    return instructions, other_uses
+
+
+def _fusable_terms(instructions: list[_Instruction], other_uses: set[str]) -> dict[str, _Term]:
+    """The products that only sums use, and their negations, by name."""
+    terms = {item.result: _Term(item, False) for item in instructions if item.opcode == "fmul" and item.may_contract}
+    negations = [item for item in instructions if item.opcode == "fneg" and item.operands[0] in terms]
+    terms |= {item.result: terms[item.operands[0]]._replace(negated=True) for item in negations}
+    rounded = set(other_uses)
+    for item in instructions:
+        negates_a_product = item.opcode == "fneg" and item.result in terms
+        if not _is_sum(item) and not negates_a_product:
+            rounded.update(item.operands)
+    used_rounded = {terms[name].product for name in rounded & terms.keys()}
+    return {name: term for name, term in terms.items() if term.product not in used_rounded}
+
+
+def _is_sum(instruction: _Instruction) -> bool:
+    return instruction.opcode in ("fadd", "fsub") and instruction.may_contract
+
+
+def _fma(module: IrModule, addition: _Instruction, index: int, term: _Term) -> str:
+    """The lines that replace `addition`, whose operand at `index` is `term`."""
+    type_ = addition.type
+    lines = []
+
+    def negate(value: str) -> str:
+        negation = module.new_value()
+        lines.append(f"  {negation} = fneg {type_} {value}")
+        return negation
+
+    a, b = term.product.operands
+    addend = addition.operands[1 - index]
+    subtracts = addition.opcode == "fsub"
+    if term.negated != (subtracts and index == 1):
+        a = negate(a)
+    if subtracts and index == 0:
+        addend = negate(addend)
+    name = f"llvm.fma.{_suffix(type_)}"
+    module.declare(type_, name, f"{type_}, {type_}, {type_}")
+    call = f"call {type_} @{name}({type_} {a}, {type_} {b}, {type_} {addend})"
+    return "\n".join([*lines, f"  {addition.result} = {call}{addition.metadata}"])
+
+
+def _suffix(type_: str) -> str:
+    if vector := re.fullmatch(r"<(\d+) x (\w+)>", type_):
+        return f"v{vector[1]}{_TYPE_SUFFIXES[vector[2]]}"
+    return _TYPE_SUFFIXES[type_]

@@ -1,0 +1,44 @@
+"""The FMAs that ptxas forms, written out in PTX, since the virtual GPU runs each instruction as it stands.
+
+PTX lets ptxas fuse a `mul` into an `add` or `sub` if neither names a rounding mode. nvcc leaves it that choice for
+every subtraction. Our own PTX always names the mode, so this changes only nvcc's.
+"""
+
+import re
+from collections import Counter
+
+_PRODUCT = re.compile(r"\s*mul((?:\.ftz)?\.f(?:32|64))\s+(%\w+), ([^,]+), ([^,]+);")
+_SUM = re.compile(r"\s*(add|sub)((?:\.ftz)?\.f(?:32|64))\s+(%\w+), ([^,]+), ([^,]+);")
+
+
+def contract(ptx):
+    return "".join(map(_contract_function, re.split(r"(?=\.entry |\.func )", ptx)))
+
+
+def _contract_function(text):
+    lines = text.split("\n")
+    mentions = Counter(re.findall(r"%\w+", text))
+    in_sums = Counter(operand for found in map(_SUM.match, lines) if found for operand in found.group(4, 5))
+    products = {}
+    for number, line in enumerate(lines):
+        if re.match(r"\$\w+:", line):
+            products.clear()
+        elif (product := _PRODUCT.match(line)) and mentions[product[2]] == in_sums[product[2]] + 1:
+            # Copies, because a loop may overwrite a factor before the sum.
+            kind, name, a, b = product.groups()
+            size = kind[-4:]
+            lines[number] += f" .reg {size} {name}_a, {name}_b; mov{size} {name}_a, {a}; mov{size} {name}_b, {b};"
+            products[name] = f"{name}_a", f"{name}_b"
+        elif (found := _SUM.match(line)) and not products.keys().isdisjoint(found.group(4, 5)):
+            lines[number] = _fused(products, *found.groups())
+    return "\n".join(lines)
+
+
+def _fused(products, operation, kind, result, left, right):
+    size = kind[-4:]
+    (a, b), addend = (products[left], right) if left in products else (products[right], left)
+    if operation == "add":
+        return f"fma.rn{kind} {result}, {a}, {b}, {addend};"
+    if left in products:
+        return f"{{ .reg {size} minus; neg{size} minus, {addend}; fma.rn{kind} {result}, {a}, {b}, minus; }}"
+    return f"{{ .reg {size} minus; neg{size} minus, {a}; fma.rn{kind} {result}, minus, {b}, {addend}; }}"
