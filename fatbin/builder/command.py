@@ -31,6 +31,7 @@ _LIKE_NVCC = (
     "-Wno-missing-template-arg-list-after-template-kw",
     "-Wno-vla-cxx-extension",
     "-Wno-nonnull",
+    "-Wno-deprecated-literal-operator",
     "-Wno-unknown-warning-option",
     "-Wno-unused-command-line-argument",
 )
@@ -41,6 +42,7 @@ _NO_LLVM_PASSES = ("-Xclang", "-disable-llvm-passes")
 #: Options of LLVM's optimiser. `benchmarks/real_code.py` measures their effect.
 _TUNING = (
     "-enable-memcpyopt-without-libcalls",
+    "-disable-vector-combine",  # It splits a vector's load, and drops the mark that makes it `__ldg`.
     *os.environ.get("TUNE", "").split(),
 )
 

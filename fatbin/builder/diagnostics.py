@@ -18,7 +18,7 @@ _NOISE = re.compile(r"\d+ (warning|error)s? .*generated|ptxas fatal +: Ptx assem
 #: Advice for errors that users often meet, most of them where clang cannot be made to take what nvcc does.
 _ADVICE = {
     r"initialization is not supported for __shared__": (
-        "Declare the __shared__ variable inside the kernel, with no initialiser, or give its type an empty constructor."
+        "Declare the __shared__ variable by itself, with no initialiser, or give its type an empty constructor."
     ),
     r"reference to __global__ function .* in __(global|device)__|kernel launch from __|cudaLaunchDevice": (
         "A kernel cannot launch another (dynamic parallelism needs nvcc's device runtime). Launch both from the host."
@@ -26,11 +26,11 @@ _ADVICE = {
     r"no matching function for call to 'atomic(CAS|Exch)": (
         "Under clang, atomicCAS and atomicExch take no 16-byte type. Use inline PTX for that: atom.cas.b128."
     ),
-    r"__nv_fp128_|__nv_atomic_": "clang lacks these functions of nvcc's. Use double, or cuda::atomic_ref.",
+    r"__nv_fp128_": "clang lacks these functions of nvcc's. Use double.",
+    r"undeclared identifier '__(nv_atomic|NV_ATOMIC)_": "They came with CUDA 12.8, so start the targets at sm_50.",
     r"no template named '(texture|surface)'": (
         "Texture references were removed in CUDA 12. Use cudaTextureObject_t, or build with --cuda 11."
     ),
-    r"'omp\.h' file not found": "Add the folder that holds omp.h with -I, or include it under #ifdef _OPENMP.",
     r"'[^']+' file not found": "Add the folder that holds the header with -I.",
     r"Unresolved extern function": "Name the source that defines the function too: all sources link into one module.",
     r"use 'template' keyword|missing 'typename'|neither visible in the template definition|dependent base class": (

@@ -1,4 +1,4 @@
-"""Headers from outside the toolkit's core: the host's C and C++ libraries, cuRAND, NVTX and the profiler's."""
+"""Headers from outside the toolkit's core: the host's C and C++ libraries, cuRAND, NVTX, the profiler and OpenMP."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ class _Extra(NamedTuple):
     pattern: str
     #: A header that shows that a folder has it.
     marker: str
+    #: There is a part of this name for each toolkit, and not one for all.
+    follows_toolkit: bool = True
 
 
 _EXTRAS = {
     "curand": _Extra(r"curand\w*\.h", "curand_kernel.h"),
     "nvtx": _Extra(r"nvtx3/[\w/.]+|nvToolsExt\w*\.h", "nvtx3/nvToolsExt.h"),
     "profiler": _Extra(r"cuda_profiler_api\.h|cudaProfiler\.h", "cuda_profiler_api.h"),
+    "openmp": _Extra(r"omp\.h", "omp.h", follows_toolkit=False),
 }
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([\w/.]+)', re.MULTILINE)
 
@@ -84,7 +87,7 @@ def extra_folders(extras: frozenset[str], toolkit: Toolkit, own: list[str], tool
         homes = [*own, *toolkit.include_folders]
         if not _any_holds(homes, _EXTRAS[name].marker):
             version = max(pinned for pinned in pinned_toolkits() if pinned.major <= toolkit.version.major)
-            (part,) = toolchain.require([f"{name}-{version}"])
+            (part,) = toolchain.require([f"{name}-{version}" if _EXTRAS[name].follows_toolkit else name])
             homes = [f"{part.folder}/include"]
             folders += homes
         if name == "nvtx":  # Older code leaves the folder out of the header's name.

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 
 _PRODUCT = re.compile(r"\s*mul((?:\.ftz)?\.f(?:32|64))\s+(%\w+), ([^,]+), ([^,]+);")
+_NEGATION = re.compile(r"\s*neg(?:\.ftz)?\.f(?:32|64)\s+(%\w+), (%\w+);")
 _SUM = re.compile(r"\s*(add|sub)((?:\.ftz)?\.f(?:32|64))\s+(%\w+), ([^,]+), ([^,]+);")
 
 
@@ -19,6 +20,8 @@ def _contract_function(text):
     lines = text.split("\n")
     mentions = Counter(re.findall(r"%\w+", text))
     in_sums = Counter(operand for found in map(_SUM.match, lines) if found for operand in found.group(4, 5))
+    for found in filter(None, map(_NEGATION.match, lines)):
+        in_sums[found[2]] += mentions[found[1]] == in_sums[found[1]] + 1
     products = {}
     for number, line in enumerate(lines):
         if re.match(r"\$\w+:", line):
@@ -29,6 +32,11 @@ def _contract_function(text):
             size = kind[-4:]
             lines[number] += f" .reg {size} {name}_a, {name}_b; mov{size} {name}_a, {a}; mov{size} {name}_b, {b};"
             products[name] = f"{name}_a", f"{name}_b"
+        elif (negation := _NEGATION.match(line)) and negation[2] in products:
+            (a, b), name = products[negation[2]], negation[1]
+            size = re.search(r"\.f\d\d", line)[0]
+            lines[number] += f" .reg {size} {name}_a; neg{size} {name}_a, {a};"
+            products[name] = f"{name}_a", b
         elif (found := _SUM.match(line)) and not products.keys().isdisjoint(found.group(4, 5)):
             lines[number] = _fused(products, *found.groups())
     return "\n".join(lines)

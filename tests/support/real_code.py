@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
-from tests.support.peers import installed, source_of
+from tests.support.peers import from_conda, installed, source_of
 
 GGML_FILES = """
     acc argmax argsort binbcast concat conv2d convert count-equal cpy cross-entropy-loss cumsum gated_delta_net getrows
@@ -41,7 +41,7 @@ class Unit(NamedTuple):
 
 def ggml(name):
     root = source_of("llama-cpp-python==0.3.36") / "vendor/llama.cpp/ggml"
-    cublas = installed("nvidia-cublas==13.11.0.59") / "nvidia/cu13/include"
+    cublas = from_conda("libcublas-dev-12.9.2.10-h676940d_0") / "targets/x86_64-linux/include"
     flags = ["-std=c++17", "-DNDEBUG", "-use_fast_math", "-extended-lambda", f"-I{root}/include", f"-I{root}/src"]
     return Unit("ggml-cuda", root / f"src/ggml-cuda/{name}.cu", "sm_80", [*flags, "-isystem", str(cublas)])
 

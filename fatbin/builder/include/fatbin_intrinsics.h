@@ -20,6 +20,15 @@ extern "C" FATBIN_INLINE float __fatbin_fast_tanhf(float x) {
 static FATBIN_INLINE float __tanhf(float x) { return __fatbin_fast_tanhf(x); }
 #endif
 
+#if __CUDA_ARCH__ >= 700
+// clang's own is a loop over the whole word. Of the two overloads, it chooses the one with enable_if.
+static FATBIN_INLINE unsigned short atomicCAS(unsigned short *address, unsigned short expected, unsigned short value)
+    __attribute__((enable_if(true, ""))) {
+  asm volatile("atom.cas.b16 %0, [%1], %2, %0;" : "+h"(value) : "l"(address), "h"(expected) : "memory");
+  return value;
+}
+#endif
+
 extern "C" {
 FATBIN_INLINE unsigned short __nv_bswap16_impl(unsigned short x) { return __builtin_bswap16(x); }
 FATBIN_INLINE unsigned __nv_bswap32_impl(unsigned x) { return __builtin_bswap32(x); }

@@ -22,6 +22,10 @@
 #endif
 #endif
 
+// clang reads CUDA's __vimax3_u32 and its kin before these overloads, and so would have them compare as signed.
+static inline __attribute__((device)) unsigned min(unsigned, unsigned);
+static inline __attribute__((device)) unsigned max(unsigned, unsigned);
+
 #pragma push_macro("__USE_FAST_MATH__")
 #pragma push_macro("__CUDA_PREC_DIV")
 #include <__clang_cuda_runtime_wrapper.h>
@@ -37,6 +41,9 @@
 #include <new>
 
 #include "fatbin_intrinsics.h"
+#if __CUDA_ARCH__ >= 500
+#include "fatbin_simd.h"
+#endif
 #if CUDA_VERSION >= 12080
 #include "fatbin_atomics.h"
 #endif
@@ -63,13 +70,15 @@ template <class _T> constexpr bool __fatbin_is_closure() {
   return __is_class(_T) && __fatbin_names_a_lambda(__PRETTY_FUNCTION__);
 }
 
-// clang drops these attributes, some without a word. The builder's passes turn the annotations into PTX directives.
+// Little or nothing of these attributes reaches clang's IR. The builder's passes act on the annotations.
+#undef __constant__
 #undef __managed__
 #undef __maxnreg__
 #undef __cluster_dims__
 #undef __inline_hint__
 #undef __nv_pure__
 #undef __block_size__
+#define __constant__ __attribute__((constant, annotate("fatbin.__constant__")))
 #define __managed__ __attribute__((device, annotate("fatbin.__managed__")))
 #define __maxnreg__(count) __attribute__((annotate("fatbin.__maxnreg__", count)))
 #define __cluster_dims__(...) __attribute__((annotate("fatbin.__cluster_dims__", ##__VA_ARGS__)))

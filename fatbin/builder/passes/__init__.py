@@ -12,24 +12,33 @@ from fatbin.builder.command import PassSettings
 from fatbin.builder.passes import (
     atomic_scope,
     cluster_dims,
+    constant_tables,
     fusion,
     libdevice,
     managed,
     max_registers,
     narrow_casts,
+    reductions,
     tensor_maps,
     wide_copies,
+    wmma_addresses,
 )
 from fatbin.builder.passes.ir_module import IrModule
 
 IrPass = Callable[[IrModule], None]
 PtxPass = Callable[[IrModule, bytes], bytes]
 
-#: These need the functions of clang's headers and of libdevice, before they are inlined.
-BEFORE_OPTIMISER: Sequence[IrPass] = (atomic_scope.run, libdevice.run, narrow_casts.run)
-AFTER_OPTIMISER: Sequence[IrPass] = (tensor_maps.run, wide_copies.run, fusion.run)
-#: These add directives that not every clang's back end can write.
-ON_PTX: Sequence[PtxPass] = (managed.run, max_registers.run, cluster_dims.run)
+#: These need the code as it was written, before anything is inlined or folded.
+BEFORE_OPTIMISER: Sequence[IrPass] = (
+    atomic_scope.run,
+    constant_tables.run,
+    libdevice.run,
+    narrow_casts.run,
+    wide_copies.run_on_vectors,
+)
+AFTER_OPTIMISER: Sequence[IrPass] = (tensor_maps.run, wmma_addresses.run, wide_copies.run, fusion.run)
+#: These write what not every clang's back end can.
+ON_PTX: Sequence[PtxPass] = (managed.run, max_registers.run, cluster_dims.run, reductions.run)
 
 
 def run_passes(passes: Sequence[IrPass], ir: bytes, settings: PassSettings) -> IrModule:

@@ -33,6 +33,8 @@ def _set_scope(module: IrModule, function: Function, syncscope: str) -> None:
         return f"{syncscope}{match['orderings'].replace('seq_cst', 'monotonic')}, align"
 
     function.body, count = _ORDERING.subn(relaxed, function.body)
+    # Or the optimiser would make another operation of some, such as a store of an exchange whose result is unused.
+    function.body = function.body.replace("= atomicrmw ", "= atomicrmw volatile ")
     names_its_own_scope = "@llvm.nvvm.atomic." in function.body
     if not count and not names_its_own_scope:
         module.warn(f"{function.readable_name} has no atomic instruction that fatbin knows, so its scope is clang's")

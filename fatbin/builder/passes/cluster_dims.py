@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from fatbin.builder.passes.directives import add_to_kernel, annotations_for
+from fatbin.builder.passes.annotations import annotated_with
+from fatbin.builder.passes.directives import add_to_kernel
 from fatbin.builder.passes.ir_module import IrModule
 
 
 def run(module: IrModule, ptx: bytes) -> bytes:
-    for annotation in annotations_for(module, "__cluster_dims__"):
+    for annotation in annotated_with(module, "__cluster_dims__"):
         ptx = add_to_kernel(module, ptx, annotation, ".explicitcluster")
         if annotation.arguments:
             shape = ", ".join(map(str, annotation.arguments))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fatbin.builder.command import PassSettings
 from fatbin.formats.device.demangle import plain_name
@@ -17,6 +17,8 @@ NAME = r'(?:[-\w$.]+|"[^"]*")'
 VALUE = re.compile(f"%{NAME}")
 
 _DEFINITION = re.compile(r"^define [^@\n]*@(?P<name>" + NAME + r")\(.*\{$", re.MULTILINE)
+_CONSTANT_EXPRESSION = re.compile(r"\b(?:getelementptr|addrspacecast|bitcast|inttoptr|ptrtoint) .*")
+_LAST_WORD = re.compile(r'[%@]"[^"]*"$|\S+$')
 _STRING_OR_MARK = re.compile(r'"[^"]*"|[][(){}<>,]')
 _TYPE_NODE = re.compile(r'^!(\d+) = !\{i64 0, !"_ZTS(\w+)"\}', re.MULTILINE)
 _KERNEL_NODE = re.compile(r"^!\d+ = !\{ptr @(" + NAME + r'), !"kernel", i32 1', re.MULTILINE)
@@ -60,7 +62,7 @@ class IrModule:
             self.functions.append(Function(definition["name"], definition[0], text[definition.end() : end]))
             position = end
         self._between.append(text[position:])
-        #: All that lies outside the functions, as it was read: types, variables, declarations and metadata.
+        #: All that lies outside the functions: types, variables, declarations and metadata.
         self.globals = "".join(self._between)
 
     def __bytes__(self) -> bytes:
@@ -69,6 +71,13 @@ class IrModule:
             pieces += [before, function.signature, function.body]
         pieces += [self._between[-1], *(f"{line}\n" for line in self._added)]
         return "".join(pieces).encode("latin-1")
+
+    def substitute(self, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> None:
+        """As `pattern.sub`, inside the functions and outside them."""
+        self._between = [pattern.sub(replace, text) for text in self._between]
+        self.globals = "".join(self._between)
+        for function in self.functions:
+            function.body = pattern.sub(replace, function.body)
 
     def functions_with(self, text: str) -> Iterator[Function]:
         return (function for function in self.functions if text in function.body)
@@ -108,6 +117,12 @@ class IrModule:
     def fail(self, message: str) -> None:
         self.log += f"error: {message}\n"
         self.failed = True
+
+
+def value_of(operand: str) -> str:
+    """An argument or operand without its type and attributes: `%5`, `7`, or a constant expression."""
+    expression = _CONSTANT_EXPRESSION.search(operand)
+    return expression[0] if expression else _LAST_WORD.findall(operand)[-1]
 
 
 def split_arguments(text: str) -> list[str]:

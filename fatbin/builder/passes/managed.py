@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from fatbin.builder.passes.directives import annotations_for, edit_ptx
+from fatbin.builder.passes.annotations import annotated_with
+from fatbin.builder.passes.directives import edit_ptx
 from fatbin.builder.passes.ir_module import IrModule
 
 
 def run(module: IrModule, ptx: bytes) -> bytes:
-    for annotation in annotations_for(module, "__managed__"):
+    for annotation in annotated_with(module, "__managed__"):
         definition = rb"\.global( \.align \d+ \.\w+ %s\b)"
         ptx = edit_ptx(module, ptx, annotation, definition, rb".global .attribute(.managed)\1")
     return ptx

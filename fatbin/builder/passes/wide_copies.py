@@ -1,7 +1,8 @@
 """Copy and fill memory in the widest pieces that its alignment allows, as nvcc does.
 
 clang makes `llvm.memcpy` of a struct's assignment. The back end moves that 8 bytes at a time at most, which splits
-every `float4`, and from 128 bytes up it makes a loop over single bytes.
+every `float4`, and from 128 bytes up it makes a loop over single bytes. The optimiser, for its part, splits a copy
+into whatever members the code goes on to use. So copies of a few vectors are expanded before it, and the rest after.
 """
 
 from __future__ import annotations
@@ -9,19 +10,18 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import Function, IrModule, split_arguments
+from fatbin.builder.passes.ir_module import Function, IrModule, split_arguments, value_of
 
 _CALL = re.compile(r"  (?:tail )?call void @llvm\.(?P<operation>memcpy|memmove|memset)\.p[\w.]+\((?P<arguments>.*)")
-_POINTER = re.compile(
-    r"(?P<type>ptr(?: addrspace\(\d+\))?) (?:[a-z_]+(?:\([^()]*\))? )*?align (?P<alignment>\d+) "
-    r"(?:(?!getelementptr|addrspacecast|inttoptr)[a-z_]+(?:\([^()]*\))? )*(?P<value>.+)"
-)
+_POINTER = re.compile(r"(?P<type>ptr(?: addrspace\(\d+\))?) .*?\balign (?P<alignment>\d+) ")
 _LABEL = re.compile(r'([-\w$.]+|"[^"]*"):')
 _TYPES = {16: "<4 x i32>", 8: "<2 x i32>", 4: "i32", 2: "i16", 1: "i8"}
 #: Loads are issued this many at a time, before their stores, so that they overlap and yet need few registers.
 _BATCH = 8
 #: More pieces than this make a loop.
 _MOST_UNROLLED = 32
+_VECTOR = 16
+_MOST_EXPANDED_EARLY = 4 * _VECTOR
 
 
 class _Pointer(NamedTuple):
@@ -39,6 +39,23 @@ class _Transfer(NamedTuple):
     width: int
     #: Its place in the source, as metadata.
     location: str
+
+
+def run_on_vectors(module: IrModule) -> None:
+    for function in module.functions_with("@llvm.memcpy"):
+        lines = []
+        for line in function.body.split("\n"):
+            transfer = _read_transfer(line)
+            if transfer and _copies_a_few_vectors(transfer):
+                lines += _move(module, transfer, _pieces(0, transfer.size, _VECTOR))
+            else:
+                lines.append(line)
+        function.body = "\n".join(lines)
+
+
+def _copies_a_few_vectors(transfer: _Transfer) -> bool:
+    is_whole_vectors = transfer.width == _VECTOR and transfer.size % _VECTOR == 0
+    return isinstance(transfer.source, _Pointer) and is_whole_vectors and transfer.size <= _MOST_EXPANDED_EARLY
 
 
 def run(module: IrModule) -> None:
@@ -81,7 +98,7 @@ def _read_transfer(line: str) -> _Transfer | None:
     size = _constant(length)
     if destination is None or source is None or size is None or not volatile.endswith("false"):
         return None
-    width = min(max(_TYPES), destination.alignment)
+    width = min(_VECTOR, destination.alignment)
     if isinstance(source, _Pointer):
         width = min(width, source.alignment)
     needs_several_batches = size > width * _BATCH or size % width != 0
@@ -92,8 +109,8 @@ def _read_transfer(line: str) -> _Transfer | None:
 
 
 def _pointer(argument: str) -> _Pointer | None:
-    match = _POINTER.fullmatch(argument)
-    return _Pointer(match["type"], match["value"], int(match["alignment"])) if match else None
+    match = _POINTER.match(argument)
+    return _Pointer(match["type"], value_of(argument), int(match["alignment"])) if match else None
 
 
 def _constant(argument: str) -> int | None:

@@ -1,0 +1,114 @@
+"""Following a pointer in optimised IR back to the objects that it may point into, through casts, offsets and calls."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
+
+from fatbin.builder.passes.ir_module import NAME, Function, IrModule, split_arguments, value_of
+
+_DEFINITION = re.compile(rf"^  (%{NAME}) = (?:tail )?(\w+) (.*)", re.MULTILINE)
+_CASTS = {"addrspacecast", "bitcast", "ptrtoint", "inttoptr", "freeze"}
+
+
+class Memory(Enum):
+    #: A kernel's pointer parameter.
+    GLOBAL = auto()
+    SHARED = auto()
+    STACK = auto()
+    #: A struct that a kernel takes by value.
+    PARAMETER = auto()
+    #: The address was read from memory, or made in some way that we do not follow.
+    UNKNOWN = auto()
+
+
+class Origin(NamedTuple):
+    memory: Memory
+    function: Function
+    #: Which of the function's parameters it is, if it is one.
+    parameter: int = -1
+
+
+class Definition(NamedTuple):
+    opcode: str
+    #: The rest of its line.
+    text: str
+
+    @property
+    def bases(self) -> list[str]:
+        """The operands that the result points into the same object as."""
+        operands = split_arguments(f"{self.text})")
+        operands = [operand for operand in operands if not operand.startswith("!")]
+        if self.opcode == "getelementptr":
+            return [value_of(operands[1])]
+        if self.opcode == "phi":
+            return [split_arguments(operand.partition("[")[2])[0] for operand in operands]
+        if self.opcode == "select":
+            return [value_of(operand) for operand in operands[1:]]
+        if self.opcode == "add":
+            return [value for value in map(value_of, operands) if not value.lstrip("-").isdigit()]
+        if self.opcode in _CASTS:
+            return [value_of(operands[0].rpartition(" to ")[0] or operands[0])]
+        return []
+
+
+class Tracer:
+    """It reads each function once, so make a new one after an edit that adds pointers to follow."""
+
+    def __init__(self, module: IrModule) -> None:
+        self._module = module
+        self._kernels = module.kernels()
+        self.definitions = cache(_definitions)
+
+    def origins(self, function: Function, value: str) -> set[Origin]:
+        found = set()
+        waiting = [(function, value)]
+        seen = set(waiting)
+        while waiting:
+            step = self._step_back(*waiting.pop())
+            if isinstance(step, Origin):
+                found.add(step)
+            else:
+                waiting += set(step) - seen
+                seen.update(step)
+        return found
+
+    def derived_from(self, function: Function, value: str) -> set[str]:
+        """`value`, and every address in the function that is computed from it."""
+        bases = {name: definition.bases for name, definition in self.definitions(function).items()}
+        addresses = {value}
+        while more := {name for name in bases.keys() - addresses if not addresses.isdisjoint(bases[name])}:
+            addresses |= more
+        return addresses
+
+    def _step_back(self, function: Function, value: str) -> Origin | list[tuple[Function, str]]:
+        definition = self.definitions(function).get(value)
+        if definition is None:
+            parameters = [value_of(parameter) for parameter in function.parameters]
+            if value in parameters:
+                return self._step_back_from_parameter(function, parameters.index(value))
+            return Origin(Memory.SHARED if "addrspace(3) @" in value else Memory.UNKNOWN, function)
+        if definition.opcode == "alloca":
+            return Origin(Memory.STACK, function)
+        if definition.opcode == "addrspacecast" and definition.text.startswith("ptr addrspace(3)"):
+            return Origin(Memory.SHARED, function)
+        return [(function, base) for base in definition.bases] or Origin(Memory.UNKNOWN, function)
+
+    def _step_back_from_parameter(self, function: Function, index: int) -> Origin | list[tuple[Function, str]]:
+        parameter = function.parameters[index]
+        if "byval(" in parameter:
+            return Origin(Memory.PARAMETER if function in self._kernels else Memory.STACK, function, index)
+        if function in self._kernels:
+            return Origin(Memory.GLOBAL if parameter.startswith("ptr") else Memory.UNKNOWN, function, index)
+        call = f"@{function.name}("
+        return [
+            (caller, value_of(split_arguments(arguments)[index]))
+            for caller in self._module.functions_with(call)
+            for arguments in re.findall(re.escape(call) + "(.*)", caller.body)
+        ] or Origin(Memory.UNKNOWN, function)
+
+
+def _definitions(function: Function) -> dict[str, Definition]:
+    return {value: Definition(opcode, text) for value, opcode, text in _DEFINITION.findall(function.body)}
