@@ -25,12 +25,12 @@ class Sass(NamedTuple):
 
     @property
     def accesses(self):
-        """The memory and width of each kind of load and store, and whether it takes the read-only path."""
+        """The memory and width of each kind of load and store."""
         found = set()
         for opcode in self.matching(r"(LD|ST|LDG|STG|LDS|STS|LDGSTS)(\.|$)"):
             name, *modifiers = opcode.split(".")
             bits = next((int(item.lstrip("US")) for item in modifiers if re.fullmatch(r"[US]?\d+", item)), 32)
-            found.add(f"{name}.{bits}.CONSTANT" if "CONSTANT" in modifiers else f"{name}.{bits}")
+            found.add(f"{name}.{bits}")
         return found
 
     @property

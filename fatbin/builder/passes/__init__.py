@@ -36,7 +36,13 @@ BEFORE_OPTIMISER: Sequence[IrPass] = (
     narrow_casts.run,
     wide_copies.run_on_vectors,
 )
-AFTER_OPTIMISER: Sequence[IrPass] = (tensor_maps.run, wmma_addresses.run, wide_copies.run, fusion.run)
+AFTER_OPTIMISER: Sequence[IrPass] = (
+    atomic_scope.drop_volatile,
+    tensor_maps.run,
+    wmma_addresses.run,
+    wide_copies.run,
+    fusion.run,
+)
 #: These write what not every clang's back end can.
 ON_PTX: Sequence[PtxPass] = (managed.run, max_registers.run, cluster_dims.run, reductions.run)
 

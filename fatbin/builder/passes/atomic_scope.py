@@ -28,6 +28,12 @@ def run(module: IrModule) -> None:
                 function.body = _SIGNED_MIN_MAX.sub(_unsigned_min_max, function.body)
 
 
+def drop_volatile(module: IrModule) -> None:
+    """It was for the optimiser alone. The back end would leave the address of a volatile atomic generic."""
+    for function in module.functions_with("= atomicrmw volatile "):
+        function.body = function.body.replace("= atomicrmw volatile ", "= atomicrmw ")
+
+
 def _set_scope(module: IrModule, function: Function, syncscope: str) -> None:
     def relaxed(match: re.Match[str]) -> str:
         return f"{syncscope}{match['orderings'].replace('seq_cst', 'monotonic')}, align"

@@ -53,15 +53,11 @@ def _fuse(module: IrModule, function: Function) -> None:
     instructions, other_uses = _read(lines)
     terms = _fusable_terms(instructions, other_uses)
     for addition in filter(_is_sum, instructions):
-        nearby = [
-            (index, terms[operand])
-            for index, operand in enumerate(addition.operands)
-            if operand in terms and terms[operand].product.block == addition.block
-        ]
-        if addition.opcode == "fadd":  # The optimiser may have swapped its operands, but not their definitions.
-            nearby.sort(key=lambda candidate: candidate[1].product.line)
-        if nearby:
-            lines[addition.line] = _fma(module, addition, *nearby[0])
+        for index, operand in enumerate(addition.operands):
+            term = terms.get(operand)
+            if term and term.product.block == addition.block:
+                lines[addition.line] = _fma(module, addition, index, term)
+                break
     function.body = "\n".join(lines)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
+from fatbin.formats.device.dependent_params import Demangler, demangle_with_dependent_params
 from fatbin.formats.device.kernel_info import Param
 
 _BRACKET_OR_COMMA = re.compile(r"[][(){}<>,]")
@@ -17,7 +18,7 @@ _UNSIGNED = {f"unsigned {name}" for name in ("char", "short", "int", "long", "lo
 
 
 @cache
-def _demangler() -> Callable[[bytes], bytes | None] | None:
+def _demangler() -> Demangler | None:
     try:
         library = ctypes.CDLL("libstdc++.so.6")
     except OSError:
@@ -28,9 +29,9 @@ def _demangler() -> Callable[[bytes], bytes | None] | None:
     function.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
     free.argtypes = [ctypes.c_void_p]
 
-    def call(name: bytes) -> bytes | None:
-        address = function(name, None, None, None)
-        readable = ctypes.string_at(address) if address else None
+    def call(name: str) -> str | None:
+        address = function(name.encode(), None, None, None)
+        readable = ctypes.string_at(address).decode("utf-8", "replace") if address else None
         free(address)
         return readable
 
@@ -41,8 +42,9 @@ def _demangler() -> Callable[[bytes], bytes | None] | None:
 def demangle(name: str) -> str:
     """The readable form of a symbol; the symbol itself if it is not mangled or there is no demangler."""
     demangler = _demangler() if name.startswith("_Z") else None
-    readable = demangler(name.encode()) if demangler else None
-    return readable.decode("utf-8", "replace") if readable else name
+    if demangler is None:
+        return name
+    return demangler(name) or demangle_with_dependent_params(name, demangler) or name
 
 
 def split_signature(signature: str) -> tuple[str, list[str] | None]:
