@@ -32,6 +32,7 @@ _LIKE_NVCC = (
     "-Wno-vla-cxx-extension",
     "-Wno-nonnull",
     "-Wno-deprecated-literal-operator",
+    "-Wno-cuda-compat",
     "-Wno-unknown-warning-option",
     "-Wno-unused-command-line-argument",
 )
@@ -39,12 +40,15 @@ _LIKE_NVCC = (
 #: pointer of another type, leaving a function without its return value, and passing on an uninitialised value.
 _AS_FORGIVING_AS_NVCC = ("-fno-strict-aliasing", "-fno-strict-return", "-Xclang", "-no-enable-noundef-analysis")
 _NO_LLVM_PASSES = ("-Xclang", "-disable-llvm-passes")
-#: Options of LLVM's optimiser. `benchmarks/real_code.py` measures their effect.
-_TUNING = (
+#: `benchmarks/real_code.py` measures the effect of these two lists of LLVM's options.
+_OPTIMISER_TUNING = (
     "-enable-memcpyopt-without-libcalls",
     "-disable-vector-combine",  # It splits a vector's load, and drops the mark that makes it `__ldg`.
-    *os.environ.get("TUNE", "").split(),
+    "-inline-threshold=10000",  # nvcc inlines nearly all. A lambda that is called keeps its captures in local memory.
+    "-unroll-max-count=4",  # As nvcc does, for a loop that is not unrolled fully. ptxas may unroll it further.
+    "-unroll-runtime-epilog=false",
 )
+_BACKEND_TUNING = ("-disable-lsr",)  # Strength reduction spends registers on counters, to save cheap multiplications.
 
 
 class PassSettings(NamedTuple):
@@ -133,7 +137,7 @@ class ClangCommand:
 
     def optimise(self) -> list[str]:
         """From IR to IR as text. nvcc does not warn of a loop that it cannot unroll."""
-        flags = ["-fno-vectorize", "-fno-slp-vectorize", "-Wno-pass-failed", *_llvm_options(_TUNING)]
+        flags = ["-fno-vectorize", "-fno-slp-vectorize", "-Wno-pass-failed", *_llvm_options(_OPTIMISER_TUNING)]
         return self._on_ir(*flags, "-S", "-emit-llvm")
 
     def generate_ptx(self) -> list[str]:
@@ -148,7 +152,9 @@ class ClangCommand:
         options.append(f"-nvptx-rsqrt-approx-opt={int(not precision.prec_div and not precision.prec_sqrt)}")
         if self.clang.features.has_scoped_atomics:  # Or atomicAdd(float *) is a loop, since atom.add.f32 flushes.
             options.append("-nvptx-allow-ftz-atomics")
-        return self._on_ir(*_NO_LLVM_PASSES, *_llvm_options(options), "-S")
+        if self.clang.features.has_wide_multiply_add:
+            options.append("-nvptx-mad-wide-opt")
+        return self._on_ir(*_NO_LLVM_PASSES, *_llvm_options([*options, *_BACKEND_TUNING]), "-S")
 
     def search_path(self, host: HostHeaders, extras: Sequence[str]) -> list[str]:
         """Every folder in which a header may be found."""

@@ -12,9 +12,14 @@ def optimise(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutpu
 
 
 def _optimise(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
-    from fatbin.builder.passes import BEFORE_OPTIMISER, run_passes
+    from fatbin.builder.passes import BEFORE_OPTIMISER, local_arrays, run_passes
+    from fatbin.builder.passes.ir_module import IrModule
 
     module = run_passes(BEFORE_OPTIMISER, ir, command.pass_settings)
     if module.failed:
         return StageOutput(b"", module.log)
-    return compiler.run_on_ir(command.optimise(), bytes(module)).after(module.log)
+    output = compiler.run_on_ir(command.optimise(), bytes(module))
+    if loops := local_arrays.loops_to_unroll(IrModule(output.code, command.pass_settings)):
+        local_arrays.mark_for_unrolling(module, loops)
+        output = compiler.run_on_ir(command.optimise(), bytes(module))
+    return output.after(module.log)

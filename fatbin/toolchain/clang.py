@@ -29,6 +29,7 @@ class ClangFeatures(NamedTuple):
     has_family_targets: bool
     defines_architecture_macros: bool
     has_scoped_atomics: bool
+    has_wide_multiply_add: bool
 
 
 class Clang(NamedTuple):
@@ -112,6 +113,7 @@ def _feature_table() -> list[ClangFeatures]:
             has_family_targets=bool(row["families"]),
             defines_architecture_macros=bool(row["macros"]),
             has_scoped_atomics=bool(row["atomics"]),
+            has_wide_multiply_add=bool(row["mad_wide"]),
         )
         for row in read_table(__file__, "clangs.csv")
     ]

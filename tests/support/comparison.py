@@ -63,6 +63,8 @@ def differences_in_code(pair, longest=1.25, slack=10):
             found[name, "accesses"] = mine.accesses, peer.accesses
         if mine.uses_local_memory and not peer.uses_local_memory:
             found[name, "local memory"] = True, False
+        if mine.uses_generic_addresses and not peer.uses_generic_addresses:
+            found[name, "generic addresses"] = True, False
         if len(mine.opcodes) > longest * len(peer.opcodes) + slack:
             found[name, "instructions"] = len(mine.opcodes), len(peer.opcodes)
     return found

@@ -1,10 +1,15 @@
 """CUDA sources that others wrote, with their own projects' flags. They are fetched by package name."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
+from fatbin.formats.device.demangle import demangle
+from fatbin.formats.device.image import StoredImage
+from fatbin.formats.device.kernel_info import KernelInfo
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
+from tests.support.comparison import by_fatbin, by_nvcc
 from tests.support.peers import from_conda, installed, source_of
 
 GGML_FILES = """
@@ -29,6 +34,9 @@ CUTLASS_EXAMPLES = {
     "cute/tutorial/sgemm_sm80": "sm_80",
     "cute/tutorial/tiled_copy": "sm_80",
 }
+
+
+_ADDRESS_OF_FUNCTION = re.compile(r"&\((?:[\w ]+ )?([\w:]+(?:<[^()]*>)?)\([^()]*\)\)")
 
 
 class Unit(NamedTuple):
@@ -56,3 +64,33 @@ def cutlass(name, arch):
 
 def units():
     return [*map(ggml, GGML_FILES.split()), *(cutlass(*example) for example in CUTLASS_EXAMPLES.items())]
+
+
+class KernelPair(NamedTuple):
+    name: str
+    ours: KernelInfo
+    theirs: KernelInfo
+
+    def ratio(self, measure):
+        return getattr(self.ours, measure) / getattr(self.theirs, measure)
+
+
+def common_name(symbol):
+    """The compilers mangle static functions differently, in a kernel's name and in its template arguments."""
+    name = demangle(symbol)
+    while "&(" in name and (shorter := _ADDRESS_OF_FUNCTION.sub(r"&\1", name)) != name:
+        name = shorter
+    name = re.sub(r"_INTERNAL_\w+::", "", name)
+    return re.sub(r"^(_ZN7cutlass)L", r"\1", name)  # These are too long to demangle.
+
+
+def kernel_pairs(unit):
+    """Each kernel from both compilers. CUB's are left out, because each toolkit has its own version of them."""
+    ours = by_fatbin(unit.source, unit.arch, *unit.flags, timeout=1800).images[0]
+    theirs = StoredImage.from_bytes(by_nvcc(unit.source, unit.arch, *unit.flags, timeout=1800).cubin)
+    ours, theirs = (
+        {common_name(kernel.name): kernel for kernel in image.kernels if not kernel.name.startswith("_ZN3cub")}
+        for image in (ours, theirs)
+    )
+    assert ours.keys() == theirs.keys(), f"{unit.source.name}: only one compiler has {ours.keys() ^ theirs.keys()}"
+    return [KernelPair(f"{unit.source.name}: {name}", ours[name], theirs[name]) for name in ours]

@@ -25,13 +25,17 @@ class Sass(NamedTuple):
 
     @property
     def accesses(self):
-        """The memory and width of each kind of load and store."""
+        """The memory and width of each kind of load and store. A generic address counts as a global one."""
         found = set()
         for opcode in self.matching(r"(LD|ST|LDG|STG|LDS|STS|LDGSTS)(\.|$)"):
             name, *modifiers = opcode.split(".")
             bits = next((int(item.lstrip("US")) for item in modifiers if re.fullmatch(r"[US]?\d+", item)), 32)
-            found.add(f"{name}.{bits}")
+            found.add(f"{name}G.{bits}" if name in ("LD", "ST") else f"{name}.{bits}")
         return found
+
+    @property
+    def uses_generic_addresses(self):
+        return bool(self.matching(r"(LD|ST)(\.|$)"))
 
     @property
     def uses_local_memory(self):

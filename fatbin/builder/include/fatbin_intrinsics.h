@@ -24,7 +24,12 @@ static FATBIN_INLINE float __tanhf(float x) { return __fatbin_fast_tanhf(x); }
 // clang's own is a loop over the whole word. Of the two overloads, it chooses the one with enable_if.
 static FATBIN_INLINE unsigned short atomicCAS(unsigned short *address, unsigned short expected, unsigned short value)
     __attribute__((enable_if(true, ""))) {
-  asm volatile("atom.cas.b16 %0, [%1], %2, %0;" : "+h"(value) : "l"(address), "h"(expected) : "memory");
+  if (__nvvm_isspacep_global(address)) { // The back end nearly always knows the answer.
+    size_t global = (size_t)(__attribute__((address_space(1))) void *)address;
+    asm volatile("atom.global.cas.b16 %0, [%1], %2, %0;" : "+h"(value) : "l"(global), "h"(expected) : "memory");
+  } else {
+    asm volatile("atom.cas.b16 %0, [%1], %2, %0;" : "+h"(value) : "l"(address), "h"(expected) : "memory");
+  }
   return value;
 }
 #endif

@@ -14,11 +14,14 @@ from fatbin.builder.passes import (
     cluster_dims,
     constant_tables,
     fusion,
+    index_sums,
     libdevice,
+    local_arrays,
     managed,
     max_registers,
     narrow_casts,
-    reductions,
+    outer_loops,
+    packed_stores,
     tensor_maps,
     wide_copies,
     wmma_addresses,
@@ -33,6 +36,8 @@ BEFORE_OPTIMISER: Sequence[IrPass] = (
     atomic_scope.run,
     constant_tables.run,
     libdevice.run,
+    outer_loops.run,
+    local_arrays.number_loops,
     narrow_casts.run,
     wide_copies.run_on_vectors,
 )
@@ -41,10 +46,12 @@ AFTER_OPTIMISER: Sequence[IrPass] = (
     tensor_maps.run,
     wmma_addresses.run,
     wide_copies.run,
+    packed_stores.run,
     fusion.run,
+    index_sums.run,
 )
 #: These write what not every clang's back end can.
-ON_PTX: Sequence[PtxPass] = (managed.run, max_registers.run, cluster_dims.run, reductions.run)
+ON_PTX: Sequence[PtxPass] = (managed.run, max_registers.run, cluster_dims.run)
 
 
 def run_passes(passes: Sequence[IrPass], ir: bytes, settings: PassSettings) -> IrModule:

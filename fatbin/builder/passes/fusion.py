@@ -2,13 +2,14 @@
 
 LLVM fuses a product into an addition even where another instruction uses it rounded. Then `x*s - max(x*s, y)` is not
 zero, and a stable softmax overflows. nvcc fuses a product only if every use of it is an addition or a subtraction,
-and of two such products it fuses the first. This pass writes those FMAs, and takes `contract` off every product, so
-that the back end adds none of its own.
+and of two such products it fuses the one with fewer uses, or else the first. This pass writes those FMAs, and takes
+`contract` off every product, so that the back end adds none of its own.
 """
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from fatbin.builder.passes.ir_module import NAME, VALUE, Function, IrModule
@@ -52,12 +53,16 @@ def _fuse(module: IrModule, function: Function) -> None:
     lines = function.body.split("\n")
     instructions, other_uses = _read(lines)
     terms = _fusable_terms(instructions, other_uses)
+    uses = Counter(operand for item in instructions for operand in item.operands)
     for addition in filter(_is_sum, instructions):
-        for index, operand in enumerate(addition.operands):
-            term = terms.get(operand)
-            if term and term.product.block == addition.block:
-                lines[addition.line] = _fma(module, addition, index, term)
-                break
+        nearby = [
+            (index, terms[operand])
+            for index, operand in enumerate(addition.operands)
+            if operand in terms and terms[operand].product.block == addition.block
+        ]
+        if nearby:
+            index, term = min(nearby, key=lambda candidate: uses[candidate[1].product.result])
+            lines[addition.line] = _fma(module, addition, index, term)
     function.body = "\n".join(lines)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from fatbin.builder.command import PassSettings
 from fatbin.formats.device.demangle import plain_name
@@ -15,11 +16,14 @@ from fatbin.formats.device.demangle import plain_name
 #: What follows the `%` of a value or type, or the `@` of a symbol.
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 VALUE = re.compile(f"%{NAME}")
+#: The line that starts a block.
+LABEL = re.compile(f"({NAME}):")
 
 _DEFINITION = re.compile(r"^define [^@\n]*@(?P<name>" + NAME + r")\(.*\{$", re.MULTILINE)
 _CONSTANT_EXPRESSION = re.compile(r"\b(?:getelementptr|addrspacecast|bitcast|inttoptr|ptrtoint) .*")
 _LAST_WORD = re.compile(r'[%@]"[^"]*"$|\S+$')
 _STRING_OR_MARK = re.compile(r'"[^"]*"|[][(){}<>,]')
+_NAMED_TYPE = re.compile(rf"^(%{NAME}) = type (.*)", re.MULTILINE)
 _TYPE_NODE = re.compile(r'^!(\d+) = !\{i64 0, !"_ZTS(\w+)"\}', re.MULTILINE)
 _KERNEL_NODE = re.compile(r"^!\d+ = !\{ptr @(" + NAME + r'), !"kernel", i32 1', re.MULTILINE)
 
@@ -50,7 +54,8 @@ class IrModule:
         #: What the passes have reported, in the form of clang's own messages.
         self.log = ""
         self.failed = False
-        self._serial = itertools.count()
+        # The passes of an earlier stage may have named values too.
+        self._serial = itertools.count(max(map(int, re.findall(rb"%fatbin\.(\d+)", ir)), default=-1) + 1)
         self._added: dict[str, None] = {}
         #: The text before each function, and after the last.
         self._between: list[str] = []
@@ -78,6 +83,11 @@ class IrModule:
         self.globals = "".join(self._between)
         for function in self.functions:
             function.body = pattern.sub(replace, function.body)
+
+    @cached_property
+    def named_types(self) -> dict[str, str]:
+        """The body of each struct, by its name with the `%`."""
+        return dict(_NAMED_TYPE.findall(self.globals))
 
     def functions_with(self, text: str) -> Iterator[Function]:
         return (function for function in self.functions if text in function.body)

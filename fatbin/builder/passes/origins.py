@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
@@ -37,10 +38,14 @@ class Definition(NamedTuple):
     text: str
 
     @property
+    def operands(self) -> list[str]:
+        """As they are written, with their types."""
+        return [operand for operand in split_arguments(f"{self.text})") if not operand.startswith("!")]
+
+    @property
     def bases(self) -> list[str]:
         """The operands that the result points into the same object as."""
-        operands = split_arguments(f"{self.text})")
-        operands = [operand for operand in operands if not operand.startswith("!")]
+        operands = self.operands
         if self.opcode == "getelementptr":
             return [value_of(operands[1])]
         if self.opcode == "phi":
@@ -61,6 +66,7 @@ class Tracer:
         self._module = module
         self._kernels = module.kernels()
         self.definitions = cache(_definitions)
+        self._children = cache(self._find_children)
 
     def origins(self, function: Function, value: str) -> set[Origin]:
         found = set()
@@ -77,11 +83,21 @@ class Tracer:
 
     def derived_from(self, function: Function, value: str) -> set[str]:
         """`value`, and every address in the function that is computed from it."""
-        bases = {name: definition.bases for name, definition in self.definitions(function).items()}
+        children = self._children(function)
         addresses = {value}
-        while more := {name for name in bases.keys() - addresses if not addresses.isdisjoint(bases[name])}:
-            addresses |= more
+        waiting = [value]
+        while waiting:
+            new = children[waiting.pop()] - addresses
+            waiting += new
+            addresses |= new
         return addresses
+
+    def _find_children(self, function: Function) -> defaultdict[str, set[str]]:
+        children = defaultdict(set)
+        for name, definition in self.definitions(function).items():
+            for base in definition.bases:
+                children[base].add(name)
+        return children
 
     def _step_back(self, function: Function, value: str) -> Origin | list[tuple[Function, str]]:
         definition = self.definitions(function).get(value)

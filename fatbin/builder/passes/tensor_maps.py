@@ -20,7 +20,6 @@ _INTRINSIC_CALL = re.compile(r"@llvm\.nvvm\.(?:cp\.async\.bulk\.tensor|prefetch\
 _WRITE = re.compile(rf"(?:^  store .*, |@llvm\.mem(?:cpy|move|set)[\w.]*\()ptr[^,%]* (%{NAME}),", re.MULTILINE)
 _STORED_POINTER = re.compile(rf"^  store ptr (%{NAME}),", re.MULTILINE)
 _CALL_ARGUMENTS = re.compile(rf"call [^@\n]*@(?!llvm\.){NAME}\((.*)")
-_NAMED_TYPE = re.compile(rf"^(%{NAME}) = type (.*)", re.MULTILINE)
 
 _PROBLEM = "in local memory, where TMA cannot read it"
 _ADVICE = "Make it a const __grid_constant__ parameter and pass it on by reference, or keep it in global memory"
@@ -79,7 +78,7 @@ def _warn_of_untraced_maps(module: IrModule, tracer: Tracer) -> None:
 
 
 def _types_that_hold_a_map(module: IrModule) -> set[str]:
-    members = {name: VALUE.findall(body) for name, body in _NAMED_TYPE.findall(module.globals)}
+    members = {name: VALUE.findall(body) for name, body in module.named_types.items()}
     holders = {name for name in members if name.startswith("%struct.CUtensorMap_st")}
     while more := {name for name, types in members.items() if not holders.isdisjoint(types)} - holders:
         holders |= more

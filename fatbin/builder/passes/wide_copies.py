@@ -10,11 +10,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import Function, IrModule, split_arguments, value_of
+from fatbin.builder.passes.ir_module import LABEL, Function, IrModule, split_arguments, value_of
 
 _CALL = re.compile(r"  (?:tail )?call void @llvm\.(?P<operation>memcpy|memmove|memset)\.p[\w.]+\((?P<arguments>.*)")
 _POINTER = re.compile(r"(?P<type>ptr(?: addrspace\(\d+\))?) .*?\balign (?P<alignment>\d+) ")
-_LABEL = re.compile(r'([-\w$.]+|"[^"]*"):')
 _TYPES = {16: "<4 x i32>", 8: "<2 x i32>", 4: "i32", 2: "i16", 1: "i8"}
 #: Loads are issued this many at a time, before their stores, so that they overlap and yet need few registers.
 _BATCH = 8
@@ -69,7 +68,7 @@ def _expand_transfers(module: IrModule, function: Function) -> None:
     #: The blocks that a loop has split, and the last part of each.
     last_parts = {}
     for line in function.body.split("\n"):
-        if label := _LABEL.match(line):
+        if label := LABEL.match(line):
             block = first_part = f"%{label[1]}"
         transfer = _read_transfer(line)
         if transfer is None:
@@ -174,7 +173,7 @@ def _loop(module: IrModule, transfer: _Transfer, size: int, block: str) -> tuple
 
 
 def _with_predecessors(line: str, last_parts: dict[str, str]) -> str:
-    """A phi of clang's has to name the last part of a block that was split. Those of `_loop` are right already."""
-    if not last_parts or " = phi " not in line or line.startswith("  %fatbin."):
+    """A phi has to name the last part of a block that was split. `_loop`'s are right, and have no space to match."""
+    if not last_parts or " = phi " not in line:
         return line
     return re.sub(r"(?<=, )%\S+(?= \])", lambda block: last_parts.get(block[0], block[0]), line)
