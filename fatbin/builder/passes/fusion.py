@@ -54,15 +54,11 @@ def _fuse(module: IrModule, function: Function) -> None:
     instructions, other_uses = _read(lines)
     terms = _fusable_terms(instructions, other_uses)
     uses = Counter(operand for item in instructions for operand in item.operands)
-    for addition in filter(_is_sum, instructions):
-        nearby = [
-            (index, terms[operand])
-            for index, operand in enumerate(addition.operands)
-            if operand in terms and terms[operand].product.block == addition.block
-        ]
-        if nearby:
-            index, term = min(nearby, key=lambda candidate: uses[candidate[1].product.result])
-            lines[addition.line] = _fma(module, addition, index, term)
+    candidates = {addition: _candidates(addition, terms, uses) for addition in filter(_is_sum, instructions)}
+    passed_over = {term.product for found in candidates.values() for _, term in found[1:] if term != found[0][1]}
+    for addition, found in candidates.items():
+        if usable := [(index, term) for index, term in found if term.product not in passed_over]:
+            lines[addition.line] = _fma(module, addition, *usable[0])
     function.body = "\n".join(lines)
 
 
@@ -97,6 +93,16 @@ def _fusable_terms(instructions: list[_Instruction], other_uses: set[str]) -> di
             rounded.update(item.operands)
     used_rounded = {terms[name].product for name in rounded & terms.keys()}
     return {name: term for name, term in terms.items() if term.product not in used_rounded}
+
+
+def _candidates(addition: _Instruction, terms: dict[str, _Term], uses: Counter[str]) -> list[tuple[int, _Term]]:
+    """The operands that could be fused, with their places, best first. A second has to be rounded."""
+    found = [
+        (index, terms[operand])
+        for index, operand in enumerate(addition.operands)
+        if operand in terms and terms[operand].product.block == addition.block
+    ]
+    return sorted(found, key=lambda candidate: uses[candidate[1].product.result])
 
 
 def _is_sum(instruction: _Instruction) -> bool:
