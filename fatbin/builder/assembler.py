@@ -13,6 +13,7 @@ from fatbin.support.cache import Cache
 from fatbin.targets.arch_list import buildable
 from fatbin.targets.tables import architectures, ptx_isa_of, releases
 from fatbin.targets.target import Target, Version
+from fatbin.toolchain.process import ToolCrashError
 from fatbin.toolchain.ptxas import INPUT_NAME, assemble
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
@@ -48,7 +49,13 @@ def assemble_oldest(
     toolkits = toolchain.assemblers(target, isa)
     while toolkits:
         toolkit = toolkits[0]
-        result = attempt(toolkit, isa)
+        try:
+            result = attempt(toolkit, isa)
+        except ToolCrashError:
+            toolkits = toolkits[1:]
+            if not toolkits:
+                raise
+            continue
         if result.cubin or _NEEDS_OTHER_TARGET.search(result.log):
             return result
         demanded = max(map(Version.parse, _NEEDS_ISA.findall(result.log)), default=isa)

@@ -29,6 +29,10 @@ def no_room(tool: str, cause: str) -> ToolchainError:
     return ToolchainError(f"{tool} cannot write in {tempfile.gettempdir()}: {cause}. Make room there, or set TMPDIR")
 
 
+class ToolCrashError(ToolchainError):
+    """The tool has a bug, which another version of it may not have."""
+
+
 class Finished(NamedTuple):
     ok: bool
     output: bytes
@@ -77,7 +81,8 @@ class Runner:
         if process.returncode < 0:
             number = -process.returncode
             hint = "; if memory ran out, lower -j" if number == signal.SIGKILL else f". To repeat it: {line}"
-            raise ToolchainError(f"{name} was stopped by a signal ({signal.strsignal(number)}){hint}")
+            error = ToolCrashError if number in (signal.SIGSEGV, signal.SIGABRT) else ToolchainError
+            raise error(f"{name} was stopped by a signal ({signal.strsignal(number)}){hint}")
         if process.returncode and (full := _NO_ROOM.search(log)):
             raise no_room(name, full[1].decode())
         return Finished(process.returncode == 0, output, log.decode("utf-8", "replace"))

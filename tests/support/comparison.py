@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import dispatch
 import fatbin
-from fatbin.formats.device.demangle import demangle
+from fatbin.formats.device.demangle import demangle, plain_name
+from fatbin.targets.status import Status
 from tests.support.contraction import contract
-from tests.support.idioms import results_of
+from tests.support.idioms import THREADS, results_of
 from tests.support.making import cli
 from tests.support.peers import nvcc
 from tests.support.sass import disassemble
@@ -79,21 +80,26 @@ class Outcomes(NamedTuple):
     not_run: set
 
 
-def run_both(pair):
-    return in_child(_run_both, pair, gpus="h200@620")
+def run_both(pair, threads=None):
+    """`threads` has the size of the block, by plain name, for each kernel that needs one of its own."""
+    return in_child(_run_both, pair, threads or {}, gpus="h200@620")
 
 
-def _run_both(pair):
+def _run_both(pair, threads):
     modules = dispatch.load(pair.ours.ptx.encode()), dispatch.load(contract(pair.theirs.ptx).encode())
     outcomes = Outcomes(set(), set(), set())
     for kernel in pair.kernels:
+        name = plain_name(kernel.name)
+        block = threads.get(name, THREADS)
         try:
             ours, theirs = (
-                [results_of(module.kernel(kernel.name), kernel.params, special) for special in (False, True)]
+                [results_of(module.kernel(name), kernel.params, special, block) for special in (False, True)]
                 for module in modules
             )
         except dispatch.DriverError as error:
-            outcomes.not_run.add(kernel.name)
+            if error.code != Status.NOT_SUPPORTED:
+                raise
+            outcomes.not_run.add(name)
         else:
-            (outcomes.equal if ours == theirs else outcomes.different).add(kernel.name)
+            (outcomes.equal if ours == theirs else outcomes.different).add(name)
     return outcomes

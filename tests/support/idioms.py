@@ -43,15 +43,15 @@ def arguments_for(params, special=False):
     ]
 
 
-def launch(kernel, arguments, blocks=1):
+def launch(kernel, arguments, blocks=1, threads=THREADS):
     addresses = [item.pointer if isinstance(item, dispatch.DeviceArray) else item for item in arguments]
-    kernel.launch(*addresses, grid=blocks, block=THREADS)
+    kernel.launch(*addresses, grid=blocks, block=threads, shared=4 * threads)
 
 
-def results_of(kernel, params, special=False):
+def results_of(kernel, params, special=False, threads=THREADS):
     """The bits behind each pointer after one launch. All NaNs count as one, as they do to a GPU."""
     arguments = arguments_for(params, special)
-    launch(kernel, arguments)
+    launch(kernel, arguments, threads=threads)
     results = []
     for param, argument in zip(params, arguments, strict=True):
         if param.type == "ptr":

@@ -34,6 +34,25 @@ static FATBIN_INLINE unsigned short atomicCAS(unsigned short *address, unsigned 
 }
 #endif
 
+#if __CUDA_ARCH__ >= 900
+// Atomics on vectors work in global memory alone. clang's own leave the address generic, which is slower.
+#define FATBIN_VECTOR_ADD(name, scope)                                                                       \
+  static FATBIN_INLINE float2 name(float2 *address, float2 v) __attribute__((enable_if(true, ""))) {         \
+    asm volatile("atom" scope ".global.add.v2.f32 {%0, %1}, [%2], {%0, %1};"                                 \
+                 : "+f"(v.x), "+f"(v.y) : "l"(__cvta_generic_to_global(address)) : "memory");                \
+    return v;                                                                                                \
+  }                                                                                                          \
+  static FATBIN_INLINE float4 name(float4 *address, float4 v) __attribute__((enable_if(true, ""))) {         \
+    asm volatile("atom" scope ".global.add.v4.f32 {%0, %1, %2, %3}, [%4], {%0, %1, %2, %3};"                 \
+                 : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w) : "l"(__cvta_generic_to_global(address)) : "memory"); \
+    return v;                                                                                                \
+  }
+FATBIN_VECTOR_ADD(atomicAdd, "")
+FATBIN_VECTOR_ADD(atomicAdd_block, ".cta")
+FATBIN_VECTOR_ADD(atomicAdd_system, ".sys")
+#undef FATBIN_VECTOR_ADD
+#endif
+
 extern "C" {
 FATBIN_INLINE unsigned short __nv_bswap16_impl(unsigned short x) { return __builtin_bswap16(x); }
 FATBIN_INLINE unsigned __nv_bswap32_impl(unsigned x) { return __builtin_bswap32(x); }

@@ -15,6 +15,7 @@ from fatbin.builder.passes import (
     constant_tables,
     fusion,
     index_sums,
+    inline_ptx,
     libdevice,
     local_arrays,
     managed,
@@ -35,6 +36,7 @@ PtxPass = Callable[[IrModule, bytes], bytes]
 BEFORE_OPTIMISER: Sequence[IrPass] = (
     atomic_scope.run,
     constant_tables.run,
+    inline_ptx.run,
     libdevice.run,
     outer_loops.run,
     local_arrays.number_loops,

@@ -1,0 +1,34 @@
+"""Inline PTX that reads memory or has an effect is not a pure function of its operands, even without `volatile`.
+
+LLVM takes it for one, and merges two such statements that nvcc keeps apart: a load before a barrier with the load after
+it, or two readings of the clock. clang's own headers write surface loads in this way, and atomics on vectors.
+"""
+
+from __future__ import annotations
+
+import re
+
+from fatbin.builder.passes.ir_module import IrModule
+
+_STATEMENT = re.compile(r' asm (?P<statement>"(?P<text>[^"]*)", "[^"]*"\(.*\)) #(?P<attributes>\d+)')
+_PURE_ATTRIBUTES = re.compile(r"^attributes #(\d+) = \{ .*\bmemory\(none\)", re.MULTILINE)
+_ESCAPE = re.compile(r"\\[0-9A-F]{2}")
+#: Memory that is loaded with `.nc` does not change while the kernel runs.
+_READS_MEMORY = re.compile(r"\b(?:ldu?\.(?![\w.:]*\bnc\b)|ldmatrix\.|suld\.|wmma\.load\.|multimem\.ld)")
+#: The carry flag passes from one statement to the next.
+_HAS_EFFECT = re.compile(r"\b(?:atom|red|st|mbarrier|addc|subc|madc)\.|\.cc\.|%(?:clock|globaltimer)")
+
+
+def run(module: IrModule) -> None:
+    pure = set(_PURE_ATTRIBUTES.findall(module.globals))
+
+    def with_true_attributes(call: re.Match[str]) -> str:
+        text = _ESCAPE.sub(" ", call["text"])
+        if call["attributes"] in pure and _HAS_EFFECT.search(text):
+            return f" asm sideeffect {call['statement']} convergent nounwind"
+        if call["attributes"] in pure and _READS_MEMORY.search(text):
+            return f" asm {call['statement']} convergent nounwind memory(read)"
+        return call[0]
+
+    for function in module.functions_with(' asm "'):
+        function.body = _STATEMENT.sub(with_true_attributes, function.body)
