@@ -8,6 +8,16 @@
 static FATBIN_INLINE double nan(const char *) { return __builtin_nan(""); }
 static FATBIN_INLINE float nanf(const char *) { return __builtin_nanf(""); }
 
+// Several functions below replace one of clang's. Of two overloads that are otherwise alike, it chooses that with this.
+#define FATBIN_PREFERRED __attribute__((enable_if(true, "")))
+
+// C++11 and nvcc compute these in double. clang multiplies over and over, which loses accuracy.
+static FATBIN_INLINE double pow(float x, int n) FATBIN_PREFERRED { return __nv_pow(x, n); }
+static FATBIN_INLINE double pow(double x, int n) FATBIN_PREFERRED { return __nv_pow(x, n); }
+namespace std {
+using ::pow;
+}
+
 extern "C" FATBIN_INLINE float __fatbin_fast_tanhf(float x) {
 #if __CUDA_ARCH__ >= 750
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
@@ -21,11 +31,11 @@ static FATBIN_INLINE float __tanhf(float x) { return __fatbin_fast_tanhf(x); }
 #endif
 
 #if __CUDA_ARCH__ >= 700
-// clang's own is a loop over the whole word. Of the two overloads, it chooses the one with enable_if.
+// clang's own is a loop over the whole word.
 static FATBIN_INLINE unsigned short atomicCAS(unsigned short *address, unsigned short expected, unsigned short value)
-    __attribute__((enable_if(true, ""))) {
+    FATBIN_PREFERRED {
   if (__nvvm_isspacep_global(address)) { // The back end nearly always knows the answer.
-    size_t global = (size_t)(__attribute__((address_space(1))) void *)address;
+    size_t global = __cvta_generic_to_global(address);
     asm volatile("atom.global.cas.b16 %0, [%1], %2, %0;" : "+h"(value) : "l"(global), "h"(expected) : "memory");
   } else {
     asm volatile("atom.cas.b16 %0, [%1], %2, %0;" : "+h"(value) : "l"(address), "h"(expected) : "memory");
@@ -36,16 +46,18 @@ static FATBIN_INLINE unsigned short atomicCAS(unsigned short *address, unsigned 
 
 #if __CUDA_ARCH__ >= 900
 // Atomics on vectors work in global memory alone. clang's own leave the address generic, which is slower.
-#define FATBIN_VECTOR_ADD(name, scope)                                                                       \
-  static FATBIN_INLINE float2 name(float2 *address, float2 v) __attribute__((enable_if(true, ""))) {         \
-    asm volatile("atom" scope ".global.add.v2.f32 {%0, %1}, [%2], {%0, %1};"                                 \
-                 : "+f"(v.x), "+f"(v.y) : "l"(__cvta_generic_to_global(address)) : "memory");                \
-    return v;                                                                                                \
-  }                                                                                                          \
-  static FATBIN_INLINE float4 name(float4 *address, float4 v) __attribute__((enable_if(true, ""))) {         \
-    asm volatile("atom" scope ".global.add.v4.f32 {%0, %1, %2, %3}, [%4], {%0, %1, %2, %3};"                 \
-                 : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w) : "l"(__cvta_generic_to_global(address)) : "memory"); \
-    return v;                                                                                                \
+#define FATBIN_VECTOR_ADD(name, scope)                                               \
+  static FATBIN_INLINE float2 name(float2 *address, float2 v) FATBIN_PREFERRED {     \
+    asm volatile("atom.global" scope ".add.v2.f32 {%0, %1}, [%2], {%0, %1};"         \
+                 : "+f"(v.x), "+f"(v.y)                                              \
+                 : "l"(__cvta_generic_to_global(address)) : "memory");               \
+    return v;                                                                        \
+  }                                                                                  \
+  static FATBIN_INLINE float4 name(float4 *address, float4 v) FATBIN_PREFERRED {     \
+    asm volatile("atom.global" scope ".add.v4.f32 {%0, %1, %2, %3}, [%4], {%0, %1, %2, %3};" \
+                 : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)                        \
+                 : "l"(__cvta_generic_to_global(address)) : "memory");               \
+    return v;                                                                        \
   }
 FATBIN_VECTOR_ADD(atomicAdd, "")
 FATBIN_VECTOR_ADD(atomicAdd_block, ".cta")
@@ -90,4 +102,5 @@ FATBIN_DOT(idp2a_hi_u_u, unsigned, "dp2a.hi.u32.u32")
 #undef FATBIN_DOT
 }
 
+#undef FATBIN_PREFERRED
 #undef FATBIN_INLINE

@@ -1,7 +1,7 @@
 """libdevice, NVIDIA's math library, is written for nvcc's flags, and clang tells it of only some.
 
 It asks `__nvvm_reflect` whether square roots are to be exact, and clang answers no. Its arithmetic also lacks the
-`contract` flag, because nvcc fuses without one.
+`contract` flag, because nvcc fuses without one, and `__mul24` claims never to overflow, which LLVM takes at its word.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ def run(module: IrModule) -> None:
         question = re.compile(rf"(?:tail )?call i32 @__nvvm_reflect\(.*@{re.escape(string)}[ ,)].*")
         for function in module.functions_with("@__nvvm_reflect("):
             function.body = question.sub(f"add i32 0, {int(precision.prec_sqrt)}", function.body)
-    if precision.fmad:
-        for function in module.functions:
-            if function.name.startswith(("__nv_", "__internal_")):
+    for function in module.functions:
+        if function.name.startswith(("__nv_", "__internal_")):
+            function.body = function.body.replace("= mul nsw ", "= mul ")
+            if precision.fmad:
                 function.body = _ARITHMETIC.sub(r"= \1 contract ", function.body)
