@@ -9,6 +9,7 @@ from fatbin.formats.device.image import StoredImage
 from tests.support.making import FIXTURES, ptx_text
 
 SAXPY, ASSORTED, MARKS = (FIXTURES / f"hardware/{name}.fatbin" for name in ("saxpy", "assorted", "marks"))
+IDIOMS, IDIOMS_BY_NVCC = FIXTURES / "hardware/idioms.fatbin", FIXTURES / "hardware/idioms-nvcc.fatbin"
 
 
 def runs_on(*virtual, env=None):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import dispatch
 import fatbin
-from fatbin.formats.device.demangle import demangle, plain_name
+from fatbin.formats.device.demangle import plain_name
 from fatbin.targets.status import Status
 from tests.support.contraction import contract
 from tests.support.idioms import THREADS, results_of
 from tests.support.making import cli
-from tests.support.peers import nvcc
+from tests.support.peers import cuda_13, nvcc, run
 from tests.support.sass import disassemble
 from tests.support.virtual import in_child
 
@@ -23,7 +23,7 @@ class Compiled(NamedTuple):
     @property
     def sass(self):
         """By readable name, because the compilers mangle a static kernel differently."""
-        return {demangle(name): code for name, code in disassemble(self.cubin).items()}
+        return {plain_name(name): code for name, code in disassemble(self.cubin).items()}
 
 
 class Pair(NamedTuple):
@@ -47,9 +47,17 @@ def by_nvcc(source, arch, *flags, timeout=300):
         return Compiled(Path(folder, "output").read_bytes(), next(Path(folder).glob("*.ptx")).read_text())
 
 
-def by_both(source, arch, *flags, nvcc_flags=()):
-    cubin, ptx = by_fatbin(source, arch, *flags).images
+def by_both(source, arch, *flags, fatbin_flags=(), nvcc_flags=()):
+    cubin, ptx = by_fatbin(source, arch, *flags, *fatbin_flags).images
     return Pair(Compiled(cubin.read(), ptx.read().decode()), by_nvcc(source, arch, *flags, *nvcc_flags), cubin.kernels)
+
+
+def with_nvccs_ptxas(pair, arch):
+    """The pair with our PTX assembled as nvcc's is, which leaves only what the compilers themselves did."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.ptx").write_text(pair.ours.ptx)
+        run(cuda_13("ptxas"), f"-arch={arch}", "k.ptx", "-o", "k.cubin", cwd=folder)
+        return pair._replace(ours=pair.ours._replace(cubin=Path(folder, "k.cubin").read_bytes()))
 
 
 def differences_in_code(pair, longest=1.25, slack=10):
@@ -76,7 +84,7 @@ class Outcomes(NamedTuple):
 
     equal: set
     different: set
-    #: The virtual GPU lacks an instruction that one of the two uses.
+    #: The virtual GPU lacks an instruction that one of the two uses, or the kernel takes a struct.
     not_run: set
 
 
@@ -90,6 +98,9 @@ def _run_both(pair, threads):
     outcomes = Outcomes(set(), set(), set())
     for kernel in pair.kernels:
         name = plain_name(kernel.name)
+        if any(param.type == "bytes" for param in kernel.params):
+            outcomes.not_run.add(name)
+            continue
         block = threads.get(name, THREADS)
         try:
             ours, theirs = (

@@ -1,0 +1,46 @@
+"""A dozen idioms from both compilers: the same results, and the ratio of their times."""
+
+import time
+
+import pytest
+
+import dispatch
+import fatbin
+from tests.hardware.machines import IDIOMS, IDIOMS_BY_NVCC, runs_on
+from tests.support.contraction import contract
+from tests.support.idioms import arguments_for, launch, results_of
+
+
+def seconds(kernel, params, blocks, rounds):
+    """The best of several rounds. Every block does the same work, on the same memory."""
+    arguments = arguments_for(params)
+    times = []
+    for _ in range(rounds):
+        dispatch.synchronize()
+        start = time.perf_counter()
+        launch(kernel, arguments, blocks)
+        dispatch.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@runs_on("h200@620")
+def test_results_are_nvccs(gpu):
+    if dispatch.devices()[0].gpu.capability < (7, 5):
+        pytest.skip("nvcc 13 builds for nothing older than Turing")
+    if gpu == "real":
+        ours, theirs = dispatch.load(IDIOMS), dispatch.load(IDIOMS_BY_NVCC)
+    else:
+        texts = (fatbin.Bundle.open(path).images[-1].read().decode() for path in (IDIOMS, IDIOMS_BY_NVCC))
+        ours, theirs = (dispatch.load(contract(text).encode()) for text in texts)
+    kernels = fatbin.Bundle.open(IDIOMS).images[0].kernels
+    assert len(kernels) == 12
+    blocks, rounds = (8192, 10) if gpu == "real" else (1, 1)
+    different = []
+    for name, params, *_ in kernels:
+        pair = ours.kernel(name), theirs.kernel(name)
+        if results_of(pair[0], params) != results_of(pair[1], params):
+            different.append(name)
+        mine, peer = (seconds(kernel, params, blocks, rounds) for kernel in pair)
+        print(f"{name:<22} {mine * 1e3:8.3f} ms  nvcc {peer * 1e3:8.3f} ms  ratio {mine / peer:.2f}")
+    assert different == []
