@@ -25,6 +25,8 @@ _REVISION = 4
 PREFIX_HEADER = "fatbin_precompiled.h"
 _SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
+#: How clang words a message when its input is IR. Editors expect the place first.
+_PLACE_AFTER_SEVERITY = re.compile(r"^(?P<severity>error|warning|remark): (?P<place>[^:\n]+:\d+:\d+): ", re.MULTILINE)
 
 
 class StageOutput(NamedTuple):
@@ -99,9 +101,10 @@ class Compiler:
     def run_in(self, folder: str, line: Sequence[str]) -> StageOutput:
         """Run a command that reads no header, and write into `folder`."""
         finished = self.runner.run([*line, "-o", output_in(folder)])
+        log = _PLACE_AFTER_SEVERITY.sub(r"\g<place>: \g<severity>: ", finished.log)
         if not finished.ok:
-            return StageOutput(b"", finished.log, cacheable=False)
-        return StageOutput(read_file(output_in(folder)), finished.log)
+            return StageOutput(b"", log, cacheable=False)
+        return StageOutput(read_file(output_in(folder)), log)
 
     def run_on_ir(self, line: Sequence[str], ir: bytes) -> StageOutput:
         folder = self.new_folder()

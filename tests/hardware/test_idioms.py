@@ -11,6 +11,11 @@ from tests.support.contraction import contract
 from tests.support.idioms import arguments_for, launch, results_of
 
 
+def load_contracted(path):
+    (ptx,) = (image for image in fatbin.Bundle.open(path).images if image.kind == "ptx")
+    return dispatch.load(contract(ptx.read().decode()).encode())
+
+
 def seconds(kernel, params, blocks, rounds):
     """The best of several rounds. Every block does the same work, on the same memory."""
     arguments = arguments_for(params)
@@ -31,8 +36,7 @@ def test_results_are_nvccs(gpu):
     if gpu == "real":
         ours, theirs = dispatch.load(IDIOMS), dispatch.load(IDIOMS_BY_NVCC)
     else:
-        texts = (fatbin.Bundle.open(path).images[-1].read().decode() for path in (IDIOMS, IDIOMS_BY_NVCC))
-        ours, theirs = (dispatch.load(contract(text).encode()) for text in texts)
+        ours, theirs = load_contracted(IDIOMS), load_contracted(IDIOMS_BY_NVCC)
     kernels = fatbin.Bundle.open(IDIOMS).images[0].kernels
     assert len(kernels) == 12
     blocks, rounds = (8192, 10) if gpu == "real" else (1, 1)

@@ -36,7 +36,8 @@ class Pair(NamedTuple):
 def by_fatbin(source, arch, *flags, timeout=300):
     """Through the command line, which takes nvcc's flags."""
     with tempfile.TemporaryDirectory() as folder:
-        cli("build", source, f"-arch={arch}", "--ptx=all", *flags, "-o", f"{folder}/k.fatbin", timeout=timeout)
+        targets = f"-arch={arch}", f"--ptx={arch.replace('sm', 'compute')}"
+        cli("build", source, *targets, *flags, "-o", f"{folder}/k.fatbin", timeout=timeout)
         return fatbin.Bundle(Path(folder, "k.fatbin").read_bytes())
 
 

@@ -50,13 +50,13 @@ template <unsigned _TOP, unsigned _ONE, unsigned _SPREAD> struct __fatbin_lanes 
 #define FATBIN_COMPARISON(name, L, mask) \
   FATBIN_BINARY(__vcmp##name, mask)      \
   FATBIN_BINARY(__vset##name, L::__one_if(mask))
-#define FATBIN_ORDERED(ending, L, ge)                                     \
-  FATBIN_COMPARISON(ge##ending, L, L::ge(__a, __b))                       \
-  FATBIN_COMPARISON(le##ending, L, L::ge(__b, __a))                       \
-  FATBIN_COMPARISON(lt##ending, L, ~L::ge(__a, __b))                      \
-  FATBIN_COMPARISON(gt##ending, L, ~L::ge(__b, __a))                      \
-  FATBIN_BINARY(__vmax##ending, L::__choose(L::ge(__a, __b), __a, __b))   \
-  FATBIN_BINARY(__vmin##ending, L::__choose(L::ge(__a, __b), __b, __a))
+#define FATBIN_ORDERED(ending, L, at_least)                                   \
+  FATBIN_COMPARISON(ge##ending, L, L::at_least(__a, __b))                     \
+  FATBIN_COMPARISON(le##ending, L, L::at_least(__b, __a))                     \
+  FATBIN_COMPARISON(lt##ending, L, ~L::at_least(__a, __b))                    \
+  FATBIN_COMPARISON(gt##ending, L, ~L::at_least(__b, __a))                    \
+  FATBIN_BINARY(__vmax##ending, L::__choose(L::at_least(__a, __b), __a, __b)) \
+  FATBIN_BINARY(__vmin##ending, L::__choose(L::at_least(__a, __b), __b, __a))
 #define FATBIN_SIMD(lanes, L)                                                              \
   FATBIN_COMPARISON(eq##lanes, L, L::__eq(__a, __b))                                       \
   FATBIN_COMPARISON(ne##lanes, L, L::__ne(__a, __b))                                       \

@@ -24,6 +24,7 @@ from fatbin.builder.passes import (
     outer_loops,
     packed_stores,
     tensor_maps,
+    texture_loops,
     wide_copies,
     wmma_addresses,
 )
@@ -49,6 +50,7 @@ AFTER_OPTIMISER: Sequence[IrPass] = (
     wmma_addresses.run,
     wide_copies.run,
     packed_stores.run,
+    texture_loops.run,
     fusion.run,
     index_sums.run,
 )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 
-from fatbin.builder.passes.ir_module import NAME, Function, IrModule
+from fatbin.builder.passes.ir_module import NAME, IrFunction, IrModule
 
 _HEADER_FUNCTION = re.compile(r"_ZL\d+__(?P<type>[a-z]+)Atomic[A-Z][A-Za-z]+?(?P<scope>_block|_system)?P")
 _ORDERING = re.compile(r'(?: syncscope\("\w+"\))?(?P<orderings>(?: (?:monotonic|seq_cst))+), align')
@@ -34,7 +34,7 @@ def drop_volatile(module: IrModule) -> None:
         function.body = function.body.replace("= atomicrmw volatile ", "= atomicrmw ")
 
 
-def _set_scope(module: IrModule, function: Function, syncscope: str) -> None:
+def _set_scope(module: IrModule, function: IrFunction, syncscope: str) -> None:
     def relaxed(match: re.Match[str]) -> str:
         return f"{syncscope}{match['orderings'].replace('seq_cst', 'monotonic')}, align"
 

@@ -12,7 +12,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import NAME, VALUE, Function, IrModule
+from fatbin.builder.passes.ir_module import NAME, VALUE, IrFunction, IrModule
 
 _OPERAND = rf"%{NAME}|splat \([^)]*\)|<[^>]*>|[^\s,]+"
 _ARITHMETIC = re.compile(
@@ -24,7 +24,7 @@ _CONTRACT_ON_PRODUCT = re.compile(r"(= fmul (?:[a-z]+ )*?)contract ")
 _TYPE_SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
 
 
-class _Instruction(NamedTuple):
+class _Arithmetic(NamedTuple):
     line: int
     block: int
     result: str
@@ -38,7 +38,7 @@ class _Instruction(NamedTuple):
 class _Term(NamedTuple):
     """A product as a sum sees it."""
 
-    product: _Instruction
+    product: _Arithmetic
     negated: bool
 
 
@@ -49,7 +49,7 @@ def run(module: IrModule) -> None:
         function.body = _CONTRACT_ON_PRODUCT.sub(r"\1", function.body)
 
 
-def _fuse(module: IrModule, function: Function) -> None:
+def _fuse(module: IrModule, function: IrFunction) -> None:
     lines = function.body.split("\n")
     instructions, other_uses = _read(lines)
     terms = _fusable_terms(instructions, other_uses)
@@ -62,7 +62,7 @@ def _fuse(module: IrModule, function: Function) -> None:
     function.body = "\n".join(lines)
 
 
-def _read(lines: list[str]) -> tuple[list[_Instruction], set[str]]:
+def _read(lines: list[str]) -> tuple[list[_Arithmetic], set[str]]:
     """Return the arithmetic, and the values that any other instruction uses."""
     instructions = []
     other_uses: set[str] = set()
@@ -72,7 +72,7 @@ def _read(lines: list[str]) -> tuple[list[_Instruction], set[str]]:
             result, opcode, flags, type_, left, right, metadata = match.groups()
             operands = (left, right) if right else (left,)
             instructions.append(
-                _Instruction(number, block, result, opcode, "contract" in flags, type_, operands, metadata)
+                _Arithmetic(number, block, result, opcode, "contract" in flags, type_, operands, metadata)
             )
         elif not line.startswith(" "):
             block += 1
@@ -81,7 +81,7 @@ def _read(lines: list[str]) -> tuple[list[_Instruction], set[str]]:
     return instructions, other_uses
 
 
-def _fusable_terms(instructions: list[_Instruction], other_uses: set[str]) -> dict[str, _Term]:
+def _fusable_terms(instructions: list[_Arithmetic], other_uses: set[str]) -> dict[str, _Term]:
     """The products that only sums use, and their negations, by name."""
     terms = {item.result: _Term(item, False) for item in instructions if item.opcode == "fmul" and item.may_contract}
     negations = [item for item in instructions if item.opcode == "fneg" and item.operands[0] in terms]
@@ -95,7 +95,7 @@ def _fusable_terms(instructions: list[_Instruction], other_uses: set[str]) -> di
     return {name: term for name, term in terms.items() if term.product not in used_rounded}
 
 
-def _candidates(addition: _Instruction, terms: dict[str, _Term], uses: Counter[str]) -> list[tuple[int, _Term]]:
+def _candidates(addition: _Arithmetic, terms: dict[str, _Term], uses: Counter[str]) -> list[tuple[int, _Term]]:
     """The operands that could be fused, with their places, best first. A second has to be rounded."""
     found = [
         (index, terms[operand])
@@ -105,11 +105,11 @@ def _candidates(addition: _Instruction, terms: dict[str, _Term], uses: Counter[s
     return sorted(found, key=lambda candidate: uses[candidate[1].product.result])
 
 
-def _is_sum(instruction: _Instruction) -> bool:
+def _is_sum(instruction: _Arithmetic) -> bool:
     return instruction.opcode in ("fadd", "fsub") and instruction.may_contract
 
 
-def _fma(module: IrModule, addition: _Instruction, index: int, term: _Term) -> str:
+def _fma(module: IrModule, addition: _Arithmetic, index: int, term: _Term) -> str:
     """The lines that replace `addition`, whose operand at `index` is `term`."""
     type_ = addition.type
     lines = []

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import NAME, VALUE, Function, IrModule
+from fatbin.builder.passes.ir_module import NAME, VALUE, IrFunction, IrModule
 
 _ADDRESS = re.compile(
     rf"  (?P<result>%{NAME}) = getelementptr (?P<flags>(?:inbounds |nusw |nuw )*)(?P<element>.+?), "
@@ -20,10 +20,10 @@ _ADDRESS = re.compile(
 _MOST_USES = 8
 
 
-class _Address(NamedTuple):
+class _Indexed(NamedTuple):
     element: str
     base: str
-    index: str
+    offset: str
     inbounds: bool
 
 
@@ -33,19 +33,19 @@ def run(module: IrModule) -> None:
             _merge_addresses(module, function)
 
 
-def _merge_addresses(module: IrModule, function: Function) -> None:
+def _merge_addresses(module: IrModule, function: IrFunction) -> None:
     mentions = Counter(VALUE.findall(function.body))
-    mergeable: dict[str, _Address] = {}
+    mergeable: dict[str, _Indexed] = {}
     lines = function.body.split("\n")
     for number, match in enumerate(map(_ADDRESS.match, lines)):
         if match is None:
             continue
-        address = _Address(match["element"], match["base"], match["index"], "inbounds" in match["flags"])
+        address = _Indexed(match["element"], match["base"], match["index"], "inbounds" in match["flags"])
         inner = mergeable.get(address.base)
         if inner and inner.element == address.element:
             total = module.new_value()
-            addition = f"  {total} = add i64 {inner.index}, {address.index}"
-            address = _Address(inner.element, inner.base, total, inner.inbounds and address.inbounds)
+            addition = f"  {total} = add i64 {inner.offset}, {address.offset}"
+            address = _Indexed(inner.element, inner.base, total, inner.inbounds and address.inbounds)
             flags = "inbounds " if address.inbounds else ""
             operands = f"{inner.element}, {match['pointer']} {inner.base}, i64 {total}"
             lines[number] = f"{addition}\n  {match['result']} = getelementptr {flags}{operands}{match['metadata']}"

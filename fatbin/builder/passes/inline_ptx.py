@@ -10,10 +10,10 @@ import re
 
 from fatbin.builder.passes.ir_module import IrModule
 
-_STATEMENT = re.compile(r' asm (?P<statement>"(?P<text>[^"]*)", "[^"]*"\(.*\)) #(?P<attributes>\d+)')
+_STATEMENT = re.compile(r' asm "(?P<text>[^"]*)", "(?P<constraints>[^"]*)"(?P<arguments>\(.*\)) #(?P<attributes>\d+)')
 _PURE_ATTRIBUTES = re.compile(r"^attributes #(\d+) = \{ .*\bmemory\(none\)", re.MULTILINE)
 _ESCAPE = re.compile(r"\\[0-9A-F]{2}")
-#: Memory that is loaded with `.nc` does not change while the kernel runs.
+#: Space that is loaded with `.nc` does not change while the kernel runs.
 _READS_MEMORY = re.compile(r"\b(?:ldu?\.(?![\w.:]*\bnc\b)|ldmatrix\.|suld\.|wmma\.load\.|multimem\.ld)")
 #: The carry flag passes from one statement to the next.
 _HAS_EFFECT = re.compile(r"\b(?:atom|red|st|mbarrier|addc|subc|madc)\.|\.cc\.|%(?:clock|globaltimer)")
@@ -24,10 +24,12 @@ def run(module: IrModule) -> None:
 
     def with_true_attributes(call: re.Match[str]) -> str:
         text = _ESCAPE.sub(" ", call["text"])
+        # Without the clobber, LLVM's analysis for NVPTX overrules the attributes.
+        statement = f'"{call["text"]}", "{call["constraints"]},~{{memory}}"{call["arguments"]}'
         if call["attributes"] in pure and _HAS_EFFECT.search(text):
-            return f" asm sideeffect {call['statement']} convergent nounwind"
+            return f" asm sideeffect {statement} convergent nounwind"
         if call["attributes"] in pure and _READS_MEMORY.search(text):
-            return f" asm {call['statement']} convergent nounwind memory(read)"
+            return f" asm {statement} convergent nounwind willreturn memory(read)"
         return call[0]
 
     for function in module.functions_with(' asm "'):

@@ -28,7 +28,7 @@ _TYPE_NODE = re.compile(r'^!(\d+) = !\{i64 0, !"_ZTS(\w+)"\}', re.MULTILINE)
 _KERNEL_NODE = re.compile(r"^!\d+ = !\{ptr @(" + NAME + r'), !"kernel", i32 1', re.MULTILINE)
 
 
-class Function:
+class IrFunction:
     """A definition. A pass edits `body`."""
 
     def __init__(self, name: str, signature: str, body: str) -> None:
@@ -50,7 +50,7 @@ class Function:
 class IrModule:
     def __init__(self, ir: bytes, settings: PassSettings) -> None:
         self.settings = settings
-        self.functions: list[Function] = []
+        self.functions: list[IrFunction] = []
         #: What the passes have reported, in the form of clang's own messages.
         self.log = ""
         self.failed = False
@@ -64,7 +64,7 @@ class IrModule:
         while definition := _DEFINITION.search(text, position):
             end = text.index("\n}\n", definition.end())
             self._between.append(text[position : definition.start()])
-            self.functions.append(Function(definition["name"], definition[0], text[definition.end() : end]))
+            self.functions.append(IrFunction(definition["name"], definition[0], text[definition.end() : end]))
             position = end
         self._between.append(text[position:])
         #: All that lies outside the functions: types, variables, declarations and metadata.
@@ -89,10 +89,10 @@ class IrModule:
         """The body of each struct, by its name with the `%`."""
         return dict(_NAMED_TYPE.findall(self.globals))
 
-    def functions_with(self, text: str) -> Iterator[Function]:
+    def functions_with(self, text: str) -> Iterator[IrFunction]:
         return (function for function in self.functions if text in function.body)
 
-    def kernels(self) -> list[Function]:
+    def kernels(self) -> list[IrFunction]:
         """clang 19 marks them in metadata, and later ones by their calling convention."""
         annotated = set(_KERNEL_NODE.findall(self.globals))
         return [item for item in self.functions if " ptx_kernel " in item.signature or item.name in annotated]

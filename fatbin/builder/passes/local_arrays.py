@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import re
 
-from fatbin.builder.passes.ir_module import LABEL, NAME, VALUE, Function, IrModule, split_arguments
-from fatbin.builder.passes.loop_metadata import LoopMetadata
+from fatbin.builder.passes.ir_module import LABEL, NAME, VALUE, IrFunction, IrModule, split_arguments
+from fatbin.builder.passes.loops import LoopMetadata
 from fatbin.builder.passes.origins import Tracer
 
 _NUMBER = re.compile(r'!\{!"fatbin\.loop", i32 (\d+)\}')
-_FOLDS_TO_A_CONSTANT = frozenset(
-    "phi add sub mul shl lshr ashr and or xor udiv sdiv urem srem zext sext trunc icmp select freeze".split()
-)
+#: Each of these gives a constant once its operands are constants.
+_FOLDS = re.compile(r"phi|add|sub|mul|[us]div|[us]rem|shl|[la]shr|and|or|xor|[zs]ext|trunc|icmp|select|freeze")
 #: All of a thread's registers.
 _MOST_BYTES = 1024
 _SCALAR_BYTES = {"half": 2, "bfloat": 2, "float": 4}
@@ -46,7 +45,7 @@ def mark_for_unrolling(module: IrModule, loops: set[str]) -> None:
     module.substitute(_NUMBER, lambda number: '!{!"llvm.loop.unroll.enable"}' if number[1] in loops else number[0])
 
 
-def _counters_that_index(tracer: Tracer, function: Function, array: str) -> set[str]:
+def _counters_that_index(tracer: Tracer, function: IrFunction, array: str) -> set[str]:
     """The phis that its addresses depend on. There are none if an index depends on data, as unrolling cannot help."""
     definitions = tracer.definitions(function)
     addresses = tracer.derived_from(function, array)
@@ -55,7 +54,7 @@ def _counters_that_index(tracer: Tracer, function: Function, array: str) -> set[
     while waiting:
         value = waiting.pop()
         definition = definitions.get(value)
-        if definition is None or (value not in addresses and definition.opcode not in _FOLDS_TO_A_CONSTANT):
+        if definition is None or (value not in addresses and not _FOLDS.fullmatch(definition.opcode)):
             return set()
         if definition.opcode == "phi":
             operands = definition.bases
@@ -69,7 +68,7 @@ def _counters_that_index(tracer: Tracer, function: Function, array: str) -> set[
     return {value for value in seen if definitions[value].opcode == "phi"}
 
 
-def _loops_of(function: Function, counters: set[str]) -> set[str]:
+def _loops_of(function: IrFunction, counters: set[str]) -> set[str]:
     """The metadata node of each loop whose header defines one of `counters`."""
     headers = set()
     block = ""

@@ -8,13 +8,13 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import NAME, Function, IrModule, split_arguments, value_of
+from fatbin.builder.passes.ir_module import NAME, IrFunction, IrModule, split_arguments, value_of
 
 _DEFINITION = re.compile(rf"^  (%{NAME}) = (?:tail )?(\w+) (.*)", re.MULTILINE)
 _CASTS = {"addrspacecast", "bitcast", "ptrtoint", "inttoptr", "freeze"}
 
 
-class Memory(Enum):
+class Space(Enum):
     #: A kernel's pointer parameter.
     GLOBAL = auto()
     SHARED = auto()
@@ -26,8 +26,8 @@ class Memory(Enum):
 
 
 class Origin(NamedTuple):
-    memory: Memory
-    function: Function
+    memory: Space
+    function: IrFunction
     #: Which of the function's parameters it is, if it is one.
     parameter: int = -1
 
@@ -68,7 +68,7 @@ class Tracer:
         self.definitions = cache(_definitions)
         self._children = cache(self._find_children)
 
-    def origins(self, function: Function, value: str) -> set[Origin]:
+    def origins(self, function: IrFunction, value: str) -> set[Origin]:
         found = set()
         waiting = [(function, value)]
         seen = set(waiting)
@@ -81,7 +81,7 @@ class Tracer:
                 seen.update(step)
         return found
 
-    def derived_from(self, function: Function, value: str) -> set[str]:
+    def derived_from(self, function: IrFunction, value: str) -> set[str]:
         """`value`, and every address in the function that is computed from it."""
         children = self._children(function)
         addresses = {value}
@@ -92,39 +92,39 @@ class Tracer:
             addresses |= new
         return addresses
 
-    def _find_children(self, function: Function) -> defaultdict[str, set[str]]:
+    def _find_children(self, function: IrFunction) -> defaultdict[str, set[str]]:
         children = defaultdict(set)
         for name, definition in self.definitions(function).items():
             for base in definition.bases:
                 children[base].add(name)
         return children
 
-    def _step_back(self, function: Function, value: str) -> Origin | list[tuple[Function, str]]:
+    def _step_back(self, function: IrFunction, value: str) -> Origin | list[tuple[IrFunction, str]]:
         definition = self.definitions(function).get(value)
         if definition is None:
             parameters = [value_of(parameter) for parameter in function.parameters]
             if value in parameters:
                 return self._step_back_from_parameter(function, parameters.index(value))
-            return Origin(Memory.SHARED if "addrspace(3) @" in value else Memory.UNKNOWN, function)
+            return Origin(Space.SHARED if "addrspace(3) @" in value else Space.UNKNOWN, function)
         if definition.opcode == "alloca":
-            return Origin(Memory.STACK, function)
+            return Origin(Space.STACK, function)
         if definition.opcode == "addrspacecast" and definition.text.startswith("ptr addrspace(3)"):
-            return Origin(Memory.SHARED, function)
-        return [(function, base) for base in definition.bases] or Origin(Memory.UNKNOWN, function)
+            return Origin(Space.SHARED, function)
+        return [(function, base) for base in definition.bases] or Origin(Space.UNKNOWN, function)
 
-    def _step_back_from_parameter(self, function: Function, index: int) -> Origin | list[tuple[Function, str]]:
+    def _step_back_from_parameter(self, function: IrFunction, index: int) -> Origin | list[tuple[IrFunction, str]]:
         parameter = function.parameters[index]
         if "byval(" in parameter:
-            return Origin(Memory.PARAMETER if function in self._kernels else Memory.STACK, function, index)
+            return Origin(Space.PARAMETER if function in self._kernels else Space.STACK, function, index)
         if function in self._kernels:
-            return Origin(Memory.GLOBAL if parameter.startswith("ptr") else Memory.UNKNOWN, function, index)
+            return Origin(Space.GLOBAL if parameter.startswith("ptr") else Space.UNKNOWN, function, index)
         call = f"@{function.name}("
         return [
             (caller, value_of(split_arguments(arguments)[index]))
             for caller in self._module.functions_with(call)
             for arguments in re.findall(re.escape(call) + "(.*)", caller.body)
-        ] or Origin(Memory.UNKNOWN, function)
+        ] or Origin(Space.UNKNOWN, function)
 
 
-def _definitions(function: Function) -> dict[str, Definition]:
+def _definitions(function: IrFunction) -> dict[str, Definition]:
     return {value: Definition(opcode, text) for value, opcode, text in _DEFINITION.findall(function.body)}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from fatbin.builder.passes.ir_module import NAME, Function, IrModule, value_of
+from fatbin.builder.passes.ir_module import NAME, IrFunction, IrModule, value_of
 from fatbin.builder.passes.origins import Definition, Tracer
 
 _STORE = re.compile(rf"^  store i64 (?P<value>%{NAME}), (?P<rest>ptr.*, align (?:8|16)\b.*)", re.MULTILINE)
@@ -21,7 +21,7 @@ def run(module: IrModule) -> None:
         _unpack_stores(module, function, tracer.definitions(function))
 
 
-def _unpack_stores(module: IrModule, function: Function, definitions: dict[str, Definition]) -> None:
+def _unpack_stores(module: IrModule, function: IrFunction, definitions: dict[str, Definition]) -> None:
     def as_vector(store: re.Match[str]) -> str:
         fields = sorted(_fields(store["value"], definitions))
         bits = 64 // len(fields)

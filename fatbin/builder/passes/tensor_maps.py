@@ -10,8 +10,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from fatbin.builder.passes.ir_module import NAME, VALUE, Function, IrModule, split_arguments, value_of
-from fatbin.builder.passes.origins import Memory, Tracer
+from fatbin.builder.passes.ir_module import NAME, VALUE, IrFunction, IrModule, split_arguments, value_of
+from fatbin.builder.passes.origins import Space, Tracer
 
 #: Inline PTX that reads a map. The group that matches is the map's place among the statement's operands.
 _MAP_IN_ASM = re.compile(r"\.async\.bulk\.(?:prefetch\.)?tensor[^;]*?\[\s*\$(\d+)\s*,|\.tensormap\s*\[\s*\$(\d+)")
@@ -34,15 +34,15 @@ def run(module: IrModule) -> None:
         for origin in tracer.origins(function, value)
     }
     for memory, function, index in sorted(origins, key=lambda origin: (origin.function.name, origin.parameter)):
-        if memory is Memory.STACK:
+        if memory is Space.STACK:
             module.fail(f"{function.readable_name} has a tensor map {_PROBLEM}. {_ADVICE}")
-        elif memory is Memory.PARAMETER:
+        elif memory is Space.PARAMETER:
             _make_grid_constant(module, tracer, function, index)
-    if any(origin.memory is Memory.UNKNOWN for origin in origins):
+    if any(origin.memory is Space.UNKNOWN for origin in origins):
         _warn_of_untraced_maps(module, tracer)
 
 
-def _maps_read_by(function: Function) -> Iterator[str]:
+def _maps_read_by(function: IrFunction) -> Iterator[str]:
     for call in _ASM_CALL.finditer(function.body):
         outputs = call["constraints"].count("=")
         for operand in _MAP_IN_ASM.finditer(call["text"]):
@@ -51,7 +51,7 @@ def _maps_read_by(function: Function) -> Iterator[str]:
         yield from (value_of(item) for item in split_arguments(call["arguments"]) if re.match("ptr (?!addrsp)", item))
 
 
-def _make_grid_constant(module: IrModule, tracer: Tracer, kernel: Function, index: int) -> None:
+def _make_grid_constant(module: IrModule, tracer: Tracer, kernel: IrFunction, index: int) -> None:
     parameter = kernel.parameters[index]
     if "nvvm.grid_constant" in parameter:
         return
@@ -85,7 +85,7 @@ def _types_that_hold_a_map(module: IrModule) -> set[str]:
     return holders
 
 
-def _escapes(function: Function, addresses: set[str]) -> bool:
+def _escapes(function: IrFunction, addresses: set[str]) -> bool:
     """Whether one of them is stored, or passed to a function."""
     passed = VALUE.findall(" ".join(_CALL_ARGUMENTS.findall(function.body)))
     return not addresses.isdisjoint([*_STORED_POINTER.findall(function.body), *passed])

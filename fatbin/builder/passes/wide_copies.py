@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import LABEL, Function, IrModule, split_arguments, value_of
+from fatbin.builder.passes.ir_module import LABEL, IrFunction, IrModule, split_arguments, value_of
 
 _CALL = re.compile(r"  (?:tail )?call void @llvm\.(?P<operation>memcpy|memmove|memset)\.p[\w.]+\((?P<arguments>.*)")
 _POINTER = re.compile(r"(?P<type>ptr(?: addrspace\(\d+\))?) .*?\balign (?P<alignment>\d+) ")
@@ -62,7 +62,7 @@ def run(module: IrModule) -> None:
         _expand_transfers(module, function)
 
 
-def _expand_transfers(module: IrModule, function: Function) -> None:
+def _expand_transfers(module: IrModule, function: IrFunction) -> None:
     lines = []
     block = first_part = f"%{sum(re.search(r' %[0-9]+$', item) is not None for item in function.parameters)}"
     #: The blocks that a loop has split, and the last part of each.

@@ -9,15 +9,15 @@ from __future__ import annotations
 import re
 from functools import partial
 
-from fatbin.builder.passes.ir_module import Function, IrModule, split_arguments, value_of
-from fatbin.builder.passes.origins import Memory, Tracer
+from fatbin.builder.passes.ir_module import IrFunction, IrModule, split_arguments, value_of
+from fatbin.builder.passes.origins import Space, Tracer
 
 _CALL = re.compile(
     r"^(?P<start>  (?:\S+ = )?(?:tail )?call (?:[a-z]+ )*?(?P<result>void|\{.*\}|i32|double) )"
     r"@(?P<name>llvm\.nvvm\.wmma\.\w+\.(?:load|store)\.[\w.]+)\.p0\((?P<rest>.*)",
     re.MULTILINE,
 )
-_ADDRESS_SPACES = {Memory.GLOBAL: 1, Memory.SHARED: 3}
+_ADDRESS_SPACES = {Space.GLOBAL: 1, Space.SHARED: 3}
 
 
 def run(module: IrModule) -> None:
@@ -27,7 +27,7 @@ def run(module: IrModule) -> None:
             kernel.body = _CALL.sub(partial(_with_address_space, module, tracer, kernel), kernel.body)
 
 
-def _with_address_space(module: IrModule, tracer: Tracer, kernel: Function, call: re.Match[str]) -> str:
+def _with_address_space(module: IrModule, tracer: Tracer, kernel: IrFunction, call: re.Match[str]) -> str:
     pointer, *others = split_arguments(call["rest"])
     spaces = {_ADDRESS_SPACES.get(origin.memory) for origin in tracer.origins(kernel, value_of(pointer))}
     if len(spaces) != 1 or None in spaces:

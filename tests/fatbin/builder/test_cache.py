@@ -43,8 +43,9 @@ def test_nothing_runs_twice(project):
     build("sm_70,sm_80")
     assert build("sm_70,sm_80")[1] == []
     added = build("sm_70,sm_80,sm_86")[1]
-    assert all("sm_86" in line for line in added)
-    assert sum("k.cu" in line for line in added) == 1
+    # __CUDA_ARCH_LIST__ has changed for the other two, but their IR has not.
+    assert all("sm_86" in line or "k.cu" in line for line in added)
+    assert sum("k.cu" in line for line in added) == 3
     (project / "second/value.h").touch()
     assert build("sm_80")[1] == []
     (project / "k.cu").write_text(KERNEL + "// Only a comment.\n")

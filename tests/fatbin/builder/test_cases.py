@@ -63,8 +63,8 @@ def test_a_tensor_map_stays_in_parameter_memory(clang):
     assert b".local" not in ptx.read()
 
 
-def test_a_float_atomic_is_one_instruction(clang):
-    assert {name: code.matching("RED|ATOM") for name, code in sass("atomic_float_cas", *clang).items()} == {
+def test_a_float_atomic_is_one_instruction():
+    assert {name: code.matching("RED|ATOM") for name, code in sass("atomic_float_cas").items()} == {
         "sum": ["RED.E.ADD.F32.FTZ.RN.STRONG.GPU"],
         "sum_double": ["RED.E.ADD.F64.RN.STRONG.GPU"],
         "sum_block": ["RED.E.ADD.F32.FTZ.RN.STRONG.SM"],

@@ -47,8 +47,14 @@ def test_precision(flags, here):
 
 @pytest.mark.parametrize(
     "flags",
-    ["-DA=1 -DB=2 -UA", "-include a.h -DB=2", "-include a.h,b.h", "-isystem system -include c.h", "-isystem system -Iown -include c.h"],
-)  # fmt: skip
+    [
+        "-DA=1 -DB=2 -UA",
+        "-include a.h -DB=2",
+        "-include a.h,b.h",
+        "-isystem system -include c.h",
+        "-isystem system -Iown -include c.h",
+    ],
+)
 def test_macros_and_headers(flags, here):
     files = {"a.h": "#define A 5", "b.h": "#define B 6", "system/c.h": "#define A 7", "own/c.h": "#define A 8"}
     for name, text in {**files, "k.cu": NAMED_BY_MACROS % "A, B"}.items():
@@ -102,7 +108,8 @@ def test_threads_change_nothing(flags):
 
 
 def test_pytorchs_names_of_architectures():
-    assert targets(by_fatbin(SAXPY, "Volta;Ampere"))[:3] == ["sm_70", "sm_80", "sm_86"]
+    bundle = fatbin.build(SAXPY, arch="Volta;Ampere", ptx="none")
+    assert targets(bundle) == ["sm_70", "sm_80", "sm_86", "compute_70", "compute_86"]
 
 
 def test_cubs_kernels_have_one_name_in_every_image(caplog):

@@ -19,7 +19,9 @@ from tests.support.virtual import in_child
 IDIOMS = sorted((FIXTURES / "idioms").glob("*.cu"))
 SOURCES = sorted((FIXTURES / "sources").glob("*.cu"))
 CASES = [
-    pytest.param(source, arch, id=f"{source.parent.name}-{source.stem}-{arch}", marks=pytest.mark.xdist_group(source.stem))
+    pytest.param(
+        source, arch, id=f"{source.parent.name}-{source.stem}-{arch}", marks=pytest.mark.xdist_group(source.stem)
+    )
     for source in (*IDIOMS, *SOURCES)
     for arch in ("sm_80", "sm_90")
     if not source.read_text().startswith("// from sm_90") or arch == "sm_90"
@@ -31,7 +33,6 @@ LONGER = {
     *REWRITTEN_IN_CUDA_13,
     *("float_erfinv", "double_acosh"),  # These were rewritten too, to the same results.
     *("sliding_window", "sweep_transpose"),  # They are unrolled further.
-    *("vcmpges4", "vsetges4"),
 }
 OTHER_ACCESSES = {
     "sort_tiles<float, 256, 2>",  # The toolkits have different versions of CUB.
@@ -39,7 +40,7 @@ OTHER_ACCESSES = {
     "measure",  # The object never reaches the heap.
 }
 #: The virtual GPU lacks their instructions, or the video instructions that nvcc makes of them, or they take a struct.
-NOT_RUN = re.compile(r"w?mma_|async_copy|double_buffer|add_float[24]|v(cmp|set)ge|vabs\w*4|(mix|share|bits|tally|tile)$")
+NOT_RUN = re.compile(r"w?mma_|async_copy|double_buffer|add_float[24]|vabs\w*4|(mix|share|bits|tally|tile)$")
 THREADS = {"sort_tiles<float, 256, 2>": 256, "scan_tiles": 256, "sum_tiles": 256, "swap_ends<32>": 32, "lanes": 32}
 
 
@@ -125,19 +126,13 @@ def test_simd_intrinsics_that_nvccs_ptx_cannot_show():
     """Against NumPy, since the virtual GPU lacks the video instructions."""
     words = np.random.default_rng(13).integers(0, 1 << 32, 256, "u4")
     masked = words & np.resize(np.array([0xFFFFFFFF, 0x80808080, 0x81018001, 0x7FFF80FF], "u4"), 256)
-    expected = {}
-    for lanes, size in ((4, 1), (2, 2)):
-        for sign, kind in (("s", "i"), ("u", "u")):
-            a, b = masked.view(f"{kind}{size}").astype(int).reshape(2, -1)
-            expected[f"vsetge{sign}{lanes}", size] = (a >= b).astype(int)
-            expected[f"vcmpge{sign}{lanes}", size] = -(a >= b).astype(int)
     a, b = masked.view("i1").astype(int).reshape(2, -1)
-    expected |= {("vabs4", 1): abs(a), ("vabsss4", 1): np.minimum(abs(a), 127), ("vabsdiffs4", 1): abs(a - b)}
+    expected = {"vabs4": abs(a), "vabsss4": np.minimum(abs(a), 127), "vabsdiffs4": abs(a - b)}
 
     def compare(ptx):
         module, out = dispatch.load(ptx.encode()), dispatch.to_device(np.zeros(128, "u4"))
-        for (name, size), values in expected.items():
+        for name, values in expected.items():
             module.kernel(name).launch(out, dispatch.to_device(words), grid=1, block=128)
-            assert out.to_host().tobytes() == values.astype(f"u{size}").tobytes(), name
+            assert out.to_host().tobytes() == values.astype("u1").tobytes(), name
 
     in_child(compare, idioms("simd").ours.ptx, gpus="h200@620")

@@ -11,17 +11,18 @@ CUTE_TMA = """
 #include <cute/tensor.hpp>
 #include <cutlass/device_kernel.h>
 using namespace cute;
+using Tile = Layout<Shape<_8, _8>>;
 
 template <class Copy> __global__ void load_tile(CUTLASS_GRID_CONSTANT const Copy tma) {
   __shared__ alignas(128) float tile[64];
   __shared__ uint64_t barrier;
   auto slice = tma.get_slice(0);
-  copy(tma.with(barrier), slice.partition_S(tma.get_tma_tensor(Shape<_64>{})),
-       slice.partition_D(make_tensor(make_smem_ptr(tile), Layout<_64>{})));
+  copy(tma.with(barrier), slice.partition_S(tma.get_tma_tensor(shape(Tile{}))),
+       slice.partition_D(make_tensor(make_smem_ptr(tile), Tile{})));
 }
 
 void launch(float *values) {
-  load_tile<<<1, 1>>>(make_tma_copy(SM90_TMA_LOAD{}, make_tensor(make_gmem_ptr(values), Layout<_64>{}), Layout<_64>{}));
+  load_tile<<<1, 1>>>(make_tma_copy(SM90_TMA_LOAD{}, make_tensor(make_gmem_ptr(values), Tile{}), Tile{}));
 }
 """
 

@@ -74,7 +74,7 @@ def test_nvccs_flags(here):
     flags = "-gencode arch=compute_80,code=sm_86 -std=c++20 -lineinfo --maxrregcount=32 -Xptxas -v,-O2 -DN=3 -O2"
     assert "ptxas info" in cli("build", "k.cu", *flags.split(), "--expt-relaxed-constexpr").stderr
     bundle = fatbin.Bundle.open("k.fatbin")
-    assert targets(bundle) == ["sm_86", "compute_86"]
+    assert targets(bundle) == ["sm_86", "compute_80"]
     assert bundle.images[1].options == "--maxrregcount=32 -lineinfo -O2"
     assert '.file 1 "' in stored_ptx(bundle)
     assert b".debug_line" in bundle.images[0].read()
@@ -109,7 +109,7 @@ WGMMA = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
         (WGMMA, "sm_80", "builds for is sm_90a"),
         ("__global__ void c() {} __global__ void p() { c<<<1, 1>>>(); }", "sm_90", "Launch both from the host"),
         ("texture<float, 1> t;", "sm_90", "cudaTextureObject_t"),
-        ("struct V { __device__ V() : x(1) {} int x; }; __shared__ V v;", "sm_90", "inside the kernel"),
+        ("__global__ void k() { __shared__ int n = 1; }", "sm_90", "with no initialiser"),
         ("#include <boost/nothing.hpp>", "sm_90", "with -I"),
         ("__device__ void f(); __global__ void k() { f(); }", "sm_90", "Name the source that defines"),
         ("struct alignas(16) Q { long a, b; }; __global__ void k(Q *q) { atomicCAS(q, *q, *q); }", "sm_90", "atom.cas"),

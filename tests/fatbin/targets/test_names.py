@@ -122,3 +122,16 @@ def test_an_unknown_target_is_never_dropped(text, message):
 
 def test_gencode():
     assert list(map(str, parse_gencode("arch=compute_80,code=[sm_86,compute_80]"))) == ["sm_86", "compute_80"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("arch=compute_86,code=sm_80", "compute_86 cannot give sm_80"),
+        ("arch=compute_80,code=compute_86", "the only PTX that compute_80 gives"),
+        ("arch=compute_90a,code=sm_90", "write code=sm_90a"),
+    ],
+)
+def test_a_gencode_that_cannot_be_honoured(spec, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_gencode(spec)

@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -58,6 +59,26 @@ def test_installed_tools_come_before_a_download(here, monkeypatch):
     used = tools_of("saxpy.fatbin")["sm_80"]
     assert used["clang"].startswith("19.")
     assert used["ptxas"] == "12.9.86"
+
+
+def test_an_older_clang_is_passed_over_if_the_pinned_one_can_be_fetched(empty, monkeypatch):
+    system_tool("clang-19")
+    monkeypatch.setenv("FATBIN_CONDA_CHANNEL", str(empty))  # So that the download fails at once.
+    assert "Fetching clang-23" in cli("build", SAXPY, "--arch", "sm_80", status=2).stderr
+
+
+def test_a_ptxas_that_crashes_gives_way_to_a_newer_one(here, monkeypatch):
+    broken = here / "cuda"
+    shutil.copytree(toolkit("11.8").root, broken, copy_function=os.symlink)
+    (broken / "bin/ptxas").unlink()
+    (broken / "bin/ptxas").write_text(
+        f'#!/bin/sh\ncase "$*" in *input.ptx*) kill -SEGV $$;; esac\nexec {toolkit("11.8").ptxas} "$@"\n'
+    )
+    (broken / "bin/ptxas").chmod(0o755)
+    monkeypatch.setenv("FATBIN_CUDA_PATH", f"{broken}:{toolkit('12.9').root}")
+    cli("build", SAXPY, "--arch", "sm_80")
+    assert tools_of("saxpy.fatbin")["sm_80"]["ptxas"] == "12.9.86"
+    assert "ptxas was stopped by a signal" in cli("build", SAXPY, "--arch", "sm_35", status=2).stderr
 
 
 def test_a_named_toolkit_comes_first_for_the_targets_that_it_builds(here):
