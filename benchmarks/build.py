@@ -1,10 +1,8 @@
-"""`fatbin build` beside `nvcc -t 2 -fatbin` 13.0: time, size, registers and code."""
+"""`fatbin build` beside `nvcc -t 2 -fatbin` 13.0: time and size."""
 
 import itertools
 
-import fatbin
 from benchmarks.timing import FATBIN, command, race, report, scratch, seconds
-from fatbin.formats.device.demangle import demangle, split_signature
 from tests.support.making import FIXTURES, SAXPY
 from tests.support.peers import cuda_13, run
 
@@ -33,16 +31,6 @@ def measure(folder, name, original, old, new, flags, target):
     report(f"{name}: unchanged", unchanged, peer, "nvcc", 0.2)
 
 
-def compare_code(name):
-    ours, theirs = (fatbin.Bundle.open(f"{name}{ending}.fatbin") for ending in ("", "-nvcc"))
-    for target in ("sm_80", "sm_120"):
-        mine, peer = (next(i for i in b.images if str(i.target) == target).kernels for b in (ours, theirs))
-        for kernel in mine:
-            if other := next((k for k in peer if k.name == kernel.name), None):
-                figures = f"{kernel.registers} | {other.registers} | {kernel.code_size:,} | {other.code_size:,}"
-                print(f"| `{split_signature(demangle(kernel.name))[0]}` | {target} | {figures} |")
-
-
 def main():
     with scratch() as folder:
         run(FATBIN, "toolchain", "fetch")
@@ -53,9 +41,6 @@ def main():
         run(cuda_13("nvcc"), "-t", "2", "-fatbin", *GENCODE, "--compress-mode=size", cub, "-o", "size.fatbin")
         sizes = [(folder / name).stat().st_size / 1000 for name in ("cub_block.fatbin", "size.fatbin")]
         report("cub: solid bundle", *sizes, "nvcc --compress-mode=size", 0.5, "kB")
-        print("| Kernel | Target | Registers | nvcc | Code bytes | nvcc |")
-        compare_code("small")
-        compare_code("cub")
 
 
 if __name__ == "__main__":

@@ -47,10 +47,9 @@ def test_nothing_runs_twice(project):
     assert all("sm_86" in line or "k.cu" in line for line in added)
     assert sum("k.cu" in line for line in added) == 3
     (project / "second/value.h").touch()
-    assert build("sm_80")[1] == []
+    assert build("sm_70,sm_80")[1] == []
     (project / "k.cu").write_text(KERNEL + "// Only a comment.\n")
-    (only,) = build("sm_80")[1]
-    assert "-include-pch" in only
+    assert ["-include-pch" in line for line in build("sm_70,sm_80")[1]] == [True, True]
 
 
 def test_a_changed_or_newly_shadowing_header_rebuilds(project):

@@ -11,18 +11,18 @@ CUTE_TMA = """
 #include <cute/tensor.hpp>
 #include <cutlass/device_kernel.h>
 using namespace cute;
-using Tile = Layout<Shape<_8, _8>>;
+using Box = Layout<Shape<_8, _8>>;
 
 template <class Copy> __global__ void load_tile(CUTLASS_GRID_CONSTANT const Copy tma) {
   __shared__ alignas(128) float tile[64];
   __shared__ uint64_t barrier;
   auto slice = tma.get_slice(0);
-  copy(tma.with(barrier), slice.partition_S(tma.get_tma_tensor(shape(Tile{}))),
-       slice.partition_D(make_tensor(make_smem_ptr(tile), Tile{})));
+  copy(tma.with(barrier), slice.partition_S(tma.get_tma_tensor(shape(Box{}))),
+       slice.partition_D(make_tensor(make_smem_ptr(tile), Box{})));
 }
 
 void launch(float *values) {
-  load_tile<<<1, 1>>>(make_tma_copy(SM90_TMA_LOAD{}, make_tensor(make_gmem_ptr(values), Tile{}), Tile{}));
+  load_tile<<<1, 1>>>(make_tma_copy(SM90_TMA_LOAD{}, make_tensor(make_gmem_ptr(values), Box{}), Box{}));
 }
 """
 
