@@ -136,7 +136,7 @@ def patches_for(log: str, patched: Mapping[str, bytes]) -> PatchedFiles | None:
     files = {}
     warnings: list[str] = []
     for path, found in _places_to_patch(log).items():
-        text = patched.get(path) or read_file(path)
+        text = patched.get(path) or re.sub(rb"\r\n?", b"\n", read_file(path))
         line_starts = [0, *(match.end() for match in re.finditer(rb"\n", text))]
         for line, column, error in sorted(found, reverse=True):  # From the end, so that the positions stay valid.
             if line > len(line_starts):
