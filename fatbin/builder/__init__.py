@@ -4,9 +4,9 @@ For each target, `target_builder` runs these stages, and each caches its result 
 
     frontend    CUDA source to LLVM IR, after a `precompiled` header
     linker      several modules to one, and only if there are several or one is IR already
-    optimiser   LLVM's optimiser
-    ir_passes   our own `passes`, for what nvcc does and LLVM does not
-    backend     IR to PTX
+    optimiser   those of our `passes` that need the code as it was written, then LLVM's optimiser, which may run twice
+    ir_passes   our passes on the optimised IR
+    backend     IR to PTX, then our passes that add directives to it
     assembler   PTX to a cubin
 
 `pipeline` then packs the images.

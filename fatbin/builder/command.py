@@ -54,7 +54,6 @@ _BACKEND_TUNING = ("-disable-lsr",)  # Strength reduction spends registers on co
 class PassSettings(NamedTuple):
     """All that our passes may know of a build, besides its IR."""
 
-    target: Target
     precision: Precision
     optimised: bool
 
@@ -84,7 +83,7 @@ class ClangCommand:
 
     @property
     def pass_settings(self) -> PassSettings:
-        return PassSettings(self.target, self.options.precision, optimised=self.options.level > 0)
+        return PassSettings(self.options.precision, optimised=self.options.level > 0)
 
     @property
     def late_macros(self) -> list[str]:

@@ -16,7 +16,8 @@ _NAME = re.compile(rb"\w+")
 _REST_OF_STRINGS = re.compile(rb'(?:(?:[^"\\\n]|\\.)*"(?:\s|\\\n)*")*(?:[^"\\\n]|\\.)*"')
 #: `%%`, which is left as it is, or a `%` that starts a register's name and not an operand's number.
 _REGISTER_PERCENT = re.compile(rb"%%|%(?=[A-Za-z_]{2}|[prf][0-9]*\b)")
-_STORAGE_SUFFIX = "__room"
+_STORAGE_SUFFIX = "__storage"
+_COMMENT = re.compile(rb"//.*|/\*(?s:.*?)\*/")
 _LATER_DECLARATOR = re.compile(rb",[\s*]*(\w+)")
 _BRACKETS = re.compile(rb"\[[^][]*\]|\([^()]*\)")
 #: The `A<T>::B::` at the end of some text, with template arguments nested up to three deep.
@@ -43,14 +44,15 @@ def _leave_unconstructed(text: bytes, position: int) -> bytes:
     end = text.find(b";", position) + 1
     start = _next_token(text, start)
     head = text[start:position]
-    is_first_declarator = not head.rstrip().endswith(b",")
+    is_first_declarator = not _COMMENT.sub(b"", head).rstrip().endswith(b",")
     if not first or not end or b"__shared__" not in head or not is_first_declarator or b"=" in text[position:end]:
         return text
+    declarators = _COMMENT.sub(b"", text[position:end])
     members = re.sub(rb"\b(static|__shared__|__device__)\b", b"", head) + text[position:end]
     storage = first[0] + _STORAGE_SUFFIX.encode()
     added = b"struct %s_type { %s };" % (storage, members)
     added += b" static __shared__ __fatbin_unconstructed<%s_type> %s;" % (storage, storage)
-    for name in (first[0], *_LATER_DECLARATOR.findall(_BRACKETS.sub(b"", text[position:end]))):
+    for name in (first[0], *_LATER_DECLARATOR.findall(_BRACKETS.sub(b"", declarators))):
         added += b" constexpr auto &%s = %s.__value.%s;" % (name, storage, name)
     return text[:start] + added + text[end:]
 

@@ -177,6 +177,8 @@ def command(
         raise click.UsageError("Name the targets, as in --arch sm_70,sm_80; --arch all builds for every GPU.")
     for spec in gencode:
         parse_gencode(spec)  # `build` would take one with no `=` for a list of targets.
+    if jobs is None and threads:
+        jobs = threads
     names = sources or sources_in_current_folder()
     out = out or bundle_name(names[0])
     with Display(verbose) as display:
@@ -189,7 +191,7 @@ def command(
             clang_flags=ctx.meta["clang_flags"],
             undefines=[name for name in undefines if name not in ctx.meta["defined_last"]],
             warnings=not disable_warnings,
-            jobs=threads or None if jobs is None else jobs,
+            jobs=jobs,
             progress=display,
             **settings,
         )

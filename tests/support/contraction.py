@@ -1,7 +1,8 @@
 """The FMAs that ptxas forms, written out in PTX, since the virtual GPU runs each instruction as it stands.
 
 PTX lets ptxas fuse a `mul` into an `add` or `sub` if neither names a rounding mode. nvcc leaves it that choice for
-every subtraction. Our own PTX always names the mode, so this changes only nvcc's.
+every subtraction. ptxas fuses into another block only if a factor is a constant or a parameter. Our own PTX always names
+the mode, so this changes only nvcc's.
 """
 
 import re
@@ -19,14 +20,20 @@ def contract(ptx):
 def _contract_function(text):
     lines = text.split("\n")
     mentions = Counter(re.findall(r"%\w+", text))
-    in_sums = Counter(operand for found in map(_SUM.match, lines) if found for operand in found.group(4, 5))
+    in_sums = Counter(operand for found in map(_SUM.match, lines) if found for operand in {*found.group(4, 5)})
     for found in filter(None, map(_NEGATION.match, lines)):
         in_sums[found[2]] += mentions[found[1]] == in_sums[found[1]] + 1
+    parameters = set(re.findall(r"ld\.param\.\w+\s+(%\w+)", text))
+    blocks = re.split(r"\$\w+:|\bbra\b", text)
+
+    def is_fused(name, *factors):
+        is_in_reach = sum(bool(re.search(rf"{name}\b", block)) for block in blocks) == 1
+        has_free_factor = any(factor in parameters or not factor.startswith("%") for factor in factors)
+        return mentions[name] == in_sums[name] + 1 and (is_in_reach or has_free_factor)
+
     products = {}
     for number, line in enumerate(lines):
-        if re.match(r"\$\w+:", line):
-            products.clear()
-        elif (product := _PRODUCT.match(line)) and mentions[product[2]] == in_sums[product[2]] + 1:
+        if (product := _PRODUCT.match(line)) and is_fused(*product.group(2, 3, 4)):
             # Copies, because a loop may overwrite a factor before the sum.
             kind, name, a, b = product.groups()
             size = kind[-4:]

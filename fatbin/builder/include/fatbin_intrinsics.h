@@ -8,9 +8,6 @@
 static FATBIN_INLINE double nan(const char *) { return __builtin_nan(""); }
 static FATBIN_INLINE float nanf(const char *) { return __builtin_nanf(""); }
 
-// Several functions below replace one of clang's. Of two overloads that are otherwise alike, it chooses that with this.
-#define FATBIN_PREFERRED __attribute__((enable_if(true, "")))
-
 // C++11 and nvcc compute these in double. clang multiplies over and over, which loses accuracy.
 static FATBIN_INLINE double pow(float x, int n) FATBIN_PREFERRED { return __nv_pow(x, n); }
 static FATBIN_INLINE double pow(double x, int n) FATBIN_PREFERRED { return __nv_pow(x, n); }
@@ -102,5 +99,4 @@ FATBIN_DOT(idp2a_hi_u_u, unsigned, "dp2a.hi.u32.u32")
 #undef FATBIN_DOT
 }
 
-#undef FATBIN_PREFERRED
 #undef FATBIN_INLINE

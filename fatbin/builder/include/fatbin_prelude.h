@@ -40,10 +40,13 @@ static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 #include <math.h>
 #include <new>
 
+// Our headers replace some of clang's functions. Of two overloads that are otherwise alike, it chooses the one with this.
+#define FATBIN_PREFERRED __attribute__((enable_if(true, "")))
 #include "fatbin_intrinsics.h"
 #if __CUDA_ARCH__ >= 500
 #include "fatbin_simd.h"
 #endif
+#undef FATBIN_PREFERRED
 #if CUDA_VERSION >= 12080
 #include "fatbin_atomics.h"
 #endif
@@ -63,11 +66,8 @@ static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 #define __nv_is_extended_device_lambda_closure_type(...) (__fatbin_is_closure<__VA_ARGS__>())
 #define __nv_is_extended_host_device_lambda_closure_type(...) (__fatbin_is_closure<__VA_ARGS__>())
 #define __nv_is_extended_device_lambda_with_preserved_return_type(...) (__fatbin_is_closure<__VA_ARGS__>())
-constexpr bool __fatbin_names_a_lambda(const char *__text) {
-  return *__text && (__builtin_strncmp(__text, "= (lambda at ", 13) == 0 || __fatbin_names_a_lambda(__text + 1));
-}
 template <class _T> constexpr bool __fatbin_is_closure() {
-  return __is_class(_T) && __fatbin_names_a_lambda(__PRETTY_FUNCTION__);
+  return __is_class(_T) && __builtin_strncmp(__builtin_strchr(__PRETTY_FUNCTION__, '='), "= (lambda at ", 13) == 0;
 }
 
 // Little or nothing of these attributes reaches clang's IR. The builder's passes act on the annotations.

@@ -42,15 +42,12 @@ template <unsigned _TOP, unsigned _ONE, unsigned _SPREAD> struct __fatbin_lanes 
   FATBIN_LANES __half_of_difference(unsigned __a, unsigned __b) { return ((__a ^ __b) & ~_ONE) >> 1; }
 };
 
-// Of two overloads that are otherwise alike, clang chooses the one with enable_if.
-#define FATBIN_UNARY(name, result) \
-  FATBIN_LANES name(unsigned __a) __attribute__((enable_if(true, ""))) { return result; }
-#define FATBIN_BINARY(name, result) \
-  FATBIN_LANES name(unsigned __a, unsigned __b) __attribute__((enable_if(true, ""))) { return result; }
+#define FATBIN_UNARY(name, result) FATBIN_LANES name(unsigned __a) FATBIN_PREFERRED { return result; }
+#define FATBIN_BINARY(name, result) FATBIN_LANES name(unsigned __a, unsigned __b) FATBIN_PREFERRED { return result; }
 #define FATBIN_COMPARISON(name, L, mask) \
   FATBIN_BINARY(__vcmp##name, mask)      \
   FATBIN_BINARY(__vset##name, L::__one_if(mask))
-#define FATBIN_ORDERED(ending, L, at_least)                                   \
+#define FATBIN_INEQUALITIES(ending, L, at_least)                              \
   FATBIN_COMPARISON(ge##ending, L, L::at_least(__a, __b))                     \
   FATBIN_COMPARISON(le##ending, L, L::at_least(__b, __a))                     \
   FATBIN_COMPARISON(lt##ending, L, ~L::at_least(__a, __b))                    \
@@ -60,8 +57,8 @@ template <unsigned _TOP, unsigned _ONE, unsigned _SPREAD> struct __fatbin_lanes 
 #define FATBIN_SIMD(lanes, L)                                                              \
   FATBIN_COMPARISON(eq##lanes, L, L::__eq(__a, __b))                                       \
   FATBIN_COMPARISON(ne##lanes, L, L::__ne(__a, __b))                                       \
-  FATBIN_ORDERED(u##lanes, L, __geu)                                                       \
-  FATBIN_ORDERED(s##lanes, L, __ges)                                                       \
+  FATBIN_INEQUALITIES(u##lanes, L, __geu)                                                  \
+  FATBIN_INEQUALITIES(s##lanes, L, __ges)                                                  \
   FATBIN_BINARY(__vadd##lanes, L::__add(__a, __b))                                         \
   FATBIN_BINARY(__vsub##lanes, L::__sub(__a, __b))                                         \
   FATBIN_BINARY(__vaddss##lanes, L::__addss(__a, __b))                                     \
@@ -82,7 +79,7 @@ FATBIN_SIMD(2, __fatbin_halves)
 FATBIN_SIMD(4, __fatbin_bytes)
 
 #undef FATBIN_SIMD
-#undef FATBIN_ORDERED
+#undef FATBIN_INEQUALITIES
 #undef FATBIN_COMPARISON
 #undef FATBIN_BINARY
 #undef FATBIN_UNARY

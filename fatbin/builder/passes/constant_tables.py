@@ -19,7 +19,8 @@ def run(module: IrModule) -> None:
     tables = set(_TABLE.findall(module.globals))
     if not tables:
         return
-    tables -= {annotation.symbol for annotation in annotated_with(module, "__constant__")}
+    declared_constant = {annotation.symbol for annotation in annotated_with(module, "__constant__")}
+    tables = {name for name in tables if name.strip('"') not in declared_constant}
     tables -= _named_with_their_address_space(module)
 
     def in_global_memory(match: re.Match[str]) -> str:

@@ -1,9 +1,10 @@
 """Fuse a product into an FMA where nvcc does, and nowhere else.
 
 LLVM fuses a product into an addition even where another instruction uses it rounded. Then `x*s - max(x*s, y)` is not
-zero, and a stable softmax overflows. nvcc fuses a product only if every use of it is an addition or a subtraction,
-and of two such products it fuses the one with fewer uses, or else the first. This pass writes those FMAs, and takes
-`contract` off every product, so that the back end adds none of its own.
+zero, and a stable softmax overflows. nvcc fuses a product only if every use of it is an addition or a subtraction.
+Those have to be in its own block, unless a factor is a constant or a kernel's parameter, and so needs no register. Of
+two such products it fuses the one with fewer uses, or else the first. This pass writes those FMAs, and takes `contract`
+off every product, so that the back end adds none of its own.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import NAME, VALUE, IrFunction, IrModule
+from fatbin.builder.passes.ir_module import NAME, VALUE, IrFunction, IrModule, value_of
+from fatbin.builder.passes.origins import Space, Tracer
 
 _OPERAND = rf"%{NAME}|splat \([^)]*\)|<[^>]*>|[^\s,]+"
 _ARITHMETIC = re.compile(
@@ -43,21 +45,28 @@ class _Term(NamedTuple):
 
 
 def run(module: IrModule) -> None:
+    tracer = Tracer(module)
     for function in module.functions_with(" = fmul "):
         if module.settings.optimised:
-            _fuse(module, function)
+            _fuse(module, tracer, function)
         function.body = _CONTRACT_ON_PRODUCT.sub(r"\1", function.body)
 
 
-def _fuse(module: IrModule, function: IrFunction) -> None:
+def _fuse(module: IrModule, tracer: Tracer, function: IrFunction) -> None:
     lines = function.body.split("\n")
     instructions, other_uses = _read(lines)
     terms = _fusable_terms(instructions, other_uses)
+    out_of_reach = {
+        product
+        for product in _used_in_other_blocks(instructions, terms)
+        if all(_needs_a_register(tracer, function, factor) for factor in product.operands)
+    }
+    terms = {name: term for name, term in terms.items() if term.product not in out_of_reach}
     uses = Counter(operand for item in instructions for operand in item.operands)
     candidates = {addition: _candidates(addition, terms, uses) for addition in filter(_is_sum, instructions)}
-    passed_over = {term.product for found in candidates.values() for _, term in found[1:] if term != found[0][1]}
+    rounded_by_a_sum = {term.product for found in candidates.values() for _, term in found[1:]}
     for addition, found in candidates.items():
-        if usable := [(index, term) for index, term in found if term.product not in passed_over]:
+        if usable := [(index, term) for index, term in found if term.product not in rounded_by_a_sum]:
             lines[addition.line] = _fma(module, addition, *usable[0])
     function.body = "\n".join(lines)
 
@@ -71,9 +80,8 @@ def _read(lines: list[str]) -> tuple[list[_Arithmetic], set[str]]:
         if match := _ARITHMETIC.match(line):
             result, opcode, flags, type_, left, right, metadata = match.groups()
             operands = (left, right) if right else (left,)
-            instructions.append(
-                _Arithmetic(number, block, result, opcode, "contract" in flags, type_, operands, metadata)
-            )
+            may_contract = "contract" in flags
+            instructions.append(_Arithmetic(number, block, result, opcode, may_contract, type_, operands, metadata))
         elif not line.startswith(" "):
             block += 1
         elif not line.lstrip().startswith("#dbg_"):
@@ -95,13 +103,27 @@ def _fusable_terms(instructions: list[_Arithmetic], other_uses: set[str]) -> dic
     return {name: term for name, term in terms.items() if term.product not in used_rounded}
 
 
+def _used_in_other_blocks(instructions: list[_Arithmetic], terms: dict[str, _Term]) -> set[_Arithmetic]:
+    uses = [(item, terms[operand].product) for item in instructions for operand in item.operands if operand in terms]
+    return {product for user, product in uses if user.block != product.block}
+
+
+def _needs_a_register(tracer: Tracer, function: IrFunction, value: str) -> bool:
+    """A constant or a kernel's parameter is an operand as it is, and so is a member of such a parameter."""
+    if not value.startswith("%"):
+        return False
+    definition = tracer.definitions(function).get(value)
+    if definition is None:
+        return function not in tracer.kernels
+    if definition.opcode != "load":
+        return True
+    origins = tracer.origins(function, value_of(definition.operands[1]))
+    return {origin.space for origin in origins} != {Space.PARAMETER}
+
+
 def _candidates(addition: _Arithmetic, terms: dict[str, _Term], uses: Counter[str]) -> list[tuple[int, _Term]]:
     """The operands that could be fused, with their places, best first. A second has to be rounded."""
-    found = [
-        (index, terms[operand])
-        for index, operand in enumerate(addition.operands)
-        if operand in terms and terms[operand].product.block == addition.block
-    ]
+    found = [(index, terms[operand]) for index, operand in enumerate(addition.operands) if operand in terms]
     return sorted(found, key=lambda candidate: uses[candidate[1].product.result])
 
 

@@ -23,12 +23,14 @@ def run(module: IrModule) -> None:
     pure = set(_PURE_ATTRIBUTES.findall(module.globals))
 
     def with_true_attributes(call: re.Match[str]) -> str:
+        if call["attributes"] not in pure:
+            return call[0]
         text = _ESCAPE.sub(" ", call["text"])
         # Without the clobber, LLVM's analysis for NVPTX overrules the attributes.
         statement = f'"{call["text"]}", "{call["constraints"]},~{{memory}}"{call["arguments"]}'
-        if call["attributes"] in pure and _HAS_EFFECT.search(text):
+        if _HAS_EFFECT.search(text):
             return f" asm sideeffect {statement} convergent nounwind"
-        if call["attributes"] in pure and _READS_MEMORY.search(text):
+        if _READS_MEMORY.search(text):
             return f" asm {statement} convergent nounwind willreturn memory(read)"
         return call[0]
 

@@ -57,6 +57,7 @@ class IrModule:
         # The passes of an earlier stage may have named values too.
         self._serial = itertools.count(max(map(int, re.findall(rb"%fatbin\.(\d+)", ir)), default=-1) + 1)
         self._added: dict[str, None] = {}
+        self._added_nodes = 0
         #: The text before each function, and after the last.
         self._between: list[str] = []
         text = ir.decode("latin-1")
@@ -89,6 +90,14 @@ class IrModule:
         """The body of each struct, by its name with the `%`."""
         return dict(_NAMED_TYPE.findall(self.globals))
 
+    def types_that_hold(self, pattern: str) -> set[str]:
+        """The structs whose name or body `pattern` matches, and those that have one as a member, at any depth."""
+        holders = {name for name, body in self.named_types.items() if re.search(pattern, f"{name} {body}")}
+        members = {name: VALUE.findall(body) for name, body in self.named_types.items()}
+        while more := {name for name, types in members.items() if not holders.isdisjoint(types)} - holders:
+            holders |= more
+        return holders
+
     def functions_with(self, text: str) -> Iterator[IrFunction]:
         return (function for function in self.functions if text in function.body)
 
@@ -118,7 +127,8 @@ class IrModule:
     def add_nvvm_annotation(self, fields: str) -> None:
         """LLVM adds a second `!nvvm.annotations` to the first."""
         highest = max(map(int, re.findall(r"^!(\d+) = ", self.globals, re.MULTILINE)), default=0)
-        number = highest + 1 + next(self._serial)
+        self._added_nodes += 1
+        number = highest + self._added_nodes
         self._added[f"!nvvm.annotations = !{{!{number}}}\n!{number} = !{{{fields}}}"] = None
 
     def warn(self, message: str) -> None:

@@ -10,16 +10,16 @@ import re
 
 from fatbin.builder.passes.ir_module import NAME, IrModule
 
-_QUESTION = re.compile(rf'^@({NAME}) = .* c"__CUDA_PREC_SQRT\\00"', re.MULTILINE)
+_PREC_SQRT_STRING = re.compile(rf'^@({NAME}) = .* c"__CUDA_PREC_SQRT\\00"', re.MULTILINE)
 _ARITHMETIC = re.compile(r"= (fmul|fadd|fsub) (?=float|double)")
 
 
 def run(module: IrModule) -> None:
     precision = module.settings.precision
-    for string in _QUESTION.findall(module.globals):
-        question = re.compile(rf"(?:tail )?call i32 @__nvvm_reflect\(.*@{re.escape(string)}[ ,)].*")
+    for string in _PREC_SQRT_STRING.findall(module.globals):
+        reflect_call = re.compile(rf"(?:tail )?call i32 @__nvvm_reflect\(.*@{re.escape(string)}[ ,)].*")
         for function in module.functions_with("@__nvvm_reflect("):
-            function.body = question.sub(f"add i32 0, {int(precision.prec_sqrt)}", function.body)
+            function.body = reflect_call.sub(f"add i32 0, {int(precision.prec_sqrt)}", function.body)
     for function in module.functions:
         if function.name.startswith(("__nv_", "__internal_")):
             function.body = function.body.replace("= mul nsw ", "= mul ")

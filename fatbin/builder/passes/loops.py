@@ -56,7 +56,7 @@ class LoopMetadata:
         self.add({node: '!"llvm.loop.unroll.disable"' for node in nodes if not self.has_pragma(node)})
 
     def add(self, properties: Mapping[str, str]) -> None:
-        """Give each of these nodes one more."""
+        """Append one property to each of these loops' nodes."""
 
         def extended(start: re.Match[str]) -> str:
             return f"{start[0]}, !{{{properties[start['node']]}}}" if start["node"] in properties else start[0]

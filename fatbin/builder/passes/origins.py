@@ -26,7 +26,7 @@ class Space(Enum):
 
 
 class Origin(NamedTuple):
-    memory: Space
+    space: Space
     function: IrFunction
     #: Which of the function's parameters it is, if it is one.
     parameter: int = -1
@@ -64,7 +64,7 @@ class Tracer:
 
     def __init__(self, module: IrModule) -> None:
         self._module = module
-        self._kernels = module.kernels()
+        self.kernels = module.kernels()
         self.definitions = cache(_definitions)
         self._children = cache(self._find_children)
 
@@ -115,8 +115,8 @@ class Tracer:
     def _step_back_from_parameter(self, function: IrFunction, index: int) -> Origin | list[tuple[IrFunction, str]]:
         parameter = function.parameters[index]
         if "byval(" in parameter:
-            return Origin(Space.PARAMETER if function in self._kernels else Space.STACK, function, index)
-        if function in self._kernels:
+            return Origin(Space.PARAMETER if function in self.kernels else Space.STACK, function, index)
+        if function in self.kernels:
             return Origin(Space.GLOBAL if parameter.startswith("ptr") else Space.UNKNOWN, function, index)
         call = f"@{function.name}("
         return [

@@ -7,12 +7,19 @@ each element. Stored as a vector, it costs one instruction for each pair.
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from fatbin.builder.passes.ir_module import NAME, IrFunction, IrModule, value_of
 from fatbin.builder.passes.origins import Definition, Tracer
 
 _STORE = re.compile(rf"^  store i64 (?P<value>%{NAME}), (?P<rest>ptr.*, align (?:8|16)\b.*)", re.MULTILINE)
 _EXTENSION = re.compile(rf"(?:nneg )?i(?P<bits>16|32) (?P<value>%{NAME}) to i64")
+
+
+class _Field(NamedTuple):
+    shift: int
+    bits: int
+    value: str
 
 
 def run(module: IrModule) -> None:
@@ -25,27 +32,28 @@ def _unpack_stores(module: IrModule, function: IrFunction, definitions: dict[str
     def as_vector(store: re.Match[str]) -> str:
         fields = sorted(_fields(store["value"], definitions))
         bits = 64 // len(fields)
-        if bits == 64 or [field[:2] for field in fields] != [(shift, bits) for shift in range(0, 64, bits)]:
+        fills_the_word = all(field.shift == index * bits and field.bits == bits for index, field in enumerate(fields))
+        if len(fields) not in (2, 4) or not fills_the_word:
             return store[0]
         type_ = f"<{len(fields)} x i{bits}>"
         lines = []
         vector = "poison"
-        for index, (_, _, element) in enumerate(fields):
+        for index, field in enumerate(fields):
             longer = module.new_value()
-            lines.append(f"  {longer} = insertelement {type_} {vector}, i{bits} {element}, i32 {index}")
+            lines.append(f"  {longer} = insertelement {type_} {vector}, i{bits} {field.value}, i32 {index}")
             vector = longer
         return "\n".join([*lines, f"  store {type_} {vector}, {store['rest']}"])
 
     function.body = _STORE.sub(as_vector, function.body)
 
 
-def _fields(value: str, definitions: dict[str, Definition], shift: int = 0) -> list[tuple[int, int, str]]:
-    """The shift, the width and the value of each integer that `value` is the `or` of."""
+def _fields(value: str, definitions: dict[str, Definition], shift: int = 0) -> list[_Field]:
+    """The integers that `value` is the `or` of."""
     definition = definitions.get(value, Definition("", ""))
     if definition.opcode == "or" and definition.text.startswith("disjoint"):
         return [field for operand in definition.operands for field in _fields(value_of(operand), definitions, shift)]
     if definition.opcode == "shl" and (distance := definition.operands[1]).isdigit():
         return _fields(value_of(definition.operands[0]), definitions, shift + int(distance))
     if definition.opcode == "zext" and (extension := _EXTENSION.match(definition.text)):
-        return [(shift, int(extension["bits"]), extension["value"])]
-    return [(shift, 64, value)]
+        return [_Field(shift, int(extension["bits"]), extension["value"])]
+    return [_Field(shift, 64, value)]

@@ -17,9 +17,12 @@ from fatbin.builder.passes.origins import Space, Tracer
 _MAP_IN_ASM = re.compile(r"\.async\.bulk\.(?:prefetch\.)?tensor[^;]*?\[\s*\$(\d+)\s*,|\.tensormap\s*\[\s*\$(\d+)")
 _ASM_CALL = re.compile(r' asm [a-z ]*"(?P<text>[^"]*)", "(?P<constraints>[^"]*)"\((?P<arguments>.*)')
 _INTRINSIC_CALL = re.compile(r"@llvm\.nvvm\.(?:cp\.async\.bulk\.tensor|prefetch\.tensormap)[\w.]*\((?P<arguments>.*)")
-_WRITE = re.compile(rf"(?:^  store .*, |@llvm\.mem(?:cpy|move|set)[\w.]*\()ptr[^,%]* (%{NAME}),", re.MULTILINE)
+_WRITE = re.compile(
+    rf"(?:^  store .*, |= (?:atomicrmw|cmpxchg) [a-z_ ]*|@llvm\.mem(?:cpy|move|set)[\w.]*\()ptr[^,%]* (%{NAME}),",
+    re.MULTILINE,
+)
 _STORED_POINTER = re.compile(rf"^  store ptr (%{NAME}),", re.MULTILINE)
-_CALL_ARGUMENTS = re.compile(rf"call [^@\n]*@(?!llvm\.){NAME}\((.*)")
+_CALL = re.compile(rf"call [^@\n]*@(?!llvm\.)({NAME})\((.*)")
 
 _PROBLEM = "in local memory, where TMA cannot read it"
 _ADVICE = "Make it a const __grid_constant__ parameter and pass it on by reference, or keep it in global memory"
@@ -33,12 +36,12 @@ def run(module: IrModule) -> None:
         for value in _maps_read_by(function)
         for origin in tracer.origins(function, value)
     }
-    for memory, function, index in sorted(origins, key=lambda origin: (origin.function.name, origin.parameter)):
-        if memory is Space.STACK:
+    for space, function, index in sorted(origins, key=lambda origin: (origin.function.name, origin.parameter)):
+        if space is Space.STACK:
             module.fail(f"{function.readable_name} has a tensor map {_PROBLEM}. {_ADVICE}")
-        elif memory is Space.PARAMETER:
+        elif space is Space.PARAMETER:
             _make_grid_constant(module, tracer, function, index)
-    if any(origin.memory is Space.UNKNOWN for origin in origins):
+    if any(origin.space is Space.UNKNOWN for origin in origins):
         _warn_of_untraced_maps(module, tracer)
 
 
@@ -55,16 +58,46 @@ def _make_grid_constant(module: IrModule, tracer: Tracer, kernel: IrFunction, in
     parameter = kernel.parameters[index]
     if "nvvm.grid_constant" in parameter:
         return
-    if tracer.derived_from(kernel, value_of(parameter)).isdisjoint(_WRITE.findall(kernel.body)):
-        module.add_nvvm_annotation(f'ptr @{kernel.name}, !"grid_constant", !{{i32 {index + 1}}}')
-    else:
+    reached = list(_addresses_into(module, tracer, kernel, value_of(parameter)))
+    if any(not addresses.isdisjoint(_WRITE.findall(function.body)) for function, addresses in reached):
         writes = f"{kernel.readable_name} writes to its parameter {index + 1}"
         module.fail(f"{writes}, which puts the tensor map in it {_PROBLEM}. {_ADVICE}")
+        return
+    if any(not addresses.isdisjoint(_STORED_POINTER.findall(function.body)) for function, addresses in reached):
+        module.warn(
+            f"{kernel.readable_name}'s parameter {index + 1} holds a tensor map, and so is taken to be read-only, "
+            "but its address is stored. If nothing writes through that address, declare it const __grid_constant__"
+        )
+    module.add_nvvm_annotation(f'ptr @{kernel.name}, !"grid_constant", !{{i32 {index + 1}}}')
+
+
+def _addresses_into(
+    module: IrModule, tracer: Tracer, kernel: IrFunction, parameter: str
+) -> Iterator[tuple[IrFunction, set[str]]]:
+    """The addresses that point into a parameter, in the kernel and in each function that is passed one."""
+    functions = {function.name: function for function in module.functions}
+    waiting = [(kernel, parameter)]
+    seen = set(waiting)
+    while waiting:
+        function, value = waiting.pop()
+        addresses = tracer.derived_from(function, value)
+        yield function, addresses
+        for name, arguments in _CALL.findall(function.body):
+            if name not in functions:
+                continue
+            callee = functions[name]
+            passed = {
+                (callee, value_of(received))
+                for argument, received in zip(split_arguments(arguments), callee.parameters, strict=False)
+                if value_of(argument) in addresses and "byval(" not in received
+            }
+            waiting += passed - seen
+            seen |= passed
 
 
 def _warn_of_untraced_maps(module: IrModule, tracer: Tracer) -> None:
     """Without optimisation, every address passes through memory. Then only its type shows what may be a map."""
-    holders = _types_that_hold_a_map(module)
+    holders = module.types_that_hold(r"%struct\.CUtensorMap_st")
     for function in module.functions:
         copies = [item for item in function.parameters if "byval(" in item and "nvvm.grid_constant" not in item]
         types = {value_of(item): item for item in copies}
@@ -77,15 +110,7 @@ def _warn_of_untraced_maps(module: IrModule, tracer: Tracer) -> None:
             )
 
 
-def _types_that_hold_a_map(module: IrModule) -> set[str]:
-    members = {name: VALUE.findall(body) for name, body in module.named_types.items()}
-    holders = {name for name in members if name.startswith("%struct.CUtensorMap_st")}
-    while more := {name for name, types in members.items() if not holders.isdisjoint(types)} - holders:
-        holders |= more
-    return holders
-
-
 def _escapes(function: IrFunction, addresses: set[str]) -> bool:
     """Whether one of them is stored, or passed to a function."""
-    passed = VALUE.findall(" ".join(_CALL_ARGUMENTS.findall(function.body)))
+    passed = VALUE.findall(" ".join(arguments for _, arguments in _CALL.findall(function.body)))
     return not addresses.isdisjoint([*_STORED_POINTER.findall(function.body), *passed])

@@ -10,10 +10,12 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from fatbin.builder.passes.ir_module import LABEL, IrFunction, IrModule, split_arguments, value_of
+from fatbin.builder.passes.ir_module import LABEL, NAME, VALUE, IrFunction, IrModule, split_arguments, value_of
 
 _CALL = re.compile(r"  (?:tail )?call void @llvm\.(?P<operation>memcpy|memmove|memset)\.p[\w.]+\((?P<arguments>.*)")
 _POINTER = re.compile(r"(?P<type>ptr(?: addrspace\(\d+\))?) .*?\balign (?P<alignment>\d+) ")
+_PREDECESSOR = re.compile(rf"(?<=, )%{NAME}(?= \])")
+_TYPED_ADDRESS = re.compile(rf"^  (%{NAME}) = (?:alloca|getelementptr) (.*?), (?:align|ptr)", re.MULTILINE)
 _TYPES = {16: "<4 x i32>", 8: "<2 x i32>", 4: "i32", 2: "i16", 1: "i8"}
 #: Loads are issued this many at a time, before their stores, so that they overlap and yet need few registers.
 _BATCH = 8
@@ -41,11 +43,15 @@ class _Transfer(NamedTuple):
 
 
 def run_on_vectors(module: IrModule) -> None:
+    """A struct with a pointer is left for later: copied as integers, the pointer would lose its address space."""
+    with_pointers = module.types_that_hold(r"[{,x] ptr\b")
     for function in module.functions_with("@llvm.memcpy"):
+        typed = [*_TYPED_ADDRESS.findall(function.body), *((value_of(item), item) for item in function.parameters)]
+        left_for_later = {value for value, type_ in typed if not with_pointers.isdisjoint(VALUE.findall(type_))}
         lines = []
         for line in function.body.split("\n"):
             transfer = _read_transfer(line)
-            if transfer and _copies_a_few_vectors(transfer):
+            if transfer and _copies_a_few_vectors(transfer) and left_for_later.isdisjoint(VALUE.findall(line)):
                 lines += _move(module, transfer, _pieces(0, transfer.size, _VECTOR))
             else:
                 lines.append(line)
@@ -63,15 +69,19 @@ def run(module: IrModule) -> None:
 
 
 def _expand_transfers(module: IrModule, function: IrFunction) -> None:
-    lines = []
-    block = first_part = f"%{sum(re.search(r' %[0-9]+$', item) is not None for item in function.parameters)}"
-    #: The blocks that a loop has split, and the last part of each.
-    last_parts = {}
+    lines: list[str] = []
+    #: The places in `lines` of the function's own phis, as against those of our loops.
+    phis = []
+    block = first_part = _entry_block(function)
+    #: The blocks that a loop has split, and the last part of each, which is what a phi has to name.
+    last_parts: dict[str, str] = {}
     for line in function.body.split("\n"):
         if label := LABEL.match(line):
             block = first_part = f"%{label[1]}"
         transfer = _read_transfer(line)
         if transfer is None:
+            if " = phi " in line:
+                phis.append(len(lines))
             lines.append(line)
             continue
         copied = 0
@@ -83,7 +93,15 @@ def _expand_transfers(module: IrModule, function: IrFunction) -> None:
         pieces = _pieces(copied, transfer.size, transfer.width)
         for start in range(0, len(pieces), _BATCH):
             lines += _move(module, transfer, pieces[start : start + _BATCH])
-    function.body = "\n".join(_with_predecessors(line, last_parts) for line in lines)
+    for place in phis:
+        lines[place] = _PREDECESSOR.sub(lambda block: last_parts.get(block[0], block[0]), lines[place])
+    function.body = "\n".join(lines)
+
+
+def _entry_block(function: IrFunction) -> str:
+    """If it has no label, it takes the number after those of the unnamed parameters."""
+    unnamed = [parameter for parameter in function.parameters if re.search(r" %\d+$", parameter)]
+    return f"%{len(unnamed)}"
 
 
 def _read_transfer(line: str) -> _Transfer | None:
@@ -170,10 +188,3 @@ def _loop(module: IrModule, transfer: _Transfer, size: int, block: str) -> tuple
         f"  br i1 {is_done}, label {after}, label {body}",
         f"{after[1:]}:",
     ], after
-
-
-def _with_predecessors(line: str, last_parts: dict[str, str]) -> str:
-    """A phi has to name the last part of a block that was split. `_loop`'s are right, and have no space to match."""
-    if not last_parts or " = phi " not in line:
-        return line
-    return re.sub(r"(?<=, )%\S+(?= \])", lambda block: last_parts.get(block[0], block[0]), line)

@@ -29,7 +29,7 @@ def run(module: IrModule) -> None:
 
 def _with_address_space(module: IrModule, tracer: Tracer, kernel: IrFunction, call: re.Match[str]) -> str:
     pointer, *others = split_arguments(call["rest"])
-    spaces = {_ADDRESS_SPACES.get(origin.memory) for origin in tracer.origins(kernel, value_of(pointer))}
+    spaces = {_ADDRESS_SPACES.get(origin.space) for origin in tracer.origins(kernel, value_of(pointer))}
     if len(spaces) != 1 or None in spaces:
         return call[0]
     (space,) = spaces

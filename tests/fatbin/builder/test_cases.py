@@ -1,6 +1,5 @@
 """The sources in fixtures/cases, each of which clang by itself gets wrong or refuses."""
 
-import re
 from functools import cache
 
 import numpy as np
@@ -104,6 +103,7 @@ def test_nested_loops_are_not_unrolled_out_of_registers():
         ("attributes_on_declaration", np.float32([2]), [3]),
         ("attributes_on_definition", np.float32([2]), [3]),
         ("std_apply", np.int32([0, 2, 3]), [5, 2, 3]),
+        ("nv_atomic_builtin", np.int32([0, 7]), [7, 7]),
         ("pragma_unroll_no_loop", np.float32([1, 1]), [1, 0]),
     ],
 )
@@ -111,10 +111,9 @@ def test_nvccs_dialect_computes(name, before, after):
     assert result(built(name, "--expt-relaxed-constexpr"), "k", before) == after
 
 
-@pytest.mark.parametrize("name", ["nv_atomic_builtin", "lambda_traits"])
-def test_nvccs_builtins_are_known(name):
-    (kernel,) = built(name, "--extended-lambda").images[0].kernels
-    assert re.match(r"_Z1k", kernel.name)
+def test_the_traits_of_lambdas_are_known():
+    (kernel,) = built("lambda_traits", "--extended-lambda").images[0].kernels
+    assert kernel.name.startswith("_Z1k")
 
 
 def test_a_kernel_with_an_auto_parameter_is_found_by_name():

@@ -66,6 +66,8 @@ def unexpected(differences):
 @pytest.mark.parametrize(("source", "arch"), CASES)
 def test_instructions_are_nvccs(source, arch):
     pair = built(source, arch)
+    ours, theirs = ({name for name in side.sass if "cub::" not in name} for side in (pair.ours, pair.theirs))
+    assert ours == theirs
     assert len(pair.ours.sass) == len(pair.theirs.sass) > 0
     assert unexpected(differences_in_code(with_nvccs_ptxas(pair, arch))) == {}
     by_our_ptxas = unexpected(differences_in_code(pair))
@@ -103,7 +105,19 @@ def test_rewritten_functions_agree_with_cuda_13s_library():
 def test_without_fusion_no_product_is_left_to_choice(name):
     pair = idioms(name, "-fmad=false")
     chosen = FUSE_THE_OTHER_PRODUCT & pair.ours.sass.keys()
-    assert run_both(only(pair, chosen)).equal == chosen != set()
+    assert chosen
+    assert run_both(only(pair, chosen)).equal == chosen
+
+
+@pytest.mark.xdist_group("arithmetic")
+def test_the_machine_code_fuses_what_nvccs_does():
+    """The comparison of results rests on a model of the fusion that ptxas does, and this does not."""
+    pair = idioms("arithmetic")
+    ours, theirs = (
+        {name: {opcode[:4] for opcode in code.matching("[FD](FMA|MUL|ADD)")} for name, code in side.sass.items()}
+        for side in (pair.ours, pair.theirs)
+    )
+    assert ours == theirs
 
 
 @pytest.mark.xdist_group("math")
@@ -118,7 +132,7 @@ def test_fast_math_is_nvccs():
 def test_restrict_and_ldg_take_the_read_only_path():
     ours = idioms("copies").ours.sass
     for name in ("copy_restrict", "copy_ldg", "gather_restrict", "stencil_restrict"):
-        assert ours[name].matching("LDG") == ours[name].matching(r"LDG.*\.CONSTANT") != []
+        assert {"CONSTANT" in load for load in ours[name].matching("LDG")} == {True}
 
 
 @pytest.mark.xdist_group("simd")

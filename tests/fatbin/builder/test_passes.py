@@ -9,7 +9,6 @@ import fatbin
 from fatbin.builder.command import PassSettings
 from fatbin.builder.options import BuildOptions
 from fatbin.builder.passes import atomic_scope, run_passes
-from fatbin.targets.target import Target
 from tests.support.comparison import by_both, run_both
 from tests.support.peers import nvcc
 
@@ -68,7 +67,7 @@ def test_an_attribute_is_never_dropped_in_silence(here):
 @pytest.mark.pure
 def test_an_atomic_that_is_not_understood_is_reported():
     ir = b"define i32 @_ZL12__iAtomicAddPii(ptr %0, i32 %1) {\n  ret i32 0\n}\n"
-    settings = PassSettings(Target.parse("sm_80"), BuildOptions().precision, optimised=True)
+    settings = PassSettings(BuildOptions().precision, optimised=True)
     assert "__iAtomicAdd has no atomic instruction" in run_passes([atomic_scope.run], ir, settings).log
 
 
@@ -133,7 +132,8 @@ __global__ void k(float *p, const unsigned *index) {
 @pytest.mark.parametrize(("index", "is_unrolled"), [("47 - i", True), ("index[i] % 48", False)])
 def test_a_long_loop_is_unrolled_only_if_that_frees_an_array(index, is_unrolled, here):
     pair = both(LONG_LOOP % index)
-    assert pair.ours.sass["k"].uses_local_memory == pair.theirs.sass["k"].uses_local_memory != is_unrolled
+    for side in (pair.ours, pair.theirs):
+        assert side.sass["k"].uses_local_memory is not is_unrolled
     assert (pair.ours.ptx.count("ex2.approx") == 48) == is_unrolled
     assert run_both(pair).equal == {"k"}
 
@@ -165,3 +165,9 @@ def test_packed_halves_are_stored_without_shifts(here):
         }""")
     assert "or.b64" not in pair.ours.ptx
     assert run_both(pair).equal == {"k"}
+
+
+def test_a_copy_of_a_struct_keeps_its_pointers_global(here):
+    pair = both("""struct alignas(16) Pair { float *to, *from; };
+        __global__ void k(Pair pair) { Pair copy = pair; copy.to[threadIdx.x] = copy.from[threadIdx.x]; }""")
+    assert not pair.ours.sass["k"].uses_generic_addresses
