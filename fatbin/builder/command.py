@@ -37,8 +37,15 @@ _LIKE_NVCC = (
     "-Wno-unused-command-line-argument",
 )
 #: Much CUDA code relies on these, which C++ leaves undefined and nvcc does not exploit: reading memory through a
-#: pointer of another type, leaving a function without its return value, and passing on an uninitialised value.
-_AS_FORGIVING_AS_NVCC = ("-fno-strict-aliasing", "-fno-strict-return", "-Xclang", "-no-enable-noundef-analysis")
+#: pointer of another type, leaving a function without its return value, casting a float that does not fit, and passing
+#: on an uninitialised value.
+_AS_FORGIVING_AS_NVCC = (
+    "-fno-strict-aliasing",
+    "-fno-strict-return",
+    "-fno-strict-float-cast-overflow",
+    "-Xclang",
+    "-no-enable-noundef-analysis",
+)
 _NO_LLVM_PASSES = ("-Xclang", "-disable-llvm-passes")
 #: `benchmarks/real_code.py` measures the effect of these two lists of LLVM's options.
 _OPTIMISER_TUNING = (
@@ -47,6 +54,7 @@ _OPTIMISER_TUNING = (
     "-inline-threshold=10000",  # nvcc inlines nearly all. A lambda that is called keeps its captures in local memory.
     "-unroll-max-count=4",  # As nvcc does, for a loop that is not unrolled fully. ptxas may unroll it further.
     "-unroll-runtime-epilog=false",
+    "-unroll-max-upperbound=128",  # So that `#pragma unroll` is obeyed on a loop that may break early.
 )
 _BACKEND_TUNING = ("-disable-lsr",)  # Strength reduction spends registers on counters, to save cheap multiplications.
 
@@ -56,6 +64,7 @@ class PassSettings(NamedTuple):
 
     precision: Precision
     optimised: bool
+    has_cuda_source: bool
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class ClangCommand:
     siblings: frozenset[Target] = frozenset()
     #: Let the compiler use the newest PTX that the toolkit knows, and not only what the oldest ptxas does.
     newest_isa: bool = False
+    #: False if every source is LLVM IR already.
+    has_cuda_source: bool = True
 
     @property
     def isa(self) -> Version:
@@ -83,7 +94,7 @@ class ClangCommand:
 
     @property
     def pass_settings(self) -> PassSettings:
-        return PassSettings(self.options.precision, optimised=self.options.level > 0)
+        return PassSettings(self.options.precision, self.options.level > 0, self.has_cuda_source)
 
     @property
     def late_macros(self) -> list[str]:
@@ -101,6 +112,8 @@ class ClangCommand:
         flags.append("-nogpuinc")
         flags += [*self._common, *_LIKE_NVCC, *self._architecture_macros, f"-std={options.std or 'gnu++17'}"]
         flags += [*_AS_FORGIVING_AS_NVCC, *_NO_LLVM_PASSES]
+        if self.clang.features.has_loose_bool:  # Any byte but 0 is true, as in a mask of uint8 that is read as bool.
+            flags.append("-fno-strict-bool")
         flags += [f"-I{folder}" for folder in options.include_folders]
         flags += [f"-isystem{folder}" for folder in self._system_folders(extras)]
         flags += [*host.flags, f"-idirafter{OWN_HEADERS}/fallback"]

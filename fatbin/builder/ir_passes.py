@@ -14,4 +14,6 @@ def _rewrite(command: ClangCommand, ir: bytes) -> StageOutput:
     from fatbin.builder.passes import AFTER_OPTIMISER, run_passes
 
     module = run_passes(AFTER_OPTIMISER, ir, command.pass_settings)
-    return StageOutput(b"" if module.failed else bytes(module), module.log, module.kernel_types())
+    # A mangled name tells its kernel's type by itself.
+    types = {name: type_ for name, type_ in module.kernel_types().items() if not name.startswith("_Z")}
+    return StageOutput(b"" if module.failed else bytes(module), module.log, types)

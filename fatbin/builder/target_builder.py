@@ -88,7 +88,8 @@ class TargetBuilder:
     def _command(self, clang: Clang, arch: Target) -> ClangCommand:
         toolkit = self._toolchain.headers(arch, clang)
         siblings = frozenset(other for other in self._archs if self._toolchain.headers(other, clang) == toolkit)
-        return ClangCommand(clang, toolkit, arch, self._options, siblings)
+        has_cuda_source = any(source.language == "cuda" for source in self.sources)
+        return ClangCommand(clang, toolkit, arch, self._options, siblings, has_cuda_source=has_cuda_source)
 
     def _unoptimised_module(self, command: ClangCommand) -> StageOutput:
         """The IR of all the sources, as one module of text."""

@@ -30,6 +30,7 @@ class ClangFeatures(NamedTuple):
     defines_architecture_macros: bool
     has_scoped_atomics: bool
     has_wide_multiply_add: bool
+    has_loose_bool: bool
 
 
 class Clang(NamedTuple):
@@ -114,6 +115,7 @@ def _feature_table() -> list[ClangFeatures]:
             defines_architecture_macros=bool(row["macros"]),
             has_scoped_atomics=bool(row["atomics"]),
             has_wide_multiply_add=bool(row["mad_wide"]),
+            has_loose_bool=bool(row["loose_bool"]),
         )
         for row in read_table(__file__, "clangs.csv")
     ]

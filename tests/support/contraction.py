@@ -1,8 +1,8 @@
 """The FMAs that ptxas forms, written out in PTX, since the virtual GPU runs each instruction as it stands.
 
 PTX lets ptxas fuse a `mul` into an `add` or `sub` if neither names a rounding mode. nvcc leaves it that choice for
-every subtraction. ptxas fuses into another block only if a factor is a constant or a parameter. Our own PTX always names
-the mode, so this changes only nvcc's.
+every subtraction. ptxas fuses into another block only if a factor is a constant or a parameter. Our own PTX always
+names the mode, so this changes only nvcc's.
 """
 
 import re

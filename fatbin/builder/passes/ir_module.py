@@ -107,12 +107,12 @@ class IrModule:
         return [item for item in self.functions if " ptx_kernel " in item.signature or item.name in annotated]
 
     def kernel_types(self) -> dict[str, str]:
-        """The mangled C++ type of each kernel whose name does not tell it."""
+        """The mangled C++ type of each kernel, unless it mentions a type that is local to the source."""
         types = dict(_TYPE_NODE.findall(self.globals))
         found = {}
         for kernel in self.kernels():
             node = re.search(r" !type !(\d+)", kernel.signature)
-            if node and node[1] in types and not kernel.name.startswith("_Z"):
+            if node and node[1] in types:
                 found[kernel.name] = types[node[1]]
         return found
 

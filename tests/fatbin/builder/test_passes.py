@@ -67,7 +67,7 @@ def test_an_attribute_is_never_dropped_in_silence(here):
 @pytest.mark.pure
 def test_an_atomic_that_is_not_understood_is_reported():
     ir = b"define i32 @_ZL12__iAtomicAddPii(ptr %0, i32 %1) {\n  ret i32 0\n}\n"
-    settings = PassSettings(BuildOptions().precision, optimised=True)
+    settings = PassSettings(BuildOptions().precision, optimised=True, has_cuda_source=True)
     assert "__iAtomicAdd has no atomic instruction" in run_passes([atomic_scope.run], ir, settings).log
 
 
@@ -171,3 +171,9 @@ def test_a_copy_of_a_struct_keeps_its_pointers_global(here):
     pair = both("""struct alignas(16) Pair { float *to, *from; };
         __global__ void k(Pair pair) { Pair copy = pair; copy.to[threadIdx.x] = copy.from[threadIdx.x]; }""")
     assert not pair.ours.sass["k"].uses_generic_addresses
+
+
+def test_restrict_keeps_the_read_only_path_beside_a_barrier(here):
+    pair = both("""__global__ void k(float *__restrict__ out, const float *__restrict__ a, float *__restrict__ b) {
+        out[threadIdx.x] = a[threadIdx.x]; __syncthreads(); out[threadIdx.x + 128] = b[threadIdx.x]; }""")
+    assert pair.ours.sass["k"].matching("LDG") == pair.theirs.sass["k"].matching("LDG") == ["LDG.E.CONSTANT"] * 2
