@@ -54,7 +54,6 @@ _OPTIMISER_TUNING = (
     "-inline-threshold=10000",  # nvcc inlines nearly all. A lambda that is called keeps its captures in local memory.
     "-unroll-max-count=4",  # As nvcc does, for a loop that is not unrolled fully. ptxas may unroll it further.
     "-unroll-runtime-epilog=false",
-    "-unroll-max-upperbound=128",  # So that `#pragma unroll` is obeyed on a loop that may break early.
 )
 _BACKEND_TUNING = ("-disable-lsr",)  # Strength reduction spends registers on counters, to save cheap multiplications.
 
@@ -147,9 +146,10 @@ class ClangCommand:
         """From IR as text to bitcode, in place, and with no other change."""
         return [*self._on_ir(*_NO_LLVM_PASSES, "-c", "-emit-llvm"), path, "-o", path]
 
-    def optimise(self) -> list[str]:
+    def optimise(self, *llvm_options: str) -> list[str]:
         """From IR to IR as text. nvcc does not warn of a loop that it cannot unroll."""
-        flags = ["-fno-vectorize", "-fno-slp-vectorize", "-Wno-pass-failed", *_llvm_options(_OPTIMISER_TUNING)]
+        flags = ["-fno-vectorize", "-fno-slp-vectorize", "-Wno-pass-failed"]
+        flags += _llvm_options([*_OPTIMISER_TUNING, *llvm_options])
         return self._on_ir(*flags, "-S", "-emit-llvm")
 
     def generate_ptx(self) -> list[str]:

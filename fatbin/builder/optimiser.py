@@ -21,5 +21,5 @@ def _optimise(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutp
     output = compiler.run_on_ir(command.optimise(), bytes(module))
     if loops := local_arrays.loops_to_unroll(IrModule(output.code, command.pass_settings)):
         local_arrays.mark_for_unrolling(module, loops)
-        output = compiler.run_on_ir(command.optimise(), bytes(module))
+        output = compiler.run_on_ir(command.optimise(local_arrays.UNROLL_LOOPS_THAT_BREAK), bytes(module))
     return output.after(module.log)

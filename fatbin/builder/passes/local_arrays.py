@@ -13,7 +13,11 @@ from fatbin.builder.passes.ir_module import LABEL, NAME, VALUE, IrFunction, IrMo
 from fatbin.builder.passes.loops import LoopMetadata
 from fatbin.builder.passes.origins import Tracer
 
+#: For the second run. By itself, LLVM unrolls a loop that may end early only if it has at most 8 rounds.
+UNROLL_LOOPS_THAT_BREAK = "-unroll-max-upperbound=128"
+
 _NUMBER = re.compile(r'!\{!"fatbin\.loop", i32 (\d+)\}')
+_LIMIT_ON_UNROLLING = re.compile(r'"llvm\.loop\.unroll\.(?:count|disable)"')
 #: Each of these gives a constant once its operands are constants.
 _FOLDS = re.compile(r"phi|add|sub|mul|[us]div|[us]rem|shl|[la]shr|and|or|xor|[zs]ext|trunc|icmp|select|freeze")
 #: All of a thread's registers.
@@ -22,9 +26,10 @@ _SCALAR_BYTES = {"half": 2, "bfloat": 2, "float": 4}
 
 
 def number_loops(module: IrModule) -> None:
-    """A loop that has an unroll pragma of its own gets no number, and so is left as its author wants it."""
+    """A loop with `#pragma unroll N` gets no number, and so is left as its author wants it."""
     metadata = LoopMetadata(module)
-    metadata.add({node: f'!"fatbin.loop", i32 {node}' for node in metadata.nodes() if not metadata.has_pragma(node)})
+    unlimited = [node for node in metadata.nodes() if not _LIMIT_ON_UNROLLING.search(metadata.properties(node))]
+    metadata.add({node: f'!"fatbin.loop", i32 {node}' for node in unlimited})
 
 
 def loops_to_unroll(optimised: IrModule) -> set[str]:
