@@ -2,6 +2,10 @@
 #pragma once
 #pragma clang system_header
 
+#if __has_include(<bits/c++config.h>) // It declares std::terminate, which has to stay a host function.
+#include <bits/c++config.h>
+#endif
+
 // std::invoke and std::is_invocable have to see device functions, as they do under nvcc.
 #pragma clang force_cuda_host_device begin
 #include <type_traits>

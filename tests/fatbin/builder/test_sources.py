@@ -221,3 +221,9 @@ def test_a_solid_build_says_that_it_needs_our_loader(here):
     bundle = fatbin.Bundle.open("saxpy.fatbin")
     assert [image.grouped for image in bundle.images] == [False, True, True, True, True]
     assert sorted(image.read() for image in bundle.images) == sorted(image.read() for image in saxpy().images)
+
+
+def test_the_standard_library_needs_no_patch(here):
+    """A patch would cost a second run of the front end, and the precompiled header."""
+    Path("k.cu").write_text("#include <bits/stdc++.h>\n__global__ void k() {}")
+    assert "-remap-file" not in cli("build", "-v", "--arch", "sm_80").stderr
