@@ -17,7 +17,8 @@ from tests.support.making import FIXTURES
 from tests.support.virtual import in_child
 
 IDIOMS = sorted((FIXTURES / "idioms").glob("*.cu"))
-SOURCES = sorted((FIXTURES / "sources").glob("*.cu"))
+#: Thrust's kernels are all CUB's.
+SOURCES = sorted(path for path in (FIXTURES / "sources").glob("*.cu") if path.stem != "thrust_algorithms")
 CASES = [
     pytest.param(
         source, arch, id=f"{source.parent.name}-{source.stem}-{arch}", marks=pytest.mark.xdist_group(source.stem)
@@ -84,9 +85,20 @@ def as_ptxas_11_has_them(atomics):
 
 @pytest.mark.parametrize(("source", "arch"), CASES)
 def test_results_are_nvccs(source, arch):
-    outcomes = run_both(built(source, arch), THREADS)
+    pair = built(source, arch)
+    if arch == "sm_90" and source in IDIOMS:  # A kernel takes long to run, and most have the same PTX as for sm_80.
+        earlier = built(source, "sm_80")
+        changed = (entries(pair.ours) - entries(earlier.ours)) | (entries(pair.theirs) - entries(earlier.theirs))
+        pair = only(pair, {name for name, _ in changed})
+    outcomes = run_both(pair, THREADS)
     assert outcomes.different <= REWRITTEN_IN_CUDA_13 | FUSE_THE_OTHER_PRODUCT
     assert [name for name in outcomes.not_run if not NOT_RUN.match(name)] == []
+
+
+def entries(compiled):
+    """The name and the PTX of each kernel, without the comments, and without the numbers of its labels."""
+    text = re.sub(r"//.*|(?<=\$L__BB)\d+", "", compiled.ptx)
+    return set(re.findall(r"\.entry (\w+)(.*?)(?=\.visible \.entry|\Z)", text, re.DOTALL))
 
 
 def only(pair, names):
