@@ -16,7 +16,7 @@ _STORE = re.compile(rf"^  store i64 (?P<value>%{NAME}), (?P<rest>ptr.*, align (?
 _EXTENSION = re.compile(rf"(?:nneg )?i(?P<bits>16|32) (?P<value>%{NAME}) to i64")
 
 
-class _Field(NamedTuple):
+class _Element(NamedTuple):
     shift: int
     bits: int
     value: str
@@ -47,7 +47,7 @@ def _unpack_stores(module: IrModule, function: IrFunction, definitions: dict[str
     function.body = _STORE.sub(as_vector, function.body)
 
 
-def _fields(value: str, definitions: dict[str, Definition], shift: int = 0) -> list[_Field]:
+def _fields(value: str, definitions: dict[str, Definition], shift: int = 0) -> list[_Element]:
     """The integers that `value` is the `or` of."""
     definition = definitions.get(value, Definition("", ""))
     if definition.opcode == "or" and definition.text.startswith("disjoint"):
@@ -55,5 +55,5 @@ def _fields(value: str, definitions: dict[str, Definition], shift: int = 0) -> l
     if definition.opcode == "shl" and (distance := definition.operands[1]).isdigit():
         return _fields(value_of(definition.operands[0]), definitions, shift + int(distance))
     if definition.opcode == "zext" and (extension := _EXTENSION.match(definition.text)):
-        return [_Field(shift, int(extension["bits"]), extension["value"])]
-    return [_Field(shift, 64, value)]
+        return [_Element(shift, int(extension["bits"]), extension["value"])]
+    return [_Element(shift, 64, value)]
