@@ -1,7 +1,8 @@
 """Our own passes, for what nvcc does and clang does not.
 
-A pass is one module with its reason in its docstring, and a function `run`. It edits LLVM IR as text, through
-`IrModule`, and reports there whatever it was meant to handle and could not. docs/extending.md says how to add one.
+A pass is one module with its reason in its docstring, and a function `run`, or one function for each side of the
+optimiser. It edits LLVM IR as text, through `IrModule`, and reports there whatever it was meant to handle and could
+not. docs/extending.md says how to add one.
 """
 
 from __future__ import annotations

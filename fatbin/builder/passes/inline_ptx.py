@@ -13,7 +13,7 @@ from fatbin.builder.passes.ir_module import IrModule
 _STATEMENT = re.compile(r' asm "(?P<text>[^"]*)", "(?P<constraints>[^"]*)"(?P<arguments>\(.*\)) #(?P<attributes>\d+)')
 _PURE_ATTRIBUTES = re.compile(r"^attributes #(\d+) = \{ .*\bmemory\(none\)", re.MULTILINE)
 _ESCAPE = re.compile(r"\\[0-9A-F]{2}")
-#: Space that is loaded with `.nc` does not change while the kernel runs.
+#: Memory that is loaded with `.nc` does not change while the kernel runs.
 _READS_MEMORY = re.compile(r"\b(?:ldu?\.(?![\w.:]*\bnc\b)|ldmatrix\.|suld\.|wmma\.load\.|multimem\.ld)")
 #: The carry flag passes from one statement to the next.
 _HAS_EFFECT = re.compile(r"\b(?:atom|red|st|mbarrier|addc|subc|madc)\.|\.cc\.|%(?:clock|globaltimer)")

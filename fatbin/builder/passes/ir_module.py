@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from fatbin.builder.command import PassSettings
+from fatbin.builder.passes.graphs import reachable, reversed_edges
 from fatbin.formats.device.demangle import plain_name
 
 #: What follows the `%` of a value or type, or the `@` of a symbol.
@@ -92,11 +93,9 @@ class IrModule:
 
     def types_that_hold(self, pattern: str) -> set[str]:
         """The structs whose name or body `pattern` matches, and those that have one as a member, at any depth."""
-        holders = {name for name, body in self.named_types.items() if re.search(pattern, f"{name} {body}")}
+        matching = [name for name, body in self.named_types.items() if re.search(pattern, f"{name} {body}")]
         members = {name: VALUE.findall(body) for name, body in self.named_types.items()}
-        while more := {name for name, types in members.items() if not holders.isdisjoint(types)} - holders:
-            holders |= more
-        return holders
+        return reachable(matching, reversed_edges(members))
 
     def functions_with(self, text: str) -> Iterator[IrFunction]:
         return (function for function in self.functions if text in function.body)

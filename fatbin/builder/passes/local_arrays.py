@@ -42,6 +42,8 @@ def loops_to_unroll(optimised: IrModule) -> set[str]:
             if definition.opcode == "alloca" and _size(definition.operands[0], optimised) <= _MOST_BYTES:
                 counters |= _counters_that_index(tracer, function, name)
         nodes |= _loops_of(function, counters)
+    if not nodes:
+        return set()
     metadata = LoopMetadata(optimised)
     return {number for node in nodes for number in _NUMBER.findall(metadata.properties(node))}
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
+from fatbin.builder.passes.graphs import reachable, reversed_edges
 from fatbin.builder.passes.ir_module import NAME, IrFunction, IrModule, split_arguments, value_of
 
 _DEFINITION = re.compile(rf"^  (%{NAME}) = (?:tail )?(\w+) (.*)", re.MULTILINE)
@@ -83,21 +83,10 @@ class Tracer:
 
     def derived_from(self, function: IrFunction, value: str) -> set[str]:
         """`value`, and every address in the function that is computed from it."""
-        children = self._children(function)
-        addresses = {value}
-        waiting = [value]
-        while waiting:
-            new = children[waiting.pop()] - addresses
-            waiting += new
-            addresses |= new
-        return addresses
+        return reachable([value], self._children(function))
 
-    def _find_children(self, function: IrFunction) -> defaultdict[str, set[str]]:
-        children = defaultdict(set)
-        for name, definition in self.definitions(function).items():
-            for base in definition.bases:
-                children[base].add(name)
-        return children
+    def _find_children(self, function: IrFunction) -> dict[str, set[str]]:
+        return reversed_edges({name: definition.bases for name, definition in self.definitions(function).items()})
 
     def _step_back(self, function: IrFunction, value: str) -> Origin | list[tuple[IrFunction, str]]:
         definition = self.definitions(function).get(value)

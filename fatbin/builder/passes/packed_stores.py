@@ -30,30 +30,30 @@ def run(module: IrModule) -> None:
 
 def _unpack_stores(module: IrModule, function: IrFunction, definitions: dict[str, Definition]) -> None:
     def as_vector(store: re.Match[str]) -> str:
-        fields = sorted(_fields(store["value"], definitions))
-        bits = 64 // len(fields)
-        fills_the_word = all(field.shift == index * bits and field.bits == bits for index, field in enumerate(fields))
-        if len(fields) not in (2, 4) or not fills_the_word:
+        elements = sorted(_elements(store["value"], definitions))
+        bits = 64 // len(elements)
+        fills_the_word = all(item.shift == index * bits and item.bits == bits for index, item in enumerate(elements))
+        if len(elements) not in (2, 4) or not fills_the_word:
             return store[0]
-        type_ = f"<{len(fields)} x i{bits}>"
+        type_ = f"<{len(elements)} x i{bits}>"
         lines = []
         vector = "poison"
-        for index, field in enumerate(fields):
+        for index, item in enumerate(elements):
             longer = module.new_value()
-            lines.append(f"  {longer} = insertelement {type_} {vector}, i{bits} {field.value}, i32 {index}")
+            lines.append(f"  {longer} = insertelement {type_} {vector}, i{bits} {item.value}, i32 {index}")
             vector = longer
         return "\n".join([*lines, f"  store {type_} {vector}, {store['rest']}"])
 
     function.body = _STORE.sub(as_vector, function.body)
 
 
-def _fields(value: str, definitions: dict[str, Definition], shift: int = 0) -> list[_Element]:
+def _elements(value: str, definitions: dict[str, Definition], shift: int = 0) -> list[_Element]:
     """The integers that `value` is the `or` of."""
     definition = definitions.get(value, Definition("", ""))
     if definition.opcode == "or" and definition.text.startswith("disjoint"):
-        return [field for operand in definition.operands for field in _fields(value_of(operand), definitions, shift)]
+        return [item for operand in definition.operands for item in _elements(value_of(operand), definitions, shift)]
     if definition.opcode == "shl" and (distance := definition.operands[1]).isdigit():
-        return _fields(value_of(definition.operands[0]), definitions, shift + int(distance))
+        return _elements(value_of(definition.operands[0]), definitions, shift + int(distance))
     if definition.opcode == "zext" and (extension := _EXTENSION.match(definition.text)):
         return [_Element(shift, int(extension["bits"]), extension["value"])]
     return [_Element(shift, 64, value)]

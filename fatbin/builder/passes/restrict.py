@@ -8,8 +8,8 @@ gets it back if it proves to be only read, since that is what sends its loads al
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 
+from fatbin.builder.passes.graphs import reachable, reversed_edges
 from fatbin.builder.passes.ir_module import NAME, IrFunction, IrModule
 from fatbin.formats.device.demangle import parameter_types
 
@@ -44,17 +44,9 @@ def restore_where_only_read(module: IrModule) -> None:
 
 def _functions_that_synchronise(module: IrModule) -> set[str]:
     """Themselves, or in a function that they call."""
-    callers = defaultdict(set)
-    for function in module.functions:
-        for callee in _CALLEE.findall(function.body):
-            callers[callee].add(function.name)
-    found = {function.name for function in module.functions if _SYNCHRONISES.search(function.body)}
-    waiting = list(found)
-    while waiting:
-        new = callers[waiting.pop()] - found
-        waiting += new
-        found |= new
-    return found
+    callees = {function.name: _CALLEE.findall(function.body) for function in module.functions}
+    directly = [function.name for function in module.functions if _SYNCHRONISES.search(function.body)]
+    return reachable(directly, reversed_edges(callees))
 
 
 def _pointers_to_const(function: IrFunction, function_type: str | None) -> set[str]:
