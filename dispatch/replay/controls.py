@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dispatch.hook import interceptors
 from dispatch.replay.recorder import Recorder
 from fatbin.errors import InputError
-from fatbin.support.files import StrPath
+from fatbin.support.files import StrPath, absolute_path
 from fatbin.support.settings import parse_size, size_setting
 
 _DEFAULT_MEMORY = 4 << 30
@@ -31,7 +31,7 @@ def record(
     their addresses in a replay. While several blocks are open, the one that began last gets the launches.
     """
     globs = [kernels] if isinstance(kernels, str) else list(kernels)
-    recorder = Recorder(os.path.abspath(folder), globs, limit, parse_size("memory", str(memory)), outputs)
+    recorder = Recorder(absolute_path(folder), globs, limit, parse_size("memory", str(memory)), outputs)
     with interceptors.installed(recorder):
         yield recorder.files
 
@@ -44,7 +44,7 @@ def recorder_from_environment(folder: str) -> Recorder:
     globs = os.environ.get("FATBIN_RECORD_KERNELS") or "*"
     outputs = os.environ.get("FATBIN_RECORD_OUTPUTS", "").strip().lower()
     return Recorder(
-        os.path.abspath(os.path.expanduser(folder)),
+        absolute_path(os.path.expanduser(folder)),
         kernels=[glob.strip() for glob in globs.split(",")],
         limit=None if limit == "all" else int(limit),
         memory=size_setting("FATBIN_RECORD_MEMORY", _DEFAULT_MEMORY),

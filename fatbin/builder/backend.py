@@ -9,7 +9,7 @@ from fatbin.builder.compilation import Compiler, StageOutput
 
 
 def generate_ptx(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
-    key = compiler.key_with_passes("backend", command, command.generate_ptx(), ir)
+    key = compiler.key("backend", command, command.generate_ptx(), ir)
     return compiler.cached(key, lambda: _generate_ptx(compiler, command, ir))
 
 

@@ -20,7 +20,6 @@ OWN_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include"
 
 #: That of CUDA 11.8, the oldest ptxas that we fetch.
 _MODEST_ISA = Version(7, 8)
-_SEARCH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 
 #: nvcc accepts all of this; clang makes errors of it, or warns where there is nothing to fix.
 _LIKE_NVCC = (
@@ -74,6 +73,7 @@ class ClangCommand:
     toolkit: Toolkit
     target: Target
     options: BuildOptions
+    host: HostHeaders
     #: The targets of the build that are compiled with this toolkit's headers.
     siblings: frozenset[Target] = frozenset()
     #: Let the compiler use the newest PTX that the toolkit knows, and not only what the oldest ptxas does.
@@ -104,8 +104,16 @@ class ClangCommand:
         numbers = sorted({target.number * 10 for target in (self.target, *self.siblings)})
         return [f"__CUDA_ARCH_LIST__={','.join(map(str, numbers))}", *self.options.late_macros]
 
-    def cuda(self, host: HostHeaders, extras: Sequence[str], *, linked: bool) -> list[str]:
-        """For CUDA source and for its precompiled header alike. We name the CUDA headers, so as to precompile them."""
+    @property
+    def user_folders(self) -> list[str]:
+        """The include folders that the user has named, in the order in which they are searched."""
+        return [*self.options.include_folders, *self.host.user_folders, *self.options.system_folders]
+
+    def cuda(self, extras: Sequence[str] = (), first: Sequence[str] = (), *, linked: bool = False) -> list[str]:
+        """For CUDA source and for its precompiled header alike. We name the CUDA headers, so as to precompile them.
+
+        `extras` are more include folders. The flags in `first` come before the user's own.
+        """
         options = self.options
         flags = [*self.clang.command, "-xcuda", "--cuda-device-only", f"--cuda-gpu-arch={self._clang_target}"]
         flags.append("-nogpuinc")
@@ -115,7 +123,7 @@ class ClangCommand:
             flags.append("-fno-strict-bool")
         flags += [f"-I{folder}" for folder in options.include_folders]
         flags += [f"-isystem{folder}" for folder in self._system_folders(extras)]
-        flags += [*host.flags, f"-idirafter{OWN_HEADERS}/fallback"]
+        flags += [*self.host.flags, f"-idirafter{OWN_HEADERS}/fallback"]
         flags += [f"-D{macro}" for macro in options.early_macros]
         flags += [f"-U{name}" for name in options.undefines]
         flags += ["-fgpu-rdc"] if linked else ["-fuse-cuid=none"]
@@ -130,16 +138,16 @@ class ClangCommand:
         # Control-flow integrity with every function exempt changes no code, but labels each with its C++ type.
         flags += ["-Xclang", "-fsanitize=cfi-icall", "-Xclang", f"-fsanitize-ignorelist={OWN_HEADERS}/no_checks.txt"]
         flags += ["-Xclang", "-source-date-epoch", "-Xclang", os.environ.get("SOURCE_DATE_EPOCH") or "0"]
-        tools = filter(None, [toolchain_folder(), self.toolkit.root, self._resources, OWN_HEADERS])
+        tools = filter(None, [toolchain_folder(), self.toolkit.root, self.host.resources, OWN_HEADERS])
         flags += hide_folders([*tools, *options.include_folders, *options.system_folders])
-        return [*flags, *options.clang_flags]
+        return [*flags, *first, *options.clang_flags]
 
     def link(self, modules: Sequence[str]) -> list[str]:
         """From modules of IR to one, as text."""
         flags = [*_NO_LLVM_PASSES, "-Wno-linker-warnings"]
         for module in modules[1:]:
             flags += ["-Xclang", "-mlink-bitcode-file", "-Xclang", module]
-        flags += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", f"{self.toolkit.root}/nvvm/libdevice/libdevice.10.bc"]
+        flags += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", self.toolkit.libdevice]
         return [*self._on_ir(*flags, "-S", "-emit-llvm"), modules[0]]
 
     def to_bitcode(self, path: str) -> list[str]:
@@ -168,15 +176,10 @@ class ClangCommand:
             options.append("-nvptx-mad-wide-opt")
         return self._on_ir(*_NO_LLVM_PASSES, *_llvm_options([*options, *_BACKEND_TUNING]), "-S")
 
-    def search_path(self, host: HostHeaders, extras: Sequence[str]) -> list[str]:
-        """Every folder in which a header may be found."""
-        given = []
-        flags = iter(self.options.clang_flags)
-        for flag in flags:
-            if name := next(filter(flag.startswith, _SEARCH_FLAGS), None):
-                folder = flag.removeprefix(name) or next(flags, "")
-                given.append(os.path.join(os.getcwd(), folder))
-        return [*self.options.include_folders, *given, *self._system_folders(extras), *host.folders]
+    def search_path(self, extras: Sequence[str]) -> list[str]:
+        """Every folder in which a header may be found, but for those that the user's clang flags add."""
+        ours = [*self._system_folders(extras), f"{OWN_HEADERS}/fallback"]
+        return [*self.options.include_folders, *ours, *self.host.folders]
 
     @property
     def _clang_target(self) -> Target:
@@ -188,12 +191,8 @@ class ClangCommand:
         line += ["-Wno-override-module", "-Wno-unused-command-line-argument", "-Wno-unknown-cuda-version"]
         return [*line, *flags, *self.options.clang_flags, "-xir"]
 
-    @property
-    def _resources(self) -> str:
-        return self.clang.ask("-print-resource-dir").strip()
-
     def _system_folders(self, extras: Sequence[str]) -> list[str]:
-        wrappers = f"{self._resources}/include/cuda_wrappers"
+        wrappers = f"{self.host.resources}/include/cuda_wrappers"
         return [wrappers, *self.options.system_folders, *extras, *self.toolkit.include_folders, OWN_HEADERS]
 
     @property

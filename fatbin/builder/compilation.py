@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand
-from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot, read_depfile
-from fatbin.support.cache import Cache, make_key
+from fatbin.builder.depfile import read_depfile
+from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot
+from fatbin.builder.invocation import Invocation, ask_driver
+from fatbin.builder.prelude import definitions
+from fatbin.errors import ToolchainError
+from fatbin.support.cache import Cache, file_identity, make_key, own_code
 from fatbin.support.files import read_file, write_file
-from fatbin.toolchain.parts import toolchain_folder
+from fatbin.support.once import Once
+from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
 
-#: Raise this when the same command comes to give another result, such as after a change to a source patch.
-_REVISION = 4
-#: What is made of the text that gets precompiled. It lives in a scratch folder, and is no input.
-PREFIX_HEADER = "fatbin_precompiled.h"
 _SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
 #: How clang words a message when its input is IR. Editors expect the place first.
@@ -54,21 +53,44 @@ class Compiler:
         self.runner = runner
         self.cache = cache
         self._scratch = scratch
-        self._tracker = InputTracker(toolchain_folder())
+        self._tracker = InputTracker()
+        self._invocations: Once[Invocation] = Once()
+        self._files: Once[str] = Once()
 
     def new_folder(self) -> str:
         """An empty folder for one run, which lasts as long as the build."""
         return tempfile.mkdtemp(dir=self._scratch)
 
+    def file_with(self, content: bytes) -> str:
+        """The path of a file that holds `content` for as long as the build lasts. It is not tracked as an input."""
+
+        def write() -> str:
+            path = f"{self._scratch}/{make_key(content)}"
+            write_file(path, content)
+            return path
+
+        return self._files.get(content, write)
+
+    def default_invocation(self, clang: Clang) -> Invocation:
+        """What clang does with C++ when it is given no flags."""
+        invocation = self._invocations.get(clang, lambda: ask_driver([*clang.command, "-xc++"]))
+        if not invocation.values_of("-resource-dir"):
+            raise ToolchainError(f"{clang.path} cannot compile an empty file; check --clang and CCC_OVERRIDE_OPTIONS")
+        return invocation
+
+    def invocation(self, command: ClangCommand) -> Invocation:
+        """All that bears on `command` and does not show in it. Our own flags hide nothing, and need no question."""
+        if not command.options.has_own_clang_flags:
+            return self.default_invocation(command.clang)
+        line = tuple(command.cuda())
+        return self._invocations.get(line, lambda: ask_driver(line))
+
     def key(self, stage: str, command: ClangCommand, *parts: object) -> str:
         """`parts` has to hold the command line, and any input that `run` does not track."""
-        folder = os.getcwd() if command.options.clang_flags else ""  # Those flags may hold relative paths.
-        tools = command.clang.identity, command.toolkit.identity
-        return make_key(stage, _REVISION, tools, str(command.target), folder, *parts)
-
-    def key_with_passes(self, stage: str, command: ClangCommand, *parts: object) -> str:
-        """As `key`, for a stage that runs our passes."""
-        return self.key(stage, command, _digest_of_passes(), command.pass_settings, *parts)
+        folder = os.getcwd() if command.options.has_own_clang_flags else ""  # They may hold relative paths.
+        tools = command.clang.identity, command.toolkit.identity, file_identity(command.toolkit.libdevice)
+        settings = str(command.target), command.pass_settings, self.invocation(command).digest
+        return make_key(stage, own_code(), tools, settings, folder, *parts)
 
     def cached(self, key: str, make: Callable[[], StageOutput]) -> StageOutput:
         """The stored result, if the files that it read are unchanged. Refusals are stored too."""
@@ -83,20 +105,32 @@ class Compiler:
             self.cache.put(key, json.dumps([output.log, output.types, output.inputs]).encode() + b"\0" + output.code)
         return output
 
-    def run(self, line: Sequence[str], folder: str, search: Sequence[str], base: Snapshot = NO_INPUTS) -> StageOutput:
-        """Compile into `folder`, and note the files that were read on top of `base`."""
+    def run(
+        self, command: ClangCommand, line: Sequence[str], search: Sequence[str], base: Snapshot = NO_INPUTS
+    ) -> StageOutput:
+        """Compile CUDA source, and note the files that were read on top of `base`."""
+        folder = self.new_folder()
         started = time.time_ns()
         depfile = f"{folder}/d"
         finished = self.runner.run([*line, "-MD", "-MT", "x", "-MF", depfile, "-o", output_in(folder)])
+        log = self._without_own_files(finished.log)
         listed = read_depfile(os.fsdecode(read_file(depfile))) if os.path.exists(depfile) else []
-        here = os.getcwd()
-        paths = [os.path.join(here, path) for path in listed if not path.endswith(PREFIX_HEADER)]
-        inputs, is_sound = self._tracker.take(paths, search, started, base)
+        paths = [path for path in listed if not path.startswith(f"{self._scratch}/")]
+        macros = [*command.options.macros]
+        if command.options.has_own_clang_flags:
+            invocation = self.invocation(command)
+            macros += invocation.values_of("-D")
+            search = [*search, *invocation.folders, os.getcwd()]  # `-include` looks in the current folder first.
+        inputs, is_sound = self._tracker.take(paths, search, definitions(macros), started, base)
         cacheable = is_sound and bool(listed)
         if finished.ok:
-            return StageOutput(read_file(output_in(folder)), finished.log, inputs=inputs, cacheable=cacheable)
-        is_about_the_source = _SOURCE_ERROR.search(finished.log) is not None and "fatal error" not in finished.log
-        return StageOutput(b"", finished.log, inputs=inputs, cacheable=cacheable and is_about_the_source)
+            return StageOutput(read_file(output_in(folder)), log, inputs=inputs, cacheable=cacheable)
+        is_about_the_source = _SOURCE_ERROR.search(log) is not None and "fatal error" not in log
+        return StageOutput(b"", log, inputs=inputs, cacheable=cacheable and is_about_the_source)
+
+    def _without_own_files(self, log: str) -> str:
+        """Take the text that we put before the source out of the include stacks."""
+        return re.sub(r"(?m)^In file included from <(?:built-in|command line)>:\d+:\n", "", log)
 
     def run_in(self, folder: str, line: Sequence[str]) -> StageOutput:
         """Run a command that reads no header, and write into `folder`."""
@@ -114,10 +148,3 @@ class Compiler:
 
 def output_in(folder: str) -> str:
     return f"{folder}/output"
-
-
-@cache
-def _digest_of_passes() -> str:
-    """They are read and not imported, because a build that the cache answers has no use for them."""
-    folder = os.path.join(os.path.dirname(__file__), "passes")
-    return make_key(*map(read_file, sorted(glob.glob(f"{glob.escape(folder)}/*.py"))))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fatbin.toolchain.clang import Clang
+from fatbin.builder.inputs import as_watched
+from fatbin.builder.invocation import Invocation
 from fatbin.toolchain.parts import HOST_HEADERS, pinned_toolkits
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
@@ -38,14 +38,23 @@ class HostHeaders(NamedTuple):
     flags: tuple[str, ...]
     #: Every folder that clang searches without being told to.
     folders: tuple[str, ...]
+    #: Those of them that the environment names, as `CPATH` does.
+    user_folders: tuple[str, ...]
+    #: The folder of clang's own headers.
+    resources: str
 
 
-def host_headers(clang: Clang, toolchain: Toolchain) -> HostHeaders:
-    """The system's if clang finds a C++ library, else the pinned ones. FATBIN_HOST_HEADERS=pinned insists on those."""
-    folders = _default_search_path(clang)
-    is_complete = _any_holds(folders, "cmath") and _any_holds(folders, "stdio.h")
+def host_headers(default: Invocation, toolchain: Toolchain) -> HostHeaders:
+    """The system's if clang finds a C++ library, else the pinned ones. FATBIN_HOST_HEADERS=pinned insists on those.
+
+    `default` is what clang does with C++ when it is given no flags.
+    """
+    builtin = set(map(as_watched, default.values_of("-internal-isystem", "-internal-externc-isystem")))
+    user_folders = tuple(folder for folder in default.folders if folder not in builtin)
+    found = HostHeaders((), default.folders, user_folders, resources=default.values_of("-resource-dir")[0])
+    is_complete = _any_holds(found.folders, "cmath") and _any_holds(found.folders, "stdio.h")
     if is_complete and os.environ.get("FATBIN_HOST_HEADERS") != "pinned":
-        return HostHeaders((), folders)
+        return found
     (part,) = toolchain.require([HOST_HEADERS])
     triple = f"{os.uname().machine}-conda-linux-gnu"
     sysroot = f"{part.folder}/{triple}/sysroot"
@@ -53,16 +62,8 @@ def host_headers(clang: Clang, toolchain: Toolchain) -> HostHeaders:
     # -stdlib++-isystem would put these before clang's CUDA wrappers, which have to come first.
     cxx = (library, f"{library}/{triple}", f"{library}/backward")
     flags = ("-nostdinc++", f"--sysroot={sysroot}", *(f"-isystem{folder}" for folder in cxx))
-    return HostHeaders(flags, (*cxx, f"{sysroot}/usr/include"))
-
-
-def _default_search_path(clang: Clang) -> tuple[str, ...]:
-    # The answer is cached, so the question names all that it depends on.
-    installed = sorted(glob.glob("/usr/lib*/gcc/*/*") + glob.glob("/usr/include/c++/*"))
-    settings = [os.environ.get(name) for name in ("CPATH", "CPLUS_INCLUDE_PATH")]
-    answer = clang.ask("-xc++", "-fsyntax-only", "-v", os.devnull, context=(installed, settings))
-    listed = answer.partition("#include <...> search starts here:")[2].partition("End of search list")[0]
-    return tuple(os.path.join(os.getcwd(), line.strip()) for line in listed.splitlines() if line.strip())
+    folders = (*user_folders, *cxx, f"{found.resources}/include", f"{sysroot}/usr/include")
+    return found._replace(flags=flags, folders=folders)
 
 
 def _any_holds(folders: Iterable[str], header: str) -> bool:

@@ -1,7 +1,7 @@
 """The files that a compilation read, and whether it would read the same again.
 
 Besides each file's content, a snapshot holds every place where a header of the same name could be found.
-A new file in one of those places may shadow the old one, so it counts as a change.
+A new file in one of those places may shadow the old one, so it counts as a change. No folder is exempt.
 """
 
 from __future__ import annotations
@@ -9,47 +9,46 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from fatbin.builder.has_include import Probes, probes_in
 from fatbin.support.cache import make_key
 
-_PROBED_HEADER = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
 #: Some file systems stamp files in whole seconds, so only an older file's stamp proves that it is unchanged.
 _SETTLED_NS = 2 * 10**9
+_NEEDLESS_SLASHES = re.compile(r"/(?:\.?/)+")
 
 
 class Snapshot(NamedTuple):
-    #: Path, stamp and SHA-256 of each file that can change.
+    #: Path, stamp and SHA-256 of each file.
     files: list[tuple[str, str, str]]
     #: Where a header may be looked for.
     folders: list[str]
     #: The names by which headers were, or may have been, included.
     spellings: list[str]
+    #: The macros that stand for `__has_include`.
+    probing_macros: list[str]
     #: A digest of which spellings exist in which folders.
     layout: str
 
+    @property
+    def digests(self) -> dict[str, str]:
+        return {path: digest for path, _, digest in self.files}
 
-NO_INPUTS = Snapshot([], [], [], "")
+
+NO_INPUTS = Snapshot([], [], [], [], "")
 
 
 class _Content(NamedTuple):
+    data: bytes
     sha256: str
-    #: The names that it asks `__has_include` about.
-    probed: list[str]
 
 
-def read_depfile(text: str) -> list[str]:
-    """The prerequisites in a Make rule as clang writes it."""
-    words = re.findall(r"(?:\\[ #]|\S)+", text.replace("\\\n", " ").partition(": ")[2])
-    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
-
-
-def write_depfile(output: str, inputs: Iterable[str]) -> str:
-    def escape(path: str) -> str:
-        return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")
-
-    return " \\\n  ".join([f"{escape(output)}:", *map(escape, inputs)]) + "\n"
+def as_watched(path: str) -> str:
+    """An absolute path that still has its links and its `..`, because a link may come to lead elsewhere."""
+    return _NEEDLESS_SLASHES.sub("/", path if path.startswith("/") else f"{os.getcwd()}/{path}")
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -59,28 +58,27 @@ def _stamp(status: os.stat_result) -> str:
 class InputTracker:
     """Takes and checks snapshots during one build. The targets share most headers, so each is looked at once."""
 
-    def __init__(self, fixed_folder: str | None) -> None:
-        """Files under `fixed_folder`, the fetched toolchain, never change and are not watched."""
-        self._fixed = (fixed_folder + os.sep,) if fixed_folder else ()
+    def __init__(self) -> None:
         self._contents: dict[tuple[str, str], _Content] = {}
         self._listings: dict[str, frozenset[str]] = {}
-        self._layouts: dict[tuple[tuple[str, ...], tuple[str, ...]], str] = {}
+        self._layouts: dict[tuple[tuple[str, ...], tuple[str, ...]], tuple[str, int]] = {}
         self._unchanged: dict[tuple[str, str, str], bool] = {}
 
     def take(
-        self, paths: Iterable[str], search: Sequence[str], started_ns: int, base: Snapshot = NO_INPUTS
+        self, paths: Iterable[str], search: Sequence[str], macros: bytes, started_ns: int, base: Snapshot = NO_INPUTS
     ) -> tuple[Snapshot, bool]:
-        """A snapshot of `paths` on top of `base`, and whether it is sound: no file changed after `started_ns`."""
+        """A snapshot of `paths` on top of `base`, and whether it is sound. `macros` defines the command line's.
+
+        It is not sound if a file changed after `started_ns`, or if the name of a header that was sought is unknown.
+        """
         files = {path: (path, stamp, digest) for path, stamp, digest in base.files}
+        prefixes = [as_watched(f"{folder}/") for folder in search]
+        folders = {*(os.path.dirname(prefix) for prefix in prefixes), *base.folders}
         spellings = set(base.spellings)
-        folders = {*search, *base.folders}
-        prefixes = [os.path.join(folder, "") for folder in search]
+        texts = [macros]
         is_sound = True
-        for path in paths:
+        for path in map(as_watched, paths):
             if path in files:
-                continue
-            spellings.update(path.removeprefix(prefix) for prefix in prefixes if path.startswith(prefix))
-            if path.startswith(self._fixed):
                 continue
             try:
                 status = os.stat(path)
@@ -92,16 +90,22 @@ class InputTracker:
                 is_sound = False
             has_settled = status.st_ctime_ns < started_ns - _SETTLED_NS
             files[path] = (path, _stamp(status) if has_settled else "", content.sha256)
-            spellings.update(content.probed)
-            if not path.startswith("/usr/"):  # A quoted name is looked for beside the file that includes it.
-                folders.add(os.path.dirname(path))
-        watched = sorted(folder for folder in folders if not folder.startswith(self._fixed))
-        names = sorted(spellings)
-        return Snapshot(list(files.values()), watched, names, self._layout(watched, names)), is_sound
+            texts.append(content.data)
+            spellings.update(path.removeprefix(prefix) for prefix in prefixes if path.startswith(prefix))
+            folders.add(os.path.dirname(path))  # A quoted name is looked for beside the file that includes it.
+        probes = probes_in(texts, base.probing_macros)
+        if probes is None:
+            is_sound = False
+            probes = Probes(set(), [])
+        watched = sorted(folders)
+        names = sorted(spellings | probes.headers)
+        layout, last_change_ns = self._layout(watched, names)
+        snapshot = Snapshot(list(files.values()), watched, names, probes.macros, layout)
+        return snapshot, is_sound and last_change_ns < started_ns
 
     def unchanged(self, snapshot: Snapshot) -> bool:
         same_files = all(self._file_is_unchanged(*file) for file in snapshot.files)
-        return same_files and self._layout(snapshot.folders, snapshot.spellings) == snapshot.layout
+        return same_files and self._layout(snapshot.folders, snapshot.spellings)[0] == snapshot.layout
 
     def _file_is_unchanged(self, path: str, stamp: str, digest: str) -> bool:
         key = path, stamp, digest
@@ -117,21 +121,23 @@ class InputTracker:
         if (path, stamp) not in self._contents:
             with open(path, "rb") as file:
                 data = file.read()
-            probed = [os.fsdecode(name) for name in _PROBED_HEADER.findall(data)]
-            self._contents[path, stamp] = _Content(hashlib.sha256(data).hexdigest(), probed)
+            self._contents[path, stamp] = _Content(data, hashlib.sha256(data).hexdigest())
         return self._contents[path, stamp]
 
-    def _layout(self, folders: Sequence[str], spellings: Sequence[str]) -> str:
+    def _layout(self, folders: Sequence[str], spellings: Sequence[str]) -> tuple[str, int]:
+        """A digest of which spellings exist in which folders, and when the last of those files changed."""
         key = tuple(folders), tuple(spellings)
         if key not in self._layouts:
             # A folder's listing rules out most names, at the cost of one system call for them all.
-            first_parts = [(name.partition("/")[0], name) for name in spellings]
-            present = []
+            by_first_part: dict[str, list[str]] = {}
+            for name in spellings:
+                by_first_part.setdefault(name.partition("/")[0], []).append(name)
+            candidates = by_first_part.pop("", [])  # These are absolute.
             for folder in folders:
-                listing = self._listing(folder)
-                candidates = [name for first_part, name in first_parts if first_part in listing]
-                present += [(folder, name) for name in candidates if os.path.isfile(f"{folder}/{name}")]
-            self._layouts[key] = make_key(present)
+                for first_part in sorted(self._listing(folder) & by_first_part.keys()):
+                    candidates += [f"{folder}/{name}" for name in by_first_part[first_part]]
+            present = {path: changed_ns for path in candidates if (changed_ns := _when_changed(path))}
+            self._layouts[key] = make_key(list(present)), max(present.values(), default=0)
         return self._layouts[key]
 
     def _listing(self, folder: str) -> frozenset[str]:
@@ -141,3 +147,12 @@ class InputTracker:
             except OSError:
                 self._listings[folder] = frozenset()
         return self._listings[folder]
+
+
+def _when_changed(path: str) -> int | None:
+    """None if there is no file at `path`."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return None if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns

@@ -7,7 +7,7 @@ from fatbin.builder.compilation import Compiler, StageOutput
 
 
 def rewrite(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
-    return compiler.cached(compiler.key_with_passes("passes", command, ir), lambda: _rewrite(command, ir))
+    return compiler.cached(compiler.key("passes", command, ir), lambda: _rewrite(command, ir))
 
 
 def _rewrite(command: ClangCommand, ir: bytes) -> StageOutput:

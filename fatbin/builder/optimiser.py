@@ -7,7 +7,7 @@ from fatbin.builder.compilation import Compiler, StageOutput
 
 
 def optimise(compiler: Compiler, command: ClangCommand, ir: bytes) -> StageOutput:
-    key = compiler.key_with_passes("optimiser", command, command.optimise(), ir)
+    key = compiler.key("optimiser", command, command.optimise(), ir)
     return compiler.cached(key, lambda: _optimise(compiler, command, ir))
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fatbin.errors import InputError
 from fatbin.formats.device.packing import check_compression
+from fatbin.support.files import absolute_path
 from fatbin.toolchain.resolver import ToolChoices
 
 #: Macros that start like this configure the C and CUDA headers.
@@ -85,17 +86,22 @@ class BuildOptions:
         )
 
     @property
+    def has_own_clang_flags(self) -> bool:
+        """Whether clang gets flags that we know nothing about, from the user's command or from the environment."""
+        return bool(self.clang_flags or os.environ.get("CCC_OVERRIDE_OPTIONS"))
+
+    @property
     def include_folders(self) -> list[str]:
-        return [os.path.abspath(folder) for folder in self.include_dirs]
+        return [absolute_path(folder) for folder in self.include_dirs]
 
     @property
     def system_folders(self) -> list[str]:
-        return [os.path.abspath(folder) for folder in self.system_include_dirs]
+        return [absolute_path(folder) for folder in self.system_include_dirs]
 
     @property
     def pre_included_headers(self) -> list[str]:
         """Each is looked for in the current folder, and then along the include path."""
-        return [os.path.abspath(name) if os.path.isfile(name) else name for name in self.pre_includes]
+        return [absolute_path(name) if os.path.isfile(name) else name for name in self.pre_includes]
 
     @property
     def macros(self) -> list[str]:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatbin.builder.inputs import write_depfile
+from fatbin.builder.depfile import write_depfile
 from fatbin.errors import InputError
-from fatbin.support.files import STANDARD_OUTPUT, refuse_overwriting, write_file
+from fatbin.support.files import STANDARD_OUTPUT, absolute_path, refuse_overwriting, write_file
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".ll", ".bc")
 
@@ -36,6 +36,6 @@ class OutputFiles(NamedTuple):
     def write(self, content: bytes, inputs: Sequence[str]) -> None:
         self.check(inputs)
         if self.bundle and self.depfile:
-            write_file(self.depfile, os.fsencode(write_depfile(self.bundle, inputs)))
+            write_file(self.depfile, os.fsencode(write_depfile(self.bundle, sorted(set(map(absolute_path, inputs))))))
         if self.bundle:
             write_file(self.bundle, content)

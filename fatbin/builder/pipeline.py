@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from fatbin.builder.compilation import Compiler
@@ -18,8 +18,8 @@ from fatbin.errors import CompileError
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import with_record, write_container
-from fatbin.support.cache import Cache, make_key
-from fatbin.support.progress import Progress
+from fatbin.support.cache import Cache, files_named_in, make_key, own_code
+from fatbin.support.progress import Meter, Progress
 from fatbin.targets.driver_version import ZSTD_SINCE, Driver
 from fatbin.targets.gencode import Gencodes
 from fatbin.targets.gpu import representatives
@@ -27,11 +27,9 @@ from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target
+from fatbin.toolchain.parts import parts
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
-
-#: Raise this when the same images come to be packed into other bytes.
-_PACKING_REVISION = 1
 
 
 class Built(NamedTuple):
@@ -39,7 +37,7 @@ class Built(NamedTuple):
     diagnostics: list[Diagnostic]
     #: What the user should know of the bundle, a sentence each.
     notes: list[str]
-    #: The sources and every header that they read, outside the fetched toolchain.
+    #: The sources, the headers that they read outside the fetched toolchain, and the files that flags name.
     inputs: list[str]
 
 
@@ -53,14 +51,18 @@ def build(sources: Sequence[Source], gencodes: Gencodes, options: BuildOptions, 
         bundle = BundleFile.read(_pack(outputs, options, cache), bundle_name(sources[0].name))
     finally:
         cache.trim()
+    fetched = tuple(f"{part.folder}/" for part in parts().values() if part.fetched)
     headers = {path for output in outputs.values() for path in output.inputs}
+    inputs = {path for path in headers if not path.startswith(fetched)}
+    inputs.update(source.path for source in sources)
+    inputs.update(files_named_in([*options.clang_flags, *options.ptxas_flags]))
     diagnostics = merge((job.target, output.log) for job, output in outputs.items())
     diagnostics += partial_kernel_warnings(name_of(sources), bundle.images)
     return Built(
         bundle,
         diagnostics=[item for item in diagnostics if options.warnings or item.severity != "warning"],
         notes=list(_notes(name_of(sources), bundle, left_out, options)),
-        inputs=sorted({*map(os.path.normpath, headers), *(source.path for source in sources)}),
+        inputs=sorted(inputs),
     )
 
 
@@ -85,7 +87,7 @@ def _run_jobs(
     while True:
         jobs = plan_jobs(gencodes, ptx, left_out)
         if waiting := [(job.arch, job.target) for job in jobs if (job.arch, job.target) not in done]:
-            done.update(zip(waiting, runner.map("Building", lambda pair: builder.build(*pair), waiting), strict=True))
+            done |= _build_each(builder, runner, waiting)
         outputs = {job: done[job.arch, job.target] for job in jobs}
         failed = [job for job in jobs if not outputs[job].cubin]
         if not failed:
@@ -98,10 +100,25 @@ def _run_jobs(
         left_out |= {job.target for job in failed}
 
 
+def _build_each(
+    builder: TargetBuilder, runner: Runner, pairs: Sequence[tuple[Target, Target]]
+) -> dict[tuple[Target, Target], TargetOutput]:
+    """Each pair is what to compile for, and what to assemble for."""
+    pairs = sorted(pairs, key=lambda pair: builder.waits_for_another(pair[0]))
+    meter = Meter(runner.progress, "Building", len(pairs))
+
+    def build_one(index: int) -> TargetOutput:
+        output = builder.build(*pairs[index], report=partial(meter.set, index))
+        meter.set(index, 100)
+        return output
+
+    return dict(zip(pairs, runner.map(None, build_one, range(len(pairs))), strict=True))
+
+
 def _pack(outputs: Mapping[Job, TargetOutput], options: BuildOptions, cache: Cache) -> bytes:
     settings = options.compress, options.manifest, options.assembler_flags, list(outputs)
     contents = [part for made in outputs.values() for part in (made.cubin, made.ptx, made.tools, made.types)]
-    key = make_key("pack", _PACKING_REVISION, settings, *contents)
+    key = make_key("pack", own_code(), settings, *contents)
     packed = cache.get(key)
     if packed is None:
         by_target: dict[Target | None, StoredImage] = {}

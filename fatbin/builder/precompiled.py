@@ -1,75 +1,131 @@
 """The precompiled header: our prelude, and the library headers that a source starts with.
 
-Most of a compile goes on these. The result differs a little without this step, so it is never skipped.
+It only saves time: the code is the same without it. To make one costs more than one compile, so it is made when the
+same text is asked for a second time, by a later build or by another source.
 """
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatbin.builder.command import ClangCommand, hide_folders
-from fatbin.builder.compilation import PREFIX_HEADER, Compiler, StageOutput, output_in
+from fatbin.builder.command import ClangCommand
+from fatbin.builder.compilation import Compiler, StageOutput
+from fatbin.builder.inputs import Snapshot
 from fatbin.support.cache import make_key
 from fatbin.support.files import write_file
+from fatbin.support.once import Once
 
 #: The header is cached as a file of its own, so its cached `StageOutput` holds only this in place of code.
 _MADE = b"made"
+_COMMENT = rb"//[^\n\r\\]*[\n\r]|/\*(?:[^*\\]|\*(?!/))*\*/"
+#: Those that are slow to read, and that a user does not edit: the toolkit's and the language's.
+_LIBRARY_HEADER = (
+    rb"(?:cub|thrust|cuda|cooperative_groups)/[\w/.]+|[a-z_]+|"
+    rb"(?:cuda|cuda_runtime(?:_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|curand(?:_kernel)?|"
+    rb"device_launch_parameters|assert|float|limits|math|std[a-z]+|string|time)\.h"
+)
+_LEADING_INCLUDE = re.compile(
+    rb"(?:\s|\xef\xbb\xbf|%s)*(?P<directive>#[ \t]*include[ \t]*<(?:%s)>)(?=[ \t]*(?://|[\r\n]))"
+    % (_COMMENT, _LIBRARY_HEADER)
+)
+#: Flags for warnings, macros and include folders. With others, such as `-include` or `-g`, the header could show.
+_HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DUI].|isystem.|std=)")
+
+
+class SplitSource(NamedTuple):
+    #: The `#include` lines for library headers that come before anything else.
+    includes: bytes
+    #: The source with spaces in their place, so that no header is read twice.
+    rest: bytes
+
+
+def split_source(content: bytes) -> SplitSource:
+    includes = b""
+    rest = bytearray(content)
+    position = 0
+    while match := _LEADING_INCLUDE.match(content, position):
+        includes += match["directive"] + b"\n"
+        start, position = match.span("directive")
+        rest[start:position] = b" " * (position - start)
+    return SplitSource(includes, bytes(rest))
+
+
+class Prefix(NamedTuple):
+    """Text to precompile, and how."""
+
+    command: ClangCommand
+    flags: Sequence[str]
+    search: Sequence[str]
+    text: bytes
 
 
 class PrecompiledHeader(NamedTuple):
     #: It lies in the build's own folder, because another build may trim it from the cache at any moment.
     path: str
-    #: Its `code` is empty if clang refused.
-    output: StageOutput
+    inputs: Snapshot
 
 
 class Precompiler:
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
-        self._made: dict[str, PrecompiledHeader] = {}
+        self._headers: Once[PrecompiledHeader | None] = Once()
+        self._asked_before: Once[bool] = Once()
 
-    def header(
-        self, command: ClangCommand, flags: Sequence[str], search: Sequence[str], includes: Sequence[str]
-    ) -> PrecompiledHeader:
-        text = _prefix_text(command, includes)
-        key = self._compiler.key("precompiled", command, flags, search, text)
-        if key not in self._made:
-            self._made[key] = self._from_cache_or_clang(key, flags, search, text)
-        return self._made[key]
-
-    def _from_cache_or_clang(
-        self, key: str, flags: Sequence[str], search: Sequence[str], text: bytes
-    ) -> PrecompiledHeader:
+    def pays(self, prefix: Prefix, source_path: str) -> bool:
+        """Note that a source starts with `prefix`, and return whether one has done so before."""
+        options = prefix.command.options
+        # Full debug information describes declarations that a precompiled header never hands to the compiler.
+        if options.full_debug or os.environ.get("CCC_OVERRIDE_OPTIONS"):
+            return False
+        if not all(map(_HARMLESS_FLAG.match, options.clang_flags)):
+            return False
         cache = self._compiler.cache
-        file_key = make_key(key, "file")
-        folder = self._compiler.new_folder()
-        path = output_in(folder)
+        key = make_key(self._key(prefix), "asked for")
+
+        def note() -> bool:
+            if cache.get(key) is not None:
+                return True
+            cache.put(key, b"")
+            return False
+
+        return self._asked_before.get((key, source_path), note)
+
+    def header(self, prefix: Prefix) -> PrecompiledHeader | None:
+        """None if clang had anything to say of the text, which the user should then hear from the source itself."""
+        key = self._key(prefix)
+        return self._headers.get(key, lambda: self._from_cache_or_clang(key, prefix))
+
+    def _key(self, prefix: Prefix) -> str:
+        return self._compiler.key("precompiled", prefix.command, prefix.flags, prefix.search, prefix.text)
+
+    def _from_cache_or_clang(self, key: str, prefix: Prefix) -> PrecompiledHeader | None:
+        cache = self._compiler.cache
+        path = f"{self._compiler.new_folder()}/header.pch"
+
+        def file_key(output: StageOutput) -> str:
+            return make_key(key, output.inputs.digests, output.inputs.layout)
 
         def make() -> StageOutput:
-            prefix = f"{folder}/{PREFIX_HEADER}"
-            write_file(prefix, text)
-            emit = ["-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates"]
-            emit += ["-Xclang", f"-fmodules-embed-file={prefix}"]  # The result outlives the folder.
-            output = self._compiler.run([*flags, *emit, *hide_folders([folder]), prefix], folder, search)
-            if not output.code:
-                return output
-            is_stored = output.cacheable and cache.put_file(file_key, output.code)
-            return output._replace(code=_MADE, cacheable=is_stored)
+            output = self._precompile(prefix)
+            if not output.code or output.log or not output.cacheable:
+                return output._replace(code=b"")
+            write_file(path, output.code)
+            return output._replace(code=_MADE, cacheable=cache.put_file(file_key(output), output.code))
 
         output = self._compiler.cached(key, make)
         came_from_cache = bool(output.code) and not os.path.exists(path)
-        if came_from_cache and not cache.copy_file(file_key, path):
+        if came_from_cache and not cache.copy_file(file_key(output), path):
             output = make()
-        return PrecompiledHeader(path, output)
+        return PrecompiledHeader(path, output.inputs) if output.code else None
 
-
-def _prefix_text(command: ClangCommand, includes: Sequence[str]) -> bytes:
-    lines = ["#include <fatbin_prelude.h>"]
-    if includes:  # They have to see the user's macros.
-        for macro in command.late_macros:
-            name, equals, value = macro.partition("=")
-            lines.append(f"#define {name} {value if equals else 1}")
-    lines += [f"#include <{name}>" for name in includes]
-    return "".join(f"{line}\n" for line in lines).encode()
+    def _precompile(self, prefix: Prefix) -> StageOutput:
+        text_file = self._compiler.file_with(prefix.text)
+        emit = ["-S", "-Xclang", "-emit-pch"]
+        if os.environ.get("INST"):
+            emit.append("-fpch-instantiate-templates")
+        emit += ["-Xclang", "-fno-pch-timestamp"]  # We compare content, so a header that is only touched is the same.
+        emit += ["-Xclang", f"-fmodules-embed-file={text_file}"]  # The result outlives that file.
+        return self._compiler.run(prefix.command, [*prefix.flags, *emit, text_file], prefix.search)

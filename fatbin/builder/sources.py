@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.errors import InputError, reading
 from fatbin.formats.device import ptx
-from fatbin.support.files import StrPath, read_file
+from fatbin.support.files import StrPath, absolute_path, read_file
 from fatbin.support.text import first_few
 
 _LANGUAGES = {".cu": "cuda", ".cuh": "cuda", ".cpp": "cuda", ".cc": "cuda", ".ll": "ir", ".bc": "ir", ".ptx": "ptx"}
-
-_COMMENT = rb"//[^\n\\]*\n|/\*(?:[^*]|\*(?!/))*\*/"
-_LEADING_INCLUDE = re.compile(rb"(?:\s|\xef\xbb\xbf|" + _COMMENT + rb")*#[ \t]*include[ \t]*<([\w/.]+)>")
-#: Headers that guard against a second inclusion, and that a user does not edit: the toolkit's and the language's.
-_LIBRARY_HEADER = (
-    r"(cub|thrust|cuda|cooperative_groups)/.*|[a-z_]+|"
-    r"(cuda|cuda_runtime(_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|curand(_kernel)?|"
-    r"device_launch_parameters|assert|float|limits|math|std[a-z]+|string|time)\.h"
-)
 
 
 class Source(NamedTuple):
@@ -32,19 +22,7 @@ class Source(NamedTuple):
 
     @property
     def path(self) -> str:
-        return os.path.abspath(self.name)
-
-    @property
-    def leading_includes(self) -> tuple[str, ...]:
-        """The library headers that come before anything else, and so can be precompiled with no change of meaning."""
-        found = []
-        position = 0
-        while match := _LEADING_INCLUDE.match(self.content, position):
-            if not re.fullmatch(_LIBRARY_HEADER, match[1].decode()):
-                break
-            found.append(match[1].decode())
-            position = match.end()
-        return tuple(found)
+        return absolute_path(self.name)
 
 
 def name_of(sources: Sequence[Source]) -> str:
@@ -66,7 +44,7 @@ def sources_in_current_folder() -> list[str]:
 
 
 def read_sources(paths: Sequence[StrPath]) -> list[Source]:
-    names = {os.path.abspath(path): os.fspath(path) for path in paths or sources_in_current_folder()}
+    names = {absolute_path(path): os.fspath(path) for path in paths or sources_in_current_folder()}
     sources = [_read(name) for name in names.values()]
     alone = next((source for source in sources if source.language == "ptx"), None)
     if alone and len(sources) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from fatbin.builder.assembler import assemble_oldest
@@ -10,18 +10,24 @@ from fatbin.builder.backend import generate_ptx
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.frontend import Frontend
+from fatbin.builder.headers import HostHeaders, host_headers
 from fatbin.builder.inputs import NO_INPUTS
 from fatbin.builder.ir_passes import rewrite
 from fatbin.builder.optimiser import optimise
 from fatbin.builder.options import BuildOptions
 from fatbin.builder.sources import Source, name_of
 from fatbin.formats.device import ptx
+from fatbin.support.once import Once
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
 from fatbin.targets.reasons import reach
 from fatbin.targets.target import Target
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.resolver import Toolchain
+
+#: Each stage after the front end, with the share of a typical target's time that has passed when it starts.
+_LATER_STAGES = ((optimise, 40), (rewrite, 60), (generate_ptx, 65))
+_PERCENT_BEFORE_PTXAS = 75
 
 
 class TargetOutput(NamedTuple):
@@ -56,13 +62,20 @@ class TargetBuilder:
         self._clang = clang
         self._compiler = compiler
         self._frontend = Frontend(compiler, toolchain)
+        self._host_headers: Once[HostHeaders] = Once()
 
     def without_downloads(self) -> TargetBuilder:
         toolchain = self._toolchain.without_downloads()
         return TargetBuilder(self.sources, self._archs, self._options, toolchain, self._clang, self._compiler)
 
-    def build(self, arch: Target, target: Target) -> TargetOutput:
-        """Compile for `arch`, and assemble that PTX for `target`."""
+    def waits_for_another(self, arch: Target) -> bool:
+        """Whether `arch` may share the front end of an older target."""
+        if self._clang is None or self.sources[0].language != "cuda":
+            return False
+        return self._frontend.waits_for_another(self._command(self._clang, arch), self.sources[0])
+
+    def build(self, arch: Target, target: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
+        """Compile for `arch`, and assemble that PTX for `target`. `report` hears how many percent of that are done."""
         if self._clang is None:
             return self._build_from_ptx(target)
         command = self._command(self._clang, arch)
@@ -70,8 +83,9 @@ class TargetBuilder:
         code = module.code
         log = module.log
         types: dict[str, str] = {}
-        for stage in (optimise, rewrite, generate_ptx):
+        for stage, percent_before in _LATER_STAGES:
             if code:
+                report(percent_before)
                 result = stage(self._compiler, command, code)
                 code = result.code
                 log += result.log
@@ -83,13 +97,18 @@ class TargetBuilder:
             types=types,
             inputs=[path for path, _, _ in module.inputs.files],
         )
-        return self._assemble(output, arch, target) if code else output
+        if not code:
+            return output
+        report(_PERCENT_BEFORE_PTXAS)
+        return self._assemble(output, arch, target)
 
     def _command(self, clang: Clang, arch: Target) -> ClangCommand:
         toolkit = self._toolchain.headers(arch, clang)
         siblings = frozenset(other for other in self._archs if self._toolchain.headers(other, clang) == toolkit)
+        default = self._compiler.default_invocation(clang)
         has_cuda_source = any(source.language == "cuda" for source in self.sources)
-        return ClangCommand(clang, toolkit, arch, self._options, siblings, has_cuda_source=has_cuda_source)
+        host = self._host_headers.get(clang, lambda: host_headers(default, self._toolchain))
+        return ClangCommand(clang, toolkit, arch, self._options, host, siblings, has_cuda_source=has_cuda_source)
 
     def _unoptimised_module(self, command: ClangCommand) -> StageOutput:
         """The IR of all the sources, as one module of text."""

@@ -6,6 +6,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -95,7 +96,7 @@ def _is_passed_by_value(value: np.ndarray[Any, Any], param: Param) -> bool:
 
 
 def _output_path(folder: str, array: _Array) -> str:
-    return os.path.normpath(os.path.join(folder, f"{array.stem}.out.npy"))
+    return str(Path(folder, f"{array.stem}.out.npy"))
 
 
 def _save_if_changed(array: _Array, path: str) -> None:

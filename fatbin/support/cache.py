@@ -11,8 +11,9 @@ import mmap
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
 from fatbin.errors import InputError
@@ -28,6 +29,7 @@ _CHECKSUM_SIZE = 4
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.file)?")
 #: Each write adds its size to this file, so that most calls of `trim` need not list the folder.
 _LEDGER = "sizes"
+_CODE_SUFFIXES = (".py", ".csv", ".h")
 
 
 def make_key(*parts: object) -> str:
@@ -40,10 +42,27 @@ def make_key(*parts: object) -> str:
     return digest.hexdigest()[:40]
 
 
+@cache
+def own_code() -> str:
+    """A digest of the `fatbin` package. It belongs in the key of every result that our code has a hand in."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    paths = []
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        paths += [f"{folder}/{name}" for name in names if name.endswith(_CODE_SUFFIXES)]
+    return make_key(*map(read_file, sorted(paths)))
+
+
 def file_identity(path: str) -> str:
     """Text that stands for a tool's content in a key, and is had without reading the tool."""
     status = os.stat(path)
-    return f"{os.path.realpath(path)}:{status.st_size}:{status.st_mtime_ns}"
+    return f"{os.path.realpath(path)}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def files_named_in(arguments: Iterable[str]) -> list[str]:
+    """The files that a tool may read because of its arguments: `path`, `@path`, `--option=path` or `a,path`."""
+    words = {word for argument in arguments for word in (argument, *re.split("[=,]", argument))}
+    return sorted(filter(os.path.isfile, {word.removeprefix("@") for word in words}))
 
 
 class _CachedFile(NamedTuple):

@@ -27,6 +27,15 @@ def _opened(path: StrPath) -> Iterator[BinaryIO]:
         raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
 
 
+def absolute_path(path: StrPath) -> str:
+    """As `os.path.abspath`, but `link/..` is the folder above the link's target, as it is to the system."""
+    before, goes_up, rest = f"/{os.fspath(path)}/".rpartition("/../")
+    if not goes_up:
+        return os.path.abspath(path)
+    resolved = os.path.realpath(f"{before}/.."[1:])
+    return os.path.normpath(os.path.join(resolved, rest.lstrip("/")))
+
+
 def read_file(path: StrPath) -> bytes:
     with _opened(path) as file:
         return file.read()
@@ -62,7 +71,7 @@ def writing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
                     yield scratch
                 _copy_to_stream(staged, name)
         else:
-            final = os.path.realpath(name) if follow_link else os.path.abspath(name)
+            final = os.path.realpath(name) if follow_link else absolute_path(name)
             os.makedirs(os.path.dirname(final), exist_ok=True)
             with scratch_file(os.path.dirname(final)) as scratch:
                 yield scratch

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 
 class Progress:
     """Subclass this to hear from `build` and `retarget`. Its methods may be called from several threads.
@@ -28,6 +30,22 @@ class Progress:
     def note(self, text: str) -> None:
         """The result has a limit that the user should know of."""
         _warn(text)
+
+
+class Meter:
+    """Reports a task whose items advance side by side. Each item is a hundred steps."""
+
+    def __init__(self, progress: Progress, task: str, items: int) -> None:
+        self._progress = progress
+        self._task = task
+        self._percents = [0] * items
+        self._lock = threading.Lock()
+        progress.update(task, 0, 100 * items)
+
+    def set(self, item: int, percent: int) -> None:
+        with self._lock:
+            self._percents[item] = percent
+            self._progress.update(self._task, sum(self._percents), 100 * len(self._percents))
 
 
 def _warn(text: str) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 
 from fatbin.errors import InputError
+from fatbin.support.files import absolute_path
 
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]?)(?:I?B)?")
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
@@ -19,7 +20,7 @@ def is_set(variable: str) -> bool:
 def user_folder(variable: str, name: str) -> str | None:
     """The folder that `variable` names, or else `name` in the user's cache. None if the user has no home folder."""
     if named := os.environ.get(variable):
-        return os.path.abspath(os.path.expanduser(named))
+        return absolute_path(os.path.expanduser(named))
     import platformdirs
 
     try:

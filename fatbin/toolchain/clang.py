@@ -9,8 +9,9 @@ from functools import cache
 from typing import NamedTuple
 
 from fatbin.errors import ToolchainError
-from fatbin.support.cache import file_identity, make_key
+from fatbin.support.cache import file_identity
 from fatbin.support.csv_data import read_table
+from fatbin.support.files import absolute_path
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target, Version
 from fatbin.toolchain.parts import CLANG, parts
@@ -53,9 +54,9 @@ class Clang(NamedTuple):
         """conda's clang would otherwise read a configuration file that points it at conda's own C library."""
         return [self.path, "--no-default-config", f"--target={os.uname().machine}-linux-gnu"]
 
-    def ask(self, *flags: str, context: object = None) -> str:
-        """What clang prints for `flags`. The answer is cached: it must depend on clang and `context` alone."""
-        return query((*self.command, *flags), make_key(self.identity, context))
+    def ask(self, *flags: str) -> str:
+        """What clang prints for `flags`. The answer is cached, so it must depend on clang alone."""
+        return query((*self.command, *flags), self.identity)
 
     def nearest_target(self, target: Target) -> Target | None:
         """The target to tell clang of: `target` itself, or for one newer than clang, the first of its family."""
@@ -75,7 +76,7 @@ def clang_at(name: str, origin: Origin) -> Clang:
     path = shutil.which(name)
     if not path:
         raise ToolchainError(f"there is no clang at {name}; check --clang and FATBIN_CLANG")
-    path = os.path.abspath(path)
+    path = absolute_path(path)
     match = re.search(r"clang version ([0-9]+\.[0-9.]+)", query((path, "--version"), file_identity(path)))
     if not match:
         raise ToolchainError(f"{name} is not clang; check --clang and FATBIN_CLANG")

@@ -87,8 +87,11 @@ class Runner:
             raise no_room(name, full[1].decode())
         return Finished(process.returncode == 0, output, log.decode("utf-8", "replace"))
 
-    def map(self, task: str, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """`function` of each item, in order, `jobs` at a time. The first exception stops the rest, and is raised."""
+    def map(self, task: str | None, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`function` of each item, in order, `jobs` at a time. The first exception stops the rest, and is raised.
+
+        Each item is reported as one step of `task`, if there is one.
+        """
         from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
         work = list(items)
@@ -104,7 +107,11 @@ class Runner:
             if future.exception():
                 self._cancel()
 
-        self.progress.update(task, 0, len(work))
+        def report(done: int) -> None:
+            if task:
+                self.progress.update(task, done, len(work))
+
+        report(0)
         futures = []
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
@@ -113,7 +120,7 @@ class Runner:
                     futures[-1].add_done_callback(on_finished)
                 for done in range(1, len(work) + 1):
                     _next_of(finished).result()
-                    self.progress.update(task, done, len(work))
+                    report(done)
             except BaseException:
                 self._cancel()
                 raise

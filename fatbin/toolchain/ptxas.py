@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats.device.image import StoredImage
-from fatbin.support.cache import Cache, make_key
+from fatbin.support.cache import Cache, files_named_in, make_key, own_code
 from fatbin.support.files import read_file, write_file
 from fatbin.targets.target import Target
 from fatbin.toolchain.process import Runner, no_room
@@ -49,7 +49,9 @@ def assemble(
     toolkit: Toolkit, ptx: bytes, target: Target, options: Sequence[str], runner: Runner, cache: Cache
 ) -> Assembly:
     """Refusals are cached too: it takes several to find the lowest ISA version and the oldest ptxas."""
-    key = make_key("ptxas", toolkit.identity, str(target.as_cubin), tuple(options), ptx)
+    if files_named_in(options):  # A file of options may name further files.
+        return run_ptxas(toolkit, ptx, target, options, runner)
+    key = make_key("ptxas", own_code(), toolkit.identity, str(target.as_cubin), tuple(options), ptx)
     if (stored := cache.get(key)) is not None:
         log, _, cubin = stored.partition(b"\0")
         return Assembly(cubin, log.decode())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Literal
 
-from fatbin.support.cache import Cache, make_key
+from fatbin.support.cache import Cache, make_key, own_code
 from fatbin.toolchain.process import Runner
 
 #: How a tool was found.
@@ -16,7 +16,7 @@ Origin = Literal["named", "fetched", "installed"]
 def query(command: tuple[str, ...], identity: str) -> str:
     """All that `command` prints. `identity` has to change whenever the answer may."""
     cache = Cache("build")
-    key = make_key("ask", identity, command)
+    key = make_key("ask", own_code(), identity, command)
     answer = cache.get(key)
     if answer is None:
         finished = Runner().run(command)

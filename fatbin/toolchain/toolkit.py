@@ -36,6 +36,10 @@ class Toolkit(NamedTuple):
         return os.path.join(self.root, "bin", "ptxas")
 
     @property
+    def libdevice(self) -> str:
+        return os.path.join(self.root, "nvvm/libdevice/libdevice.10.bc")
+
+    @property
     def ptx_isa(self) -> Version:
         return ptx_isa_of(self.version)
 
@@ -46,8 +50,8 @@ class Toolkit(NamedTuple):
 
     @property
     def complete(self) -> bool:
-        needed = ("include/cuda_runtime.h", "include/crt/host_config.h", "nvvm/libdevice/libdevice.10.bc")
-        return all(os.path.exists(os.path.join(self.root, name)) for name in needed)
+        needed = (f"{self.root}/include/cuda_runtime.h", f"{self.root}/include/crt/host_config.h", self.libdevice)
+        return all(map(os.path.exists, needed))
 
     def builds(self, target: Target) -> bool:
         return builds(self.version, target)

@@ -13,7 +13,7 @@ from pathlib import Path
 from fatbin.errors import InputError
 from fatbin.formats.scan import scan
 from fatbin.support.csv_data import read_table
-from fatbin.support.files import StrPath, refuse_overwriting
+from fatbin.support.files import StrPath, absolute_path, refuse_overwriting
 from fatbin.support.progress import Progress
 from fatbin.targets.arch_list import buildable
 from fatbin.targets.driver_version import Driver
@@ -54,11 +54,11 @@ def environment(
         "LD_LIBRARY_PATH": os.pathsep.join(search_path),
         "FATBIN_VGPU_CUDA": str(reported_version),
         "FATBIN_VGPU_DEVICES": ";".join(map(_describe, devices)),
-        "FATBIN_VGPU_BUNDLES": json.dumps([os.path.abspath(path) for path in bundles]),
+        "FATBIN_VGPU_BUNDLES": json.dumps([absolute_path(path) for path in bundles]),
         "FATBIN_VGPU_THREADS": str(threads or os.environ.get("FATBIN_VGPU_THREADS", "")),
         "FATBIN_VGPU_CLANG": json.dumps(clang),
         "FATBIN_VGPU_FAULTS": ",".join(faults),
-        "FATBIN_VGPU_TRACE": os.path.abspath(trace) if trace else "",
+        "FATBIN_VGPU_TRACE": absolute_path(trace) if trace else "",
         "FATBIN_VGPU_PYTHON": sys.executable,
         "FATBIN_VGPU_PACKAGES": str(Path(__file__).parents[2]),
     }

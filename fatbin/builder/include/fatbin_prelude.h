@@ -2,6 +2,20 @@
 #pragma once
 #pragma clang system_header
 
+// The builder leaves out the parts that a source cannot be using: see prelude.py. A header whose guard is defined
+// is not read.
+#ifdef FATBIN_WITHOUT_TEXTURES
+#define __CLANG_CUDA_TEXTURE_INTRINSICS_H__
+extern "C" __attribute__((device)) void __fatbin_textures_needed();
+#define __nv_tex_surf_handler(...) __fatbin_textures_needed()
+#endif
+#ifdef FATBIN_WITHOUT_SPECIAL_FUNCTIONS
+#define _GLIBCXX_BITS_SPECFUN_H
+#endif
+#ifdef FATBIN_WITHOUT_INTRINSICS
+#define __CLANG_CUDA_INTRINSICS_H__
+#endif
+
 #if __has_include(<bits/c++config.h>) // It declares std::terminate, which has to stay a host function.
 #include <bits/c++config.h>
 #endif
@@ -47,11 +61,11 @@ static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 // Our headers replace some of clang's functions. Of two overloads that are otherwise alike, it chooses the one with this.
 #define FATBIN_PREFERRED __attribute__((enable_if(true, "")))
 #include "fatbin_intrinsics.h"
-#if __CUDA_ARCH__ >= 500
+#if __CUDA_ARCH__ >= 500 && !defined(FATBIN_WITHOUT_INTRINSICS)
 #include "fatbin_simd.h"
 #endif
 #undef FATBIN_PREFERRED
-#if CUDA_VERSION >= 12080
+#if CUDA_VERSION >= 12080 && !defined(FATBIN_WITHOUT_INTRINSICS)
 #include "fatbin_atomics.h"
 #endif
 

@@ -1,0 +1,19 @@
+"""Depfiles: the Make rule in which clang lists the files that it read, and the one that we write for the user."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+
+def read_depfile(text: str) -> list[str]:
+    """The prerequisites in a rule as clang writes it. Only an ASCII space or a new line parts two of them."""
+    words = re.findall(r"(?:\\[ #]|[^ \n])+", text.replace("\\\n", " ").partition(": ")[2])
+    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
+
+
+def write_depfile(output: str, inputs: Iterable[str]) -> str:
+    def escape(path: str) -> str:
+        return re.sub(r"([ \t#])", r"\\\1", path).replace("$", "$$")
+
+    return " \\\n  ".join([f"{escape(output)}:", *map(escape, inputs)]) + "\n"
