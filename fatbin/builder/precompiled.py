@@ -1,7 +1,7 @@
 """The precompiled header: our prelude, and the library headers that a source starts with.
 
-It only saves time: the code is the same without it. To make one costs more than one compile, so it is made when the
-same text is asked for a second time, by a later build or by another source.
+It only saves time: `passes.canonical_order` removes its traces from the IR. To make one costs two compiles, so it is
+made when the same text is asked for a second time, by a later build or by another source.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import Compiler, StageOutput
-from fatbin.builder.inputs import Snapshot
+from fatbin.builder.inputs import Snapshot, as_watched
 from fatbin.support.cache import make_key
 from fatbin.support.files import write_file
 from fatbin.support.once import Once
@@ -21,10 +21,11 @@ from fatbin.support.once import Once
 #: The header is cached as a file of its own, so its cached `StageOutput` holds only this in place of code.
 _MADE = b"made"
 _COMMENT = rb"//[^\n\r\\]*[\n\r]|/\*(?:[^*\\]|\*(?!/))*\*/"
-#: Those that are slow to read, and that a user does not edit: the toolkit's and the language's.
+#: Those that are slow to read, and that a user does not edit: the toolkit's and the language's. cuRAND's are not among
+#: them, because they define a `__constant__` table that clang drops if it is precompiled.
 _LIBRARY_HEADER = (
     rb"(?:cub|thrust|cuda|cooperative_groups)/[\w/.]+|[a-z_]+|"
-    rb"(?:cuda|cuda_runtime(?:_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|curand(?:_kernel)?|"
+    rb"(?:cuda|cuda_runtime(?:_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|"
     rb"device_launch_parameters|assert|float|limits|math|std[a-z]+|string|time)\.h"
 )
 _LEADING_INCLUDE = re.compile(
@@ -33,6 +34,10 @@ _LEADING_INCLUDE = re.compile(
 )
 #: Flags for warnings, macros and include folders. With others, such as `-include` or `-g`, the header could show.
 _HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DUI].|isystem.|std=)")
+
+
+#: An include folder with one of these is a copy of the toolkit or of CCCL.
+_LIBRARY_MARKERS = ("cuda_runtime.h", "cub/version.cuh", "thrust/version.h", "cuda/std/version")
 
 
 class SplitSource(NamedTuple):
@@ -94,7 +99,7 @@ class Precompiler:
         return self._asked_before.get((key, source_path), note)
 
     def header(self, prefix: Prefix) -> PrecompiledHeader | None:
-        """None if clang had anything to say of the text, which the user should then hear from the source itself."""
+        """None if the text reads a header of the user's, or if clang has a message, which must not get lost."""
         key = self._key(prefix)
         return self._headers.get(key, lambda: self._from_cache_or_clang(key, prefix))
 
@@ -110,7 +115,8 @@ class Precompiler:
 
         def make() -> StageOutput:
             output = self._precompile(prefix)
-            if not output.code or output.log or not output.cacheable:
+            is_clean = output.code and output.cacheable and not output.log
+            if not is_clean or _holds_own_header(output.inputs, prefix.command):
                 return output._replace(code=b"")
             write_file(path, output.code)
             return output._replace(code=_MADE, cacheable=cache.put_file(file_key(output), output.code))
@@ -123,9 +129,17 @@ class Precompiler:
 
     def _precompile(self, prefix: Prefix) -> StageOutput:
         text_file = self._compiler.file_with(prefix.text)
-        emit = ["-S", "-Xclang", "-emit-pch"]
-        if os.environ.get("INST"):
-            emit.append("-fpch-instantiate-templates")
+        emit = ["-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates"]
         emit += ["-Xclang", "-fno-pch-timestamp"]  # We compare content, so a header that is only touched is the same.
         emit += ["-Xclang", f"-fmodules-embed-file={text_file}"]  # The result outlives that file.
         return self._compiler.run(prefix.command, [*prefix.flags, *emit, text_file], prefix.search)
+
+
+def _holds_own_header(inputs: Snapshot, command: ClangCommand) -> bool:
+    """A user's header may define a variable that only host code uses, which clang drops if it is precompiled."""
+    own = [
+        as_watched(f"{folder}/")
+        for folder in command.user_folders
+        if not any(os.path.exists(f"{folder}/{marker}") for marker in _LIBRARY_MARKERS)
+    ]
+    return any(path.startswith(tuple(own)) for path in inputs.digests)

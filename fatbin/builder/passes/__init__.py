@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from fatbin.builder.command import PassSettings
 from fatbin.builder.passes import (
     atomic_scope,
+    canonical_order,
     cluster_dims,
     constant_tables,
     float_casts,
@@ -37,6 +38,7 @@ PtxPass = Callable[[IrModule, bytes], bytes]
 
 #: These need the code as it was written, before anything is inlined or folded.
 BEFORE_OPTIMISER: Sequence[IrPass] = (
+    canonical_order.run,
     atomic_scope.run,
     constant_tables.run,
     inline_ptx.run,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from fatbin.builder.command import PassSettings
@@ -85,6 +85,19 @@ class IrModule:
         self.globals = "".join(self._between)
         for function in self.functions:
             function.body = pattern.sub(replace, function.body)
+
+    def take_lines(self, start: str) -> list[str]:
+        """Remove the lines outside the functions that start like this, and return them."""
+        pattern = re.compile(f"^({re.escape(start)}.*)\n", re.MULTILINE)
+        lines = pattern.findall(self.globals)
+        self._between = [pattern.sub("", text) for text in self._between]
+        self.globals = "".join(self._between)
+        return lines
+
+    def put_lines(self, lines: Iterable[str]) -> None:
+        """Add variables or declarations, before the first function."""
+        self._between[0] += "".join(f"{line}\n" for line in lines)
+        self.globals = "".join(self._between)
 
     @cached_property
     def named_types(self) -> dict[str, str]:
