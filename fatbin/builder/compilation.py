@@ -6,6 +6,7 @@ import json
 import os
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from fatbin.support.once import Once
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
 
+#: The suffix of the files that we write for clang. A precompiled header lists one from an earlier build.
+_GENERATED = ".fatbin-generated"
 _SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
 #: How clang words a message when its input is IR. Editors expect the place first.
@@ -55,6 +58,7 @@ class Compiler:
         self._scratch = scratch
         self._tracker = InputTracker()
         self._invocations: Once[Invocation] = Once()
+        self._locks: dict[str, threading.Lock] = {}
         self._files: Once[str] = Once()
 
     def new_folder(self) -> str:
@@ -65,7 +69,7 @@ class Compiler:
         """The path of a file that holds `content` for as long as the build lasts. It is not tracked as an input."""
 
         def write() -> str:
-            path = f"{self._scratch}/{make_key(content)}"
+            path = f"{self._scratch}/{make_key(content)}{_GENERATED}"
             write_file(path, content)
             return path
 
@@ -93,7 +97,14 @@ class Compiler:
         return make_key(stage, own_code(), tools, settings, folder, *parts)
 
     def cached(self, key: str, make: Callable[[], StageOutput]) -> StageOutput:
-        """The stored result, if the files that it read are unchanged. Refusals are stored too."""
+        """The stored result, if the files that it read are unchanged. Refusals are stored too.
+
+        A target that asks for what another is making waits for it.
+        """
+        with self._locks.setdefault(key, threading.Lock()):
+            return self._stored_or_made(key, make)
+
+    def _stored_or_made(self, key: str, make: Callable[[], StageOutput]) -> StageOutput:
         if stored := self.cache.get(key):
             head, _, code = stored.partition(b"\0")
             log, types, inputs = json.loads(head)
@@ -115,7 +126,7 @@ class Compiler:
         finished = self.runner.run([*line, "-MD", "-MT", "x", "-MF", depfile, "-o", output_in(folder)])
         log = self._without_own_files(finished.log)
         listed = read_depfile(os.fsdecode(read_file(depfile))) if os.path.exists(depfile) else []
-        paths = [path for path in listed if not path.startswith(f"{self._scratch}/")]
+        paths = [path for path in listed if not path.endswith(_GENERATED)]
         macros = [*command.options.macros]
         if command.options.has_own_clang_flags:
             invocation = self.invocation(command)

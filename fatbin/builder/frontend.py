@@ -50,6 +50,13 @@ class Frontend:
         known = self._known_names(command, source)
         return bool(older_alike(command, parts_to_leave_out(source.content, known)))
 
+    def oldest_twin(self, command: ClangCommand, source: Source) -> ClangCommand | None:
+        """The command for the oldest target that the source's own names prove it cannot tell from `command`'s."""
+        known = self._known_names(command, source)
+        if not known or not is_blind_to_target(known.names):
+            return None
+        return next(iter(older_alike(command, parts_to_leave_out(source.content, known))), None)
+
     def _key(self, attempt: Attempt) -> str:
         command, source = attempt.command, attempt.source
         flags = command.cuda(), command.late_macros, command.options.pre_included_headers
@@ -71,12 +78,9 @@ class Frontend:
 
     def _from_older_target(self, attempt: Attempt, known: OwnNames | None) -> StageOutput | None:
         """The IR of an older target for which the source preprocesses to the same text, if there is one."""
-        if known and is_blind_to_target(known.names):
-            alike = older_alike(attempt.command, attempt.left_out)
-            if not alike:
-                return None
-            output = self.compile(alike[0], attempt.source, attempt.link_index)
-            return output if output.code and known.covers(output.inputs, attempt.command.user_folders) else None
+        if known and (twin := self.oldest_twin(attempt.command, attempt.source)):
+            output = self.compile(twin, attempt.source, attempt.link_index)
+            return output if output.code and known.covers(output.inputs, twin.user_folders) else None
         alike = older_alike(attempt.command, left_out=frozenset())
         if not alike or not self._should_compare(attempt):
             return None

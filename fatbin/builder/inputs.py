@@ -11,6 +11,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from fatbin.builder.has_include import Probes, probes_in
@@ -63,6 +64,7 @@ class InputTracker:
         self._listings: dict[str, frozenset[str]] = {}
         self._layouts: dict[tuple[tuple[str, ...], tuple[str, ...]], tuple[str, int]] = {}
         self._unchanged: dict[tuple[str, str, str], bool] = {}
+        self._when_changed = cache(_when_changed)
 
     def take(
         self, paths: Iterable[str], search: Sequence[str], macros: bytes, started_ns: int, base: Snapshot = NO_INPUTS
@@ -136,7 +138,7 @@ class InputTracker:
             for folder in folders:
                 for first_part in sorted(self._listing(folder) & by_first_part.keys()):
                     candidates += [f"{folder}/{name}" for name in by_first_part[first_part]]
-            present = {path: changed_ns for path in candidates if (changed_ns := _when_changed(path))}
+            present = {path: changed_ns for path in candidates if (changed_ns := self._when_changed(path))}
             self._layouts[key] = make_key(list(present)), max(present.values(), default=0)
         return self._layouts[key]
 

@@ -47,6 +47,7 @@ def build(sources: Sequence[Source], gencodes: Gencodes, options: BuildOptions, 
     try:
         with runner.scratch() as scratch:
             builder = _make_builder(sources, gencodes, options, Compiler(runner, cache, scratch))
+            builder.prepare()
             outputs, left_out = _run_jobs(builder, runner, gencodes, options.ptx)
         bundle = BundleFile.read(_pack(outputs, options, cache), bundle_name(sources[0].name))
     finally:
@@ -105,14 +106,14 @@ def _build_each(
 ) -> dict[tuple[Target, Target], TargetOutput]:
     """Each pair is what to compile for, and what to assemble for."""
     pairs = sorted(pairs, key=lambda pair: builder.waits_for_another(pair[0]))
-    meter = Meter(runner.progress, "Building", len(pairs))
+    meter = Meter(runner.progress, "Building", dict.fromkeys(pairs, 100))
 
-    def build_one(index: int) -> TargetOutput:
-        output = builder.build(*pairs[index], report=partial(meter.set, index))
-        meter.set(index, 100)
+    def build_one(pair: tuple[Target, Target]) -> TargetOutput:
+        output = builder.build(*pair, report=partial(meter.reach, pair))
+        meter.finish(pair)
         return output
 
-    return dict(zip(pairs, runner.map(None, build_one, range(len(pairs))), strict=True))
+    return dict(zip(pairs, runner.map(build_one, pairs), strict=True))
 
 
 def _pack(outputs: Mapping[Job, TargetOutput], options: BuildOptions, cache: Cache) -> bytes:

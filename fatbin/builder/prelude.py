@@ -27,9 +27,9 @@ class PreludePart(Enum):
 #: Without `TEXTURES`, code that samples a texture calls this function, which nothing defines.
 TEXTURES_NEEDED = b"__fatbin_textures_needed"
 _TEXTURE_FUNCTION = re.compile(rb"\b(?:tex|surf)(?:[123]D|Cubemap)")
-#: The reserved names that have nothing to do with any part. Every other name that starts with `_` needs both.
+#: The reserved names that mean the same on every target, with no part. Any other that starts with `_` needs them.
 _KEYWORDS = re.compile(
-    r"__(?:global|device|host|shared|constant|managed|restrict|forceinline|noinline|launch_bounds|align|attribute"
+    r"__(?:global|device|host|shared|constant|managed|restrict|forceinline|noinline|align"
     r"|CUDACC|CUDA_ARCH|FILE|LINE|VA_ARGS)__|__restrict|__syncthreads|__cplusplus|_"
 )
 

@@ -2,7 +2,7 @@
 
 Two targets get the same IR if the source preprocesses to the same text for both, and they lie between the same two
 `_STEPS`. The IR does name its target in each function's attributes, but LLVM's NVPTX target ignores those.
-The optimiser and all after it run for each target.
+The back end and ptxas run for each target.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ from fatbin.builder.own_text import OwnFile
 from fatbin.builder.prelude import PreludePart
 from fatbin.targets.target import Target
 
-#: The targets at which the prelude's text changes, or clang's rules do, as they do for `__launch_bounds__` at sm_90.
-_STEPS = (50, 60, 70, 75, 90)
-#: One more, for a prelude that has its intrinsics.
-_INTRINSICS_STEP = 80
+#: The targets at which the prelude's text changes.
+_STEPS = (50, 60, 70, 75)
+#: More, for a prelude that has its intrinsics. At sm_90, clang's rules for `__launch_bounds__` change too.
+_INTRINSICS_STEPS = (80, 90)
 #: Through these, a source can learn which target it is compiled for.
 _TELLS_TARGET = re.compile(r"_+(?:CUDA_|PTX|has_)")
 #: Text with either of these is all but sure to hold the target's number.
@@ -32,7 +32,7 @@ def older_alike(command: ClangCommand, left_out: frozenset[PreludePart]) -> list
     """The commands for the build's older targets whose IR may serve `command`'s, oldest first."""
     if command.options.has_own_clang_flags or command.target.suffix:  # `-Xarch_sm_90` is for one target.
         return []
-    steps = _STEPS if PreludePart.INTRINSICS in left_out else sorted([*_STEPS, _INTRINSICS_STEP])
+    steps = _STEPS if PreludePart.INTRINSICS in left_out else (*_STEPS, *_INTRINSICS_STEPS)
 
     def step_of(target: Target) -> int:
         return bisect_right(steps, target.number)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 from fatbin.builder.assembler import assemble_oldest
@@ -24,10 +26,6 @@ from fatbin.targets.reasons import reach
 from fatbin.targets.target import Target
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.resolver import Toolchain
-
-#: Each stage after the front end, with the share of a typical target's time that has passed when it starts.
-_LATER_STAGES = ((optimise, 40), (rewrite, 60), (generate_ptx, 65))
-_PERCENT_BEFORE_PTXAS = 75
 
 
 class TargetOutput(NamedTuple):
@@ -68,6 +66,17 @@ class TargetBuilder:
         toolchain = self._toolchain.without_downloads()
         return TargetBuilder(self.sources, self._archs, self._options, toolchain, self._clang, self._compiler)
 
+    def prepare(self) -> None:
+        """Do side by side what every target would otherwise wait for. In a small build, this is much of the time."""
+        if (clang := self._clang) is None:
+            return
+        chores: list[Callable[[], object]] = [
+            partial(self._compiler.default_invocation, clang),
+            partial(clang.nearest_target, self._archs[0]),
+            partial(import_module, "fatbin.builder.passes"),
+        ]
+        self._compiler.runner.map(lambda chore: chore(), chores)
+
     def waits_for_another(self, arch: Target) -> bool:
         """Whether `arch` may share the front end of an older target."""
         if self._clang is None or self.sources[0].language != "cuda":
@@ -83,10 +92,12 @@ class TargetBuilder:
         code = module.code
         log = module.log
         types: dict[str, str] = {}
-        for stage, percent_before in _LATER_STAGES:
+        shared = self._command_for_optimiser(command, code)
+        # The number is the share of a typical target's time that has passed when the stage starts.
+        for stage, its_command, percent in ((optimise, shared, 40), (rewrite, shared, 60), (generate_ptx, command, 65)):
             if code:
-                report(percent_before)
-                result = stage(self._compiler, command, code)
+                report(percent)
+                result = stage(self._compiler, its_command, code)
                 code = result.code
                 log += result.log
                 types.update(result.types)
@@ -99,7 +110,7 @@ class TargetBuilder:
         )
         if not code:
             return output
-        report(_PERCENT_BEFORE_PTXAS)
+        report(75)
         return self._assemble(output, arch, target)
 
     def _command(self, clang: Clang, arch: Target) -> ClangCommand:
@@ -109,6 +120,13 @@ class TargetBuilder:
         has_cuda_source = any(source.language == "cuda" for source in self.sources)
         host = self._host_headers.get(clang, lambda: host_headers(default, self._toolchain))
         return ClangCommand(clang, toolkit, arch, self._options, host, siblings, has_cuda_source=has_cuda_source)
+
+    def _command_for_optimiser(self, command: ClangCommand, ir: bytes) -> ClangCommand:
+        """Code that cannot tell targets apart is optimised once for them all. libdevice may ask LLVM for the target."""
+        is_one_cuda_source = [source.language for source in self.sources] == ["cuda"]
+        if not is_one_cuda_source or b"__CUDA_ARCH" in ir:
+            return command
+        return self._frontend.oldest_twin(command, self.sources[0]) or command
 
     def _unoptimised_module(self, command: ClangCommand) -> StageOutput:
         """The IR of all the sources, as one module of text."""

@@ -1,11 +1,14 @@
-"""Progress on standard error: a bar on a terminal, and an occasional line elsewhere. Quick work shows nothing."""
+"""Progress on standard error, with the time left: a bar on a terminal, and an occasional line elsewhere.
+
+Quick work shows nothing.
+"""
 
 from __future__ import annotations
 
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from fatbin.cli.output import note, size
 from fatbin.support.progress import Progress
@@ -14,7 +17,26 @@ if TYPE_CHECKING:
     import rich.progress
 
 _SECONDS_BEFORE_BARS = 1.0
+_SECONDS_BETWEEN_DRAWS = 0.2
 _SECONDS_BETWEEN_LINES = 10.0
+
+
+class TaskState(NamedTuple):
+    done: int
+    total: int
+    #: When the task began, and when `done` was reported.
+    started: float
+    updated: float
+
+    def time_left(self, now: float) -> str:
+        """At the pace so far. It is empty until a step is done, and once the estimate has run out."""
+        if not self.done:
+            return ""
+        whole = (self.updated - self.started) * self.total / self.done
+        seconds = round(self.started + whole - now)
+        if seconds < 1:
+            return ""
+        return f"about {seconds} s left" if seconds < 100 else f"about {round(seconds / 60)} min left"
 
 
 class Display(Progress):
@@ -25,31 +47,26 @@ class Display(Progress):
         self.diagnostics: list[str] = []
         self.notes: list[str] = []
         self._lock = threading.Lock()
-        self._last_line = time.monotonic()
-        self._tasks: dict[str, tuple[int, int]] = {}
+        self._tasks: dict[str, TaskState] = {}
         self._bars: rich.progress.Progress | None = None
-        self._timer = threading.Timer(_SECONDS_BEFORE_BARS, self._show_bars)
+        self._ended = threading.Event()
+        is_terminal = sys.stderr.isatty() and not verbose
+        self._ticker = threading.Thread(target=self._show_bars if is_terminal else self._show_lines, daemon=True)
 
     def __enter__(self) -> Display:
-        if sys.stderr.isatty() and not self.verbose:
-            self._timer.start()
+        self._ticker.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._timer.cancel()
-        if self._timer.is_alive():
-            self._timer.join()
-        if self._bars:
-            self._bars.stop()
+        self._ended.set()
+        self._ticker.join()
 
     def update(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
         with self._lock:
-            self._tasks[task] = done, total
-            if self._bars:
-                self._draw(self._bars)
-            elif done < total and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-                self._last_line = time.monotonic()
-                note(f"{task}: {done / total:.0%}")
+            earlier = self._tasks.get(task)
+            started = earlier.started if earlier and earlier.done < earlier.total else now
+            self._tasks[task] = TaskState(done, total, started, now)
 
     def fetching(self, part: str, download: int) -> None:
         message = f"Fetching {part} ({size(download)}); it is kept for next time"
@@ -68,19 +85,35 @@ class Display(Progress):
     def note(self, text: str) -> None:
         self.notes.append(text)
 
-    def _show_bars(self) -> None:
-        from rich.console import Console
-        from rich.progress import Progress as Bars
+    def _show_lines(self) -> None:
+        while not self._ended.wait(_SECONDS_BETWEEN_LINES):
+            with self._lock:
+                for name, task in self._tasks.items():
+                    if task.done < task.total:
+                        share = f"{name}: {task.done / task.total:.0%}"
+                        note(", ".join(filter(None, [share, task.time_left(time.monotonic())])))
 
-        with self._lock:
-            self._bars = Bars(
-                console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
-            )
-            self._draw(self._bars)
-            self._bars.start()
+    def _show_bars(self) -> None:
+        if self._ended.wait(_SECONDS_BEFORE_BARS):
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = "{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), "{task.fields[left]}"
+        console = Console(stderr=True)
+        bars = progress.Progress(
+            *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self._draw(bars)
+        with bars:
+            self._bars = bars
+            while not self._ended.wait(_SECONDS_BETWEEN_DRAWS):
+                self._draw(bars)
 
     def _draw(self, bars: rich.progress.Progress) -> None:
-        known = {task.description: task.id for task in bars.tasks}
-        for name, (done, total) in self._tasks.items():
-            task = known[name] if name in known else bars.add_task(name)
-            bars.update(task, completed=done, total=total, visible=done < total)
+        known = {bar.description: bar.id for bar in bars.tasks}
+        with self._lock:
+            for name, task in self._tasks.items():
+                bar = known[name] if name in known else bars.add_task(name, left="")
+                left = task.time_left(time.monotonic())
+                bars.update(bar, completed=task.done, total=task.total, visible=task.done < task.total, left=left)

@@ -20,6 +20,7 @@ from fatbin.rewrite.readback import VerdictPair
 from fatbin.rewrite.rebuild import Entries, PackedEntry, rebuild
 from fatbin.rewrite.rewriter import Proposal
 from fatbin.support.cache import Cache, make_key
+from fatbin.support.progress import Meter
 from fatbin.support.text import first_few
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
@@ -177,9 +178,17 @@ class RetargetPass:
         tasks.sort(key=lambda task: task.ptx.size, reverse=True)  # So that no long task is left to run alone.
         by_key = {task.key: task for task in tasks}
         waiting = {key: task for key, task in by_key.items() if key not in self._assembled}
-        if waiting:
-            outcomes = self._toolchain.runner.map("Assembling", self._assemble, waiting.values())
-            self._assembled.update(zip(waiting, outcomes, strict=True))
+        if not waiting:
+            return
+        runner = self._toolchain.runner
+        meter = Meter(runner.progress, "Assembling", {key: task.ptx.size for key, task in waiting.items()})
+
+        def assemble_one(key: str) -> PackedEntry | _Obstacle:
+            outcome = self._assemble(waiting[key])
+            meter.finish(key)
+            return outcome
+
+        self._assembled.update(zip(waiting, runner.map(assemble_one, waiting), strict=True))
 
     def _assemble(self, task: _PtxasTask) -> PackedEntry | _Obstacle:
         ptx = task.ptx

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Hashable, Mapping
 
 
 class Progress:
@@ -33,19 +34,25 @@ class Progress:
 
 
 class Meter:
-    """Reports a task whose items advance side by side. Each item is a hundred steps."""
+    """Reports a task whose items advance side by side, so that the share that is done follows the time."""
 
-    def __init__(self, progress: Progress, task: str, items: int) -> None:
+    def __init__(self, progress: Progress, task: str, sizes: Mapping[Hashable, int]) -> None:
+        """`sizes` has the number of steps in each item."""
         self._progress = progress
         self._task = task
-        self._percents = [0] * items
+        self._sizes = sizes
+        self._total = sum(sizes.values())
+        self._done: dict[Hashable, int] = {}
         self._lock = threading.Lock()
-        progress.update(task, 0, 100 * items)
+        progress.update(task, 0, self._total)
 
-    def set(self, item: int, percent: int) -> None:
+    def reach(self, item: Hashable, steps: int) -> None:
         with self._lock:
-            self._percents[item] = percent
-            self._progress.update(self._task, sum(self._percents), 100 * len(self._percents))
+            self._done[item] = steps
+            self._progress.update(self._task, sum(self._done.values()), self._total)
+
+    def finish(self, item: Hashable) -> None:
+        self.reach(item, self._sizes[item])
 
 
 def _warn(text: str) -> None:

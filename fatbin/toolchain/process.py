@@ -23,6 +23,8 @@ R = TypeVar("R")
 #: A tool's exit status does not tell a full disk from a fault in the source. An indented line quotes the source.
 _NO_ROOM = re.compile(rb"^(?!\s).*: '?(No space left on device|Disk quota exceeded)", re.MULTILINE)
 _WAKE_SECONDS = 0.1
+#: A compiler makes millions of small allocations. With these, its heap grows in large steps and on huge pages.
+_MALLOC_TUNING = "glibc.malloc.top_pad=8388608:glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=2000"
 
 
 def no_room(tool: str, cause: str) -> ToolchainError:
@@ -87,11 +89,8 @@ class Runner:
             raise no_room(name, full[1].decode())
         return Finished(process.returncode == 0, output, log.decode("utf-8", "replace"))
 
-    def map(self, task: str | None, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """`function` of each item, in order, `jobs` at a time. The first exception stops the rest, and is raised.
-
-        Each item is reported as one step of `task`, if there is one.
-        """
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`function` of each item, in order, `jobs` at a time. The first exception stops the rest, and is raised."""
         from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
         work = list(items)
@@ -107,20 +106,14 @@ class Runner:
             if future.exception():
                 self._cancel()
 
-        def report(done: int) -> None:
-            if task:
-                self.progress.update(task, done, len(work))
-
-        report(0)
         futures = []
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
                 for item in work:
                     futures.append(pool.submit(attempt, item))
                     futures[-1].add_done_callback(on_finished)
-                for done in range(1, len(work) + 1):
+                for _ in work:
                     _next_of(finished).result()
-                    report(done)
             except BaseException:
                 self._cancel()
                 raise
@@ -134,7 +127,7 @@ class Runner:
 
 def _start(command: Sequence[str], cwd: str | None) -> subprocess.Popen[bytes]:
     # A clang that crashes would start a symbolizer, and leave its files behind.
-    environment = {**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"}
+    environment = {"GLIBC_TUNABLES": _MALLOC_TUNING, **os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"}
     try:
         return subprocess.Popen(
             command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE

@@ -14,6 +14,12 @@ extern "C" __attribute__((device)) void __fatbin_textures_needed();
 #endif
 #ifdef FATBIN_WITHOUT_INTRINSICS
 #define __CLANG_CUDA_INTRINSICS_H__
+// After Turing, only intrinsics differ from one target to the next. So this text is the same for all those targets.
+#pragma push_macro("__CUDA_ARCH__")
+#if __CUDA_ARCH__ > 750
+#undef __CUDA_ARCH__
+#define __CUDA_ARCH__ 750
+#endif
 #endif
 
 #if __has_include(<bits/c++config.h>) // It declares std::terminate, which has to stay a host function.
@@ -67,6 +73,10 @@ static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 #undef FATBIN_PREFERRED
 #if CUDA_VERSION >= 12080 && !defined(FATBIN_WITHOUT_INTRINSICS)
 #include "fatbin_atomics.h"
+#endif
+
+#ifdef FATBIN_WITHOUT_INTRINSICS
+#pragma pop_macro("__CUDA_ARCH__")
 #endif
 
 // The builder defines it again, as the list of all targets.

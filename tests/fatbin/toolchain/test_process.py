@@ -20,7 +20,7 @@ def test_a_failure_ends_the_map_while_other_work_still_waits():
 
     def call():
         try:
-            runner.map("Working", work, range(5))
+            runner.map(work, range(5))
         except ValueError as error:
             raised.append(error.args)
 
