@@ -58,6 +58,11 @@ def probes_in(texts: Sequence[bytes], known_macros: Sequence[str]) -> Probes | N
     return Probes(headers, [name.decode() for name in operators if name not in _OPERATORS])
 
 
+@lru_cache(maxsize=1 << 12)
+def join_continued_lines(text: bytes) -> bytes:
+    return re.sub(rb"\\[ \t]*(?:\r\n?|\n)", b"", text)
+
+
 def _hands_on(parameters: bytes | None, argument: bytes) -> bool:
     """Whether `argument` is all that a macro with these `parameters` takes."""
     return parameters is not None and parameters.strip().replace(b"...", b"__VA_ARGS__") == argument
@@ -66,9 +71,10 @@ def _hands_on(parameters: bytes | None, argument: bytes) -> bool:
 @lru_cache(maxsize=1 << 14)  # The targets of a build read the same files.
 def _uses(operator: bytes, text: bytes) -> list[tuple[bytes, bytes]]:
     """What stands before and after each use on its line. To define the name, or to test for it, is no use."""
+    text = join_continued_lines(text)
     if operator not in text:
         return []
-    code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", re.sub(rb"\\\r?\n", b"", text))
+    code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
     lines = [line for line in code.splitlines() if operator in line]
     sides = [
         (line[: match.start()], line[match.end() :])

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from fatbin.builder.has_include import join_continued_lines
 from fatbin.builder.inputs import Snapshot, as_watched
 from fatbin.builder.sources import Source
 from fatbin.errors import InputError
@@ -54,7 +55,7 @@ def own_files(source: Source, folders: Sequence[str]) -> Iterator[OwnFile]:
     seen = {os.path.realpath(source.path)}
     while waiting:
         path, content = waiting.pop()
-        text = re.sub(rb"\\[ \t]*(?:\r\n?|\n)", b"", content)
+        text = join_continued_lines(content)
         library_headers = []
         for match in _INCLUDE.finditer(text):
             name = os.fsdecode(match["quoted"] or match["angled"] or b"")

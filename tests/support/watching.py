@@ -24,7 +24,7 @@ class Watched(NamedTuple):
     @property
     def stored(self):
         """The constant that each PTX image stores, in a kernel such as `*x = VALUE`."""
-        texts = [image.data.decode() for image in self.bundle.images if image.kind == "ptx"]
+        texts = [image.read().decode() for image in self.bundle.images if image.kind == "ptx"]
         return [int(re.search(r"(?:mov|st\.global)\.[bsu]32\s+\S+, (\d+);", text)[1]) for text in texts]
 
 

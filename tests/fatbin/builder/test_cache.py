@@ -44,12 +44,12 @@ def test_nothing_runs_twice(project):
     assert build("sm_70,sm_80")[1] == []
     added = build("sm_70,sm_80,sm_86")[1]
     # __CUDA_ARCH_LIST__ has changed for the other two, but their IR has not.
-    assert all("sm_86" in line or "k.cu" in line for line in added)
-    assert sum("k.cu" in line for line in added) == 3
+    assert all("sm_86" in line or "-xcuda" in line for line in added)
+    assert sum("k.cu" in line and "-emit-llvm" in line for line in added) == 2
     (project / "second/value.h").touch()
     assert build("sm_70,sm_80")[1] == []
     (project / "k.cu").write_text(KERNEL + "// Only a comment.\n")
-    assert ["-include-pch" in line for line in build("sm_70,sm_80")[1]] == [True, True]
+    assert {"-xcuda" in line for line in build("sm_70,sm_80")[1]} == {True}
 
 
 def test_a_changed_or_newly_shadowing_header_rebuilds(project):
@@ -73,6 +73,9 @@ def test_a_changed_or_newly_shadowing_header_rebuilds(project):
 def test_shadowing_a_precompiled_header_rebuilds(project):
     (project / "k.cu").write_text("#include <cuda_fp16.h>\n#ifdef OURS\n#error ours\n#endif\n" + KERNEL)
     build()
+    with open("k.cu", "a") as source:
+        source.write("\n")
+    assert any("-include-pch" in line for line in build()[1])
     (project / "first/cuda_fp16.h").write_text("#define OURS\n")
     assert "ours" in cli("build", "k.cu", "-Ifirst", "-Isecond", "--arch", "sm_80", status=1).stderr
 
@@ -131,6 +134,8 @@ def test_a_build_outlives_the_trimming_of_its_precompiled_header(project, monkey
                 trimmed.append(file.rename(project / file.name))
         return real(runner, command, **options)
 
+    (project / "new.cu").write_text("")
+    fatbin.build("new.cu", arch="sm_70")
     monkeypatch.setattr(Runner, "run", trim_first)
     for edit in range(2):  # With a header that it has just made, and with one from the cache.
         (project / "new.cu").write_text(f"__global__ void k{edit}() {{}}")

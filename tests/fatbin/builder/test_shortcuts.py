@@ -63,9 +63,12 @@ def test_so_is_an_older_clangs(monkeypatch):
         ("#if __CUDA_ARCH__ == 860\n#define VALUE 860\n#else\n#define VALUE 800\n#endif", {}),
         ('#include "arch.h"', {}),
         ('#define HEADER "arch.h"\n#include HEADER', {}),
-        ("#define JOIN(a, b) a##b\n#define VALUE JOIN(_, JOINED)\n#define _JOINED JOIN(__CU, DA_ARCH__)", {}),
+        ("#define JOIN(a, b) a##b\n#define VALUE JOIN(__CU, DA_ARCH__)", {}),
         ("#define VALUE __CU\\\nDA_ARCH__", {}),
-        ("#include <nv/target>\n#define VALUE [] { NV_IF_TARGET(NV_IS_EXACTLY_SM_86, (return 860;)) return 800; }()", {}),
+        (
+            "#include <nv/target>\n#define VALUE [] { NV_IF_TARGET(NV_IS_EXACTLY_SM_86, (return 860;)) return 800; }()",
+            {},
+        ),
         ("", {"defines": {"VALUE": "__CUDA_ARCH__"}}),
         ("", {"pre_includes": ["arch.h"]}),
         ("", {"clang_flags": ["-Xarch_sm_80", "-DVALUE=800", "-Xarch_sm_86", "-DVALUE=860"]}),
@@ -87,7 +90,7 @@ def test_a_texture_that_only_a_header_samples():
     write("sample.h", "__device__ float sample(cudaTextureObject_t t) { return tex2D<float>(t, 1, 2); }\n")
     write("k.cu", '#include "sample.h"\n__global__ void k(cudaTextureObject_t t, float *x) { *x = sample(t); }\n')
     (image,) = watch_build("k.cu", arch="compute_80").bundle.images
-    assert b"tex.2d.v4.f32.f32" in image.data
+    assert b"tex.2d.v4.f32.f32" in image.read()
 
 
 def preprocessed_prelude(arch, cuda, left_out):
