@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 from benchmarks.timing import FATBIN, command, race, report, scratch, seconds
 from tests.support.making import FIXTURES, SAXPY
@@ -62,10 +63,13 @@ def main():
     with scratch() as folder:
         run(FATBIN, "toolchain", "fetch")
         ours(SAXPY, SIX)()  # Python writes its bytecode.
+        nvcc_toolkit = Path(cuda_13("nvcc")).parents[1]
         every = sorted(int(name[3:]) for name in run(cuda_13("nvcc"), "--list-gpu-code").stdout.split())
         cold("small", ours(SAXPY, SIX), theirs(SAXPY, SIX), 9, 0.8)
         cold(f"small, {len(every)} targets", ours(SAXPY, every), theirs(SAXPY, every), 9, 0.5)
         warm("small", SAXPY, "+ y[i]", "+ y[i] * {}", [], 9, 0.3)
+        cold("cub, default headers", ours(CUB, SIX), theirs(CUB, SIX), 3, 0.9)
+        cold("cub, nvcc's headers", ours(CUB, SIX, "--cuda-path", nvcc_toolkit), theirs(CUB, SIX), 3, 0.9)
         cold("cub", ours(CUB, SIX, "--cuda", "13"), theirs(CUB, SIX), 3, 0.9)
         warm("cub", CUB, "= sum;", "= sum * {};", ["--cuda", "13"], 3, 0.17)
         unit = ggml(GGML_FILE)

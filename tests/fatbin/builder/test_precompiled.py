@@ -87,7 +87,7 @@ def test_an_error_reads_the_same_with_it_and_without():
     messages = set()
     for edit in range(2):
         write("k.cu", "#include <cstdint>\n__global__ void k() { missing(); }" + "\n" * (edit + 1))
-        with pytest.raises(fatbin.CompileError, match="k.cu:2:23: error") as caught:
+        with pytest.raises(fatbin.CompileError, match=r"k\.cu:2:23: error") as caught:
             fatbin.build("k.cu", arch="sm_80")
         messages.add(str(caught.value))
     assert len(messages) == 1

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import fatbin
 from fatbin.toolchain.parts import toolchain_folder
 from fatbin.toolchain.process import Runner
 from tests.support.making import ROOT, cli
@@ -165,12 +164,14 @@ def test_make_follows_a_header_with_an_odd_name(name):
     assert value() == 2
 
 
+#: In the order in which they are searched. `link` leads to `v1` or `v2`, and `last` always has a.h and b.h.
+FOLDERS = (".", "inc", "link", "long", "env", "sys")
+#: Each with the macro that it defines.
+HEADERS = {"a.h": "A", "b.h": "B", "maybe.h": "MAYBE", "cuda/v.h": "V"}
+
+
 class Project:
     """A source in whose code every header and macro shows, with the edits that a user makes between two builds."""
-
-    #: In the order in which they are searched. `link` leads to `v1` or `v2`, and `last` always has a.h and b.h.
-    FOLDERS = (".", "inc", "link", "long", "env", "sys")
-    HEADERS = {"a.h": "A", "b.h": "B", "maybe.h": "MAYBE", "cuda/v.h": "V"}
 
     def __init__(self, seed, monkeypatch):
         self.random = random.Random(seed)
@@ -188,7 +189,7 @@ class Project:
         self.write_source()
 
     def write_source(self):
-        macros = [*self.HEADERS.values(), "FLAG", "PRE", "BIG"]
+        macros = [*HEADERS.values(), "FLAG", "PRE", "BIG"]
         lines = [self.source["first"], '#include "a.h"', "#include <b.h>", '#define COMPUTED "maybe.h"']
         lines += [f"#if __has_include({self.source['probe']})", '#include "maybe.h"', "#endif"]
         lines += ["__global__ void k(int *x) {", f"x[0] = {self.source['term']};"]
@@ -196,15 +197,13 @@ class Project:
         write("k.cu", "\n".join([*lines, "}\n"]))
 
     def write_header(self, folder, header):
-        write(f"{folder}/{header}", f"#define {self.HEADERS[header]} {self.random.randrange(1000, 10000)}\n")
+        write(f"{folder}/{header}", f"#define {HEADERS[header]} {self.random.randrange(1000, 10000)}\n")
 
     def existing_headers(self):
-        return [
-            (folder, name) for folder in self.FOLDERS for name in self.HEADERS if os.path.exists(f"{folder}/{name}")
-        ]
+        return [(folder, name) for folder in FOLDERS for name in HEADERS if os.path.exists(f"{folder}/{name}")]
 
     def add_a_header(self):
-        self.write_header(self.random.choice(self.FOLDERS), self.random.choice(list(self.HEADERS)))
+        self.write_header(self.random.choice(FOLDERS), self.random.choice(list(HEADERS)))
 
     def edit_a_header_and_keep_its_size_and_time(self):
         folder, header = self.random.choice([("last", "b.h"), *self.existing_headers()])

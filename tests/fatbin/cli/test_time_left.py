@@ -43,7 +43,7 @@ def test_a_terminal_and_a_log_both_show_it(on_a_terminal, monkeypatch):
             time.sleep(0.1)
             progress.update("Building", 10, 1000)
             shown = b""
-            while b"1%" not in shown or b"\n" not in shown and b"\r" not in shown:
+            while not re.search(rb"1%.*[\r\n]", shown):
                 shown += screen.read(4096)
     assert re.search(rb"Building.*1%.*about \d+ (s|min) left", shown)
 
