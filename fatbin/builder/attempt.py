@@ -9,6 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fatbin.builder.clang_log import blames_the_source
 from fatbin.builder.command import ClangCommand, hide_folders
 from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.inputs import NO_INPUTS, Snapshot
@@ -24,7 +25,7 @@ class Attempt(NamedTuple):
     source: Source
     #: The source's place among those to be linked, or None if it stands alone.
     link_index: int | None
-    left_out: frozenset[PreludePart]
+    omitted_parts: frozenset[PreludePart]
     #: The include folders of the packages, such as cuRAND, that the source needs.
     extra_folders: Sequence[str] = ()
     #: What clang is to read in place of each of these files.
@@ -39,8 +40,8 @@ class Attempt(NamedTuple):
 
     @property
     def prefix(self) -> Prefix:
-        """Without includes it leaves the user's macros out, so that one header serves all their values."""
-        text = prelude_text(self.left_out)
+        """The text to precompile. The user's macros are in it only if library headers follow, which may read them."""
+        text = prelude_text(self.omitted_parts)
         if includes := self.leading_includes:
             text += definitions(self.command.late_macros) + includes
         return Prefix(self.command, self._flags(), self.command.search_path(self.extra_folders), text)
@@ -49,47 +50,49 @@ class Attempt(NamedTuple):
         """To IR as text, or as bitcode if it is to be linked."""
         action = ["-emit-llvm", "-S"] if self.link_index is None else [f"-cuid={self.link_index}", "-emit-llvm", "-c"]
         output = self._run_precompiled(compiler, precompiler, action)
-        return output or self._run(compiler, self._whole_prefix(compiler), action, self.patched)
+        return output or self._run(compiler, self._prelude_flags(compiler), action, self.patched)
 
     def preprocess(self, compiler: Compiler) -> StageOutput:
-        return self._run(compiler, self._whole_prefix(compiler), ["-E"], self.patched)
+        return self._run(compiler, self._prelude_flags(compiler), ["-E"], self.patched)
 
-    def _flags(self, first: Sequence[str] = ()) -> list[str]:
-        return self.command.cuda(self.extra_folders, first, linked=self.link_index is not None)
+    def _flags(self, leading_flags: Sequence[str] = ()) -> list[str]:
+        return self.command.cuda(self.extra_folders, leading_flags, linked=self.link_index is not None)
 
-    def _whole_prefix(self, compiler: Compiler) -> list[str]:
+    def _prelude_flags(self, compiler: Compiler) -> list[str]:
         """The macros are on the command line too, for a user's `-imacros`, which clang reads before any `-include`."""
         own = self.command.options.late_macros
-        text = prelude_text(self.left_out, hidden_macros=own) + definitions(self.command.late_macros)
+        text = prelude_text(self.omitted_parts, hidden_macros=own) + definitions(self.command.late_macros)
         flags = [flag for macro in own for flag in (f"-U{macro_name(macro)}", f"-D{macro}")]
         return [*flags, "-include", compiler.file_with(text)]
 
     def _run_precompiled(self, compiler: Compiler, precompiler: Precompiler, action: list[str]) -> StageOutput | None:
-        """None if there is no header to use."""
+        """None if there is no header to use, or if the header may be why clang failed."""
         prefix = self.prefix
-        header = precompiler.header(prefix) if precompiler.pays(prefix, self.source.path) else None
-        if header is None or header.inputs.digests.keys() & {self.source.path, *self.patched}:
+        header = precompiler.header(prefix) if precompiler.request(prefix, self.source.path) else None
+        if header is None:
             return None
-        first = ["-Xclang", "-include-pch", "-Xclang", header.path]
+        holds_a_remapped_file = header.inputs.digests.keys() & {self.source.path, *self.patched}
+        if holds_a_remapped_file:
+            return None
+        leading_flags = ["-Xclang", "-include-pch", "-Xclang", header.path]
         patched = dict(self.patched)
         if self.leading_includes:
             patched[self.source.path] = split_source(patched.get(self.source.path, self.source.content)).rest
         else:
-            first += ["-include", compiler.file_with(definitions(self.command.late_macros))]
-        output = self._run(compiler, first, action, patched, header.inputs)
-        # A failure that is not about the source may be about the header.
-        return output if output.code or output.cacheable else None
+            leading_flags += ["-include", compiler.file_with(definitions(self.command.late_macros))]
+        output = self._run(compiler, leading_flags, action, patched, header.inputs)
+        return output if output.code or blames_the_source(output.log) else None
 
     def _run(
         self,
         compiler: Compiler,
-        first: list[str],
+        leading_flags: list[str],
         action: list[str],
         patched: Mapping[str, bytes],
         base: Snapshot = NO_INPUTS,
     ) -> StageOutput:
         source_folder = os.path.dirname(self.source.path)
-        line = [*self._flags(first), *hide_folders([source_folder])]
+        line = [*self._flags(leading_flags), *hide_folders([source_folder])]
         for header in self.command.options.pre_included_headers:
             line += ["-Xclang", "-include", "-Xclang", header]  # clang's driver would look for a .pch beside it.
         for path, content in patched.items():

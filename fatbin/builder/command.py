@@ -109,10 +109,10 @@ class ClangCommand:
         """The include folders that the user has named, in the order in which they are searched."""
         return [*self.options.include_folders, *self.host.user_folders, *self.options.system_folders]
 
-    def cuda(self, extras: Sequence[str] = (), first: Sequence[str] = (), *, linked: bool = False) -> list[str]:
+    def cuda(self, extras: Sequence[str] = (), leading_flags: Sequence[str] = (), *, linked: bool = False) -> list[str]:
         """For CUDA source and for its precompiled header alike. We name the CUDA headers, so as to precompile them.
 
-        `extras` are more include folders. The flags in `first` come before the user's own.
+        `extras` are more include folders. `leading_flags` come before the user's own.
         """
         options = self.options
         flags = [*self.clang.command, "-xcuda", "--cuda-device-only", f"--cuda-gpu-arch={self._clang_target}"]
@@ -140,7 +140,7 @@ class ClangCommand:
         flags += ["-Xclang", "-source-date-epoch", "-Xclang", os.environ.get("SOURCE_DATE_EPOCH") or "0"]
         tools = filter(None, [toolchain_folder(), self.toolkit.root, self.host.resources, OWN_HEADERS])
         flags += hide_folders([*tools, *options.include_folders, *options.system_folders])
-        return [*flags, *first, *options.clang_flags]
+        return [*flags, *leading_flags, *options.clang_flags]
 
     def link(self, modules: Sequence[str]) -> list[str]:
         """From modules of IR to one, as text."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from fatbin.builder import clang_log
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.depfile import read_depfile
 from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot
@@ -25,10 +25,8 @@ from fatbin.toolchain.process import Runner
 
 #: The suffix of the files that we write for clang. A precompiled header lists one from an earlier build.
 _GENERATED = ".fatbin-generated"
-_SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
-_NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
-#: How clang words a message when its input is IR. Editors expect the place first.
-_PLACE_AFTER_SEVERITY = re.compile(r"^(?P<severity>error|warning|remark): (?P<place>[^:\n]+:\d+:\d+): ", re.MULTILINE)
+#: `-sys-header-deps` overrules a user's `-MMD`, which would leave the system's headers out.
+_LIST_INPUTS = ("-MD", "-Xclang", "-sys-header-deps", "-MT", "x")
 
 
 class StageOutput(NamedTuple):
@@ -43,7 +41,7 @@ class StageOutput(NamedTuple):
 
     @property
     def needs_newer_ptx(self) -> bool:
-        return not self.code and _NEEDS_NEWER_PTX.search(self.log) is not None
+        return not self.code and clang_log.asks_for_newer_ptx(self.log)
 
     def after(self, earlier_log: str) -> StageOutput:
         return self._replace(log=earlier_log + self.log)
@@ -77,21 +75,22 @@ class Compiler:
 
     def default_invocation(self, clang: Clang) -> Invocation:
         """What clang does with C++ when it is given no flags."""
-        invocation = self._invocations.get(clang, lambda: ask_driver([*clang.command, "-xc++"]))
+        line = [*clang.command, "-xc++", "-ffile-compilation-dir=."]
+        invocation = self._invocations.get(clang, lambda: ask_driver(line))
         if not invocation.values_of("-resource-dir"):
             raise ToolchainError(f"{clang.path} cannot compile an empty file; check --clang and CCC_OVERRIDE_OPTIONS")
         return invocation
 
     def invocation(self, command: ClangCommand) -> Invocation:
-        """All that bears on `command` and does not show in it. Our own flags hide nothing, and need no question."""
-        if not command.options.has_own_clang_flags:
+        """The driver's expansion of `command`. Without flags from the user, the default invocation is enough."""
+        if not command.options.has_user_clang_flags:
             return self.default_invocation(command.clang)
         line = tuple(command.cuda())
         return self._invocations.get(line, lambda: ask_driver(line))
 
     def key(self, stage: str, command: ClangCommand, *parts: object) -> str:
         """`parts` has to hold the command line, and any input that `run` does not track."""
-        folder = os.getcwd() if command.options.has_own_clang_flags else ""  # They may hold relative paths.
+        folder = os.getcwd() if command.options.has_user_clang_flags else ""  # They may hold relative paths.
         tools = command.clang.identity, command.toolkit.identity, file_identity(command.toolkit.libdevice)
         settings = str(command.target), command.pass_settings, self.invocation(command).digest
         return make_key(stage, own_code(), tools, settings, folder, *parts)
@@ -123,30 +122,25 @@ class Compiler:
         folder = self.new_folder()
         started = time.time_ns()
         depfile = f"{folder}/d"
-        finished = self.runner.run([*line, "-MD", "-MT", "x", "-MF", depfile, "-o", output_in(folder)])
-        log = self._without_own_files(finished.log)
+        finished = self.runner.run([*line, *_LIST_INPUTS, "-MF", depfile, "-o", output_in(folder)])
+        log = clang_log.without_builtin_includes(finished.log)
         listed = read_depfile(os.fsdecode(read_file(depfile))) if os.path.exists(depfile) else []
         paths = [path for path in listed if not path.endswith(_GENERATED)]
         macros = [*command.options.macros]
-        if command.options.has_own_clang_flags:
+        if command.options.has_user_clang_flags:
             invocation = self.invocation(command)
             macros += invocation.values_of("-D")
             search = [*search, *invocation.folders, os.getcwd()]  # `-include` looks in the current folder first.
-        inputs, is_sound = self._tracker.take(paths, search, definitions(macros), started, base)
-        cacheable = is_sound and bool(listed)
+        inputs, is_complete = self._tracker.snapshot(paths, search, definitions(macros), started, base)
+        cacheable = is_complete and bool(listed)
         if finished.ok:
             return StageOutput(read_file(output_in(folder)), log, inputs=inputs, cacheable=cacheable)
-        is_about_the_source = _SOURCE_ERROR.search(log) is not None and "fatal error" not in log
-        return StageOutput(b"", log, inputs=inputs, cacheable=cacheable and is_about_the_source)
-
-    def _without_own_files(self, log: str) -> str:
-        """Take the text that we put before the source out of the include stacks."""
-        return re.sub(r"(?m)^In file included from <(?:built-in|command line)>:\d+:\n", "", log)
+        return StageOutput(b"", log, inputs=inputs, cacheable=cacheable and clang_log.blames_the_source(log))
 
     def run_in(self, folder: str, line: Sequence[str]) -> StageOutput:
         """Run a command that reads no header, and write into `folder`."""
         finished = self.runner.run([*line, "-o", output_in(folder)])
-        log = _PLACE_AFTER_SEVERITY.sub(r"\g<place>: \g<severity>: ", finished.log)
+        log = clang_log.with_places_first(finished.log)
         if not finished.ok:
             return StageOutput(b"", log, cacheable=False)
         return StageOutput(read_file(output_in(folder)), log)

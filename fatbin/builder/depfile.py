@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 
 def read_depfile(text: str) -> list[str]:
-    """The prerequisites in a rule as clang writes it. Only an ASCII space or a new line parts two of them."""
-    words = re.findall(r"(?:\\[ #]|[^ \n])+", text.replace("\\\n", " ").partition(": ")[2])
+    """The prerequisites of the first rule, as clang writes it. Only an ASCII space parts two of them."""
+    rule = text.replace("\\\n", " ").partition("\n")[0]
+    words = re.findall(r"(?:\\[ #]|[^ ])+", rule.partition(": ")[2])
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
 
 

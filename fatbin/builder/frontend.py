@@ -5,22 +5,20 @@ A target takes the IR of an older one where `sharing` allows. Otherwise it makes
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from fatbin.builder.attempt import Attempt
+from fatbin.builder.clang_log import missing_headers
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.headers import extra_folders, extras_for, extras_included_by
-from fatbin.builder.own_text import OwnNames, own_files, own_names
 from fatbin.builder.precompiled import Precompiler
-from fatbin.builder.prelude import TEXTURES_NEEDED, PreludePart, definitions, parts_to_leave_out
-from fatbin.builder.sharing import is_blind_to_target, is_worth_comparing, older_alike
+from fatbin.builder.prelude import TEXTURES_NEEDED, PreludePart, definitions, parts_to_omit
+from fatbin.builder.sharing import is_target_independent, is_worth_comparing, sharing_candidates
 from fatbin.builder.sources import Source
+from fatbin.builder.user_text import UserIdentifiers, user_files, user_identifiers
 from fatbin.support.once import Once
 from fatbin.toolchain.resolver import Toolchain
-
-_NOT_FOUND = re.compile(r"fatal error: '([^']+)' file not found")
 
 
 class Frontend:
@@ -30,64 +28,75 @@ class Frontend:
         self._precompiler = Precompiler(compiler)
         self._modules: Once[StageOutput] = Once()
         self._preprocessed: Once[StageOutput] = Once()
-        self._names: Once[OwnNames | None] = Once()
+        self._names: Once[UserIdentifiers | None] = Once()
         self._worth_comparing: Once[bool] = Once()
 
     def compile(self, command: ClangCommand, source: Source, link_index: int | None = None) -> StageOutput:
         """`link_index` is the source's place among those to be linked, or None if it stands alone."""
-        known = self._known_names(command, source)
-        attempt = Attempt(command, source, link_index, parts_to_leave_out(source.content, known))
+        identifiers = self._identifiers_of(command, source)
+        attempt = Attempt(command, source, link_index, parts_to_omit(source.content, identifiers))
         key = self._key(attempt)
 
         def make() -> StageOutput:
             first = self._with_extras(attempt, extras_included_by(source.content))
-            return self._from_older_target(first, known) or self._compile_with_retries(first, known)
+            if identifiers and (equivalent := self.oldest_equivalent(command, source)):
+                reused = self._reuse_by_identifiers(first._replace(command=equivalent), identifiers)
+            else:
+                reused = self._reuse_by_preprocessing(first)
+            return reused or self._compile_with_retries(first, identifiers)
 
         return self._modules.get(key, lambda: self._compiler.cached(key, make))
 
-    def waits_for_another(self, command: ClangCommand, source: Source) -> bool:
+    def may_reuse_ir(self, command: ClangCommand, source: Source) -> bool:
         """Whether `compile` may take its result from another target, which should therefore be started first."""
-        known = self._known_names(command, source)
-        return bool(older_alike(command, parts_to_leave_out(source.content, known)))
+        identifiers = self._identifiers_of(command, source)
+        return bool(sharing_candidates(command, parts_to_omit(source.content, identifiers)))
 
-    def oldest_twin(self, command: ClangCommand, source: Source) -> ClangCommand | None:
-        """The command for the oldest target that the source's own names prove it cannot tell from `command`'s."""
-        known = self._known_names(command, source)
-        if not known or not is_blind_to_target(known.names):
+    def oldest_equivalent(self, command: ClangCommand, source: Source) -> ClangCommand | None:
+        """The command for the oldest other target that gets the same IR, judging by the source's identifiers."""
+        identifiers = self._identifiers_of(command, source)
+        if not identifiers or not is_target_independent(identifiers.names):
             return None
-        return next(iter(older_alike(command, parts_to_leave_out(source.content, known))), None)
+        return next(iter(sharing_candidates(command, parts_to_omit(source.content, identifiers))), None)
 
     def _key(self, attempt: Attempt) -> str:
         command, source = attempt.command, attempt.source
         flags = command.cuda(), command.late_macros, command.options.pre_included_headers
-        left_out = sorted(part.value for part in attempt.left_out)
-        return self._compiler.key("frontend", command, flags, left_out, attempt.link_index, source.path, source.content)
+        omitted_parts = sorted(part.value for part in attempt.omitted_parts)
+        return self._compiler.key(
+            "frontend", command, flags, omitted_parts, attempt.link_index, source.path, source.content
+        )
 
-    def _known_names(self, command: ClangCommand, source: Source) -> OwnNames | None:
-        """What follows from the names has been tested with the fetched tools' headers, and is trusted for no others."""
+    def _identifiers_of(self, command: ClangCommand, source: Source) -> UserIdentifiers | None:
+        """None if they are unknown, or not to be relied on: the rules are tested only with the fetched tools."""
         options = command.options
         has_fetched_tools = command.clang.origin == "fetched" and command.toolkit.origin == "fetched"
-        if not has_fetched_tools or options.has_own_clang_flags or options.pre_includes:
+        if not has_fetched_tools or options.has_user_clang_flags or options.pre_includes:
             return None
-        return self._names.get(source, lambda: own_names(source, command.user_folders, definitions(options.macros)))
+        return self._names.get(
+            source, lambda: user_identifiers(source, command.user_folders, definitions(options.macros))
+        )
 
     def _with_extras(self, attempt: Attempt, extras: frozenset[str]) -> Attempt:
         command = attempt.command
         own_folders = [*command.options.include_folders, *command.options.system_folders]
         return attempt._replace(extra_folders=extra_folders(extras, command.toolkit, own_folders, self._toolchain))
 
-    def _from_older_target(self, attempt: Attempt, known: OwnNames | None) -> StageOutput | None:
+    def _reuse_by_identifiers(self, older: Attempt, identifiers: UserIdentifiers) -> StageOutput | None:
+        """The IR of an equivalent target, unless clang read a header that `identifiers` does not account for."""
+        output = self.compile(older.command, older.source, older.link_index)
+        return output if output.code and identifiers.covers(output.inputs, older.command.user_folders) else None
+
+    def _reuse_by_preprocessing(self, attempt: Attempt) -> StageOutput | None:
         """The IR of an older target for which the source preprocesses to the same text, if there is one."""
-        if known and (twin := self.oldest_twin(attempt.command, attempt.source)):
-            output = self.compile(twin, attempt.source, attempt.link_index)
-            return output if output.code and known.covers(output.inputs, twin.user_folders) else None
-        alike = older_alike(attempt.command, left_out=frozenset())
-        if not alike or not self._should_compare(attempt):
+        # The source may need the intrinsics, so every threshold counts.
+        candidates = sharing_candidates(attempt.command, omitted_parts=frozenset())
+        if not candidates or not self._should_compare(attempt):
             return None
         ours = self._preprocess(attempt)
         if not ours.code or ours.log:
             return None
-        for older in alike:
+        for older in candidates:
             theirs = self._preprocess(attempt._replace(command=older))
             if theirs.code == ours.code and not theirs.log:
                 output = self.compile(older, attempt.source, attempt.link_index)
@@ -98,15 +107,15 @@ class Frontend:
 
     def _should_compare(self, attempt: Attempt) -> bool:
         source = attempt.source
-        if attempt.leading_includes and self._precompiler.pays(attempt.prefix, source.path):
+        if attempt.leading_includes and self._precompiler.request(attempt.prefix, source.path):
             return False  # To compile what is left of the source is quicker than to preprocess the whole.
-        files = own_files(source, attempt.command.user_folders)
+        files = user_files(source, attempt.command.user_folders)
         return self._worth_comparing.get(source, lambda: is_worth_comparing(files))
 
     def _preprocess(self, attempt: Attempt) -> StageOutput:
         return self._preprocessed.get(self._key(attempt), lambda: attempt.preprocess(self._compiler))
 
-    def _compile_with_retries(self, attempt: Attempt, known: OwnNames | None) -> StageOutput:
+    def _compile_with_retries(self, attempt: Attempt, identifiers: UserIdentifiers | None) -> StageOutput:
         """Try again for as long as the error is one that we can cure: with more headers, newer PTX, or a patch."""
         extras = extras_included_by(attempt.source.content)
         newest = replace(attempt.command, newest_isa=True)
@@ -114,14 +123,14 @@ class Frontend:
         warnings = ""
         while True:
             output = attempt.compile(self._compiler, self._precompiler)
-            if needed := _parts_needed(attempt, known, output):
-                attempt = attempt._replace(left_out=attempt.left_out - needed)
+            if needed := _parts_needed(attempt, identifiers, output):
+                attempt = attempt._replace(omitted_parts=attempt.omitted_parts - needed)
                 continue
             if output.code:
                 return output.after(warnings)
             from fatbin.builder.source_patches import patches_for, quotes_a_patch
 
-            if lacking := extras_for(_NOT_FOUND.findall(output.log)) - extras:
+            if lacking := extras_for(missing_headers(output.log)) - extras:
                 extras |= lacking
                 attempt = self._with_extras(attempt, extras)
             elif output.needs_newer_ptx and newest.isa > attempt.command.isa:
@@ -136,11 +145,13 @@ class Frontend:
                 return output
 
 
-def _parts_needed(attempt: Attempt, known: OwnNames | None, output: StageOutput) -> frozenset[PreludePart]:
+def _parts_needed(attempt: Attempt, identifiers: UserIdentifiers | None, output: StageOutput) -> frozenset[PreludePart]:
     """Those that were left out, and that `output` gives a reason to put back."""
-    textures = frozenset([PreludePart.TEXTURES])
-    needed = textures if TEXTURES_NEEDED in output.code else frozenset()
-    names_were_enough = output.code and known and known.covers(output.inputs, attempt.command.user_folders)
-    if not names_were_enough:
-        needed |= attempt.left_out - textures
-    return needed & attempt.left_out
+    needed = set()
+    if TEXTURES_NEEDED in output.code:
+        needed.add(PreludePart.TEXTURES)
+    # The other parts were omitted on the evidence of the identifiers. An error or an unforeseen header refutes it.
+    identifiers_were_complete = identifiers and identifiers.covers(output.inputs, attempt.command.user_folders)
+    if not output.code or not identifiers_were_complete:
+        needed |= set(PreludePart) - {PreludePart.TEXTURES}
+    return attempt.omitted_parts & needed

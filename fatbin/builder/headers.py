@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fatbin.builder.inputs import as_watched
 from fatbin.builder.invocation import Invocation
+from fatbin.support.files import absolute_unresolved
 from fatbin.toolchain.parts import HOST_HEADERS, pinned_toolkits
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
@@ -49,7 +49,7 @@ def host_headers(default: Invocation, toolchain: Toolchain) -> HostHeaders:
 
     `default` is what clang does with C++ when it is given no flags.
     """
-    builtin = set(map(as_watched, default.values_of("-internal-isystem", "-internal-externc-isystem")))
+    builtin = set(map(absolute_unresolved, default.values_of("-internal-isystem", "-internal-externc-isystem")))
     user_folders = tuple(folder for folder in default.folders if folder not in builtin)
     found = HostHeaders((), default.folders, user_folders, resources=default.values_of("-resource-dir")[0])
     is_complete = _any_holds(found.folders, "cmath") and _any_holds(found.folders, "stdio.h")

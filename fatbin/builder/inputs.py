@@ -1,14 +1,13 @@
 """The files that a compilation read, and whether it would read the same again.
 
 Besides each file's content, a snapshot holds every place where a header of the same name could be found.
-A new file in one of those places may shadow the old one, so it counts as a change. No folder is exempt.
+A new file in one of those places may shadow the old one, so it counts as a change.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -16,10 +15,10 @@ from typing import NamedTuple
 
 from fatbin.builder.has_include import Probes, probes_in
 from fatbin.support.cache import make_key
+from fatbin.support.files import absolute_unresolved
 
 #: Some file systems stamp files in whole seconds, so only an older file's stamp proves that it is unchanged.
 _SETTLED_NS = 2 * 10**9
-_NEEDLESS_SLASHES = re.compile(r"/(?:\.?/)+")
 
 
 class Snapshot(NamedTuple):
@@ -47,11 +46,6 @@ class _Content(NamedTuple):
     sha256: str
 
 
-def as_watched(path: str) -> str:
-    """An absolute path that still has its links and its `..`, because a link may come to lead elsewhere."""
-    return _NEEDLESS_SLASHES.sub("/", path if path.startswith("/") else f"{os.getcwd()}/{path}")
-
-
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
@@ -66,30 +60,30 @@ class InputTracker:
         self._unchanged: dict[tuple[str, str, str], bool] = {}
         self._when_changed = cache(_when_changed)
 
-    def take(
+    def snapshot(
         self, paths: Iterable[str], search: Sequence[str], macros: bytes, started_ns: int, base: Snapshot = NO_INPUTS
     ) -> tuple[Snapshot, bool]:
-        """A snapshot of `paths` on top of `base`, and whether it is sound. `macros` defines the command line's.
+        """A snapshot of `paths` on top of `base`, and whether it is complete. `macros` defines the command line's.
 
-        It is not sound if a file changed after `started_ns`, or if the name of a header that was sought is unknown.
+        It is incomplete if a file changed after `started_ns`, or if the name of a header that was sought is unknown.
         """
         files = {path: (path, stamp, digest) for path, stamp, digest in base.files}
-        prefixes = [as_watched(f"{folder}/") for folder in search]
+        prefixes = [absolute_unresolved(f"{folder}/") for folder in search]
         folders = {*(os.path.dirname(prefix) for prefix in prefixes), *base.folders}
         spellings = set(base.spellings)
         texts = [macros]
-        is_sound = True
-        for path in map(as_watched, paths):
+        is_complete = True
+        for path in map(absolute_unresolved, paths):
             if path in files:
                 continue
             try:
                 status = os.stat(path)
                 content = self._read(path, _stamp(status))
             except OSError:
-                is_sound = False
+                is_complete = False
                 continue
             if status.st_ctime_ns >= started_ns:
-                is_sound = False
+                is_complete = False
             has_settled = status.st_ctime_ns < started_ns - _SETTLED_NS
             files[path] = (path, _stamp(status) if has_settled else "", content.sha256)
             texts.append(content.data)
@@ -97,13 +91,13 @@ class InputTracker:
             folders.add(os.path.dirname(path))  # A quoted name is looked for beside the file that includes it.
         probes = probes_in(texts, base.probing_macros)
         if probes is None:
-            is_sound = False
+            is_complete = False
             probes = Probes(set(), [])
         watched = sorted(folders)
         names = sorted(spellings | probes.headers)
         layout, last_change_ns = self._layout(watched, names)
         snapshot = Snapshot(list(files.values()), watched, names, probes.macros, layout)
-        return snapshot, is_sound and last_change_ns < started_ns
+        return snapshot, is_complete and last_change_ns < started_ns
 
     def unchanged(self, snapshot: Snapshot) -> bool:
         same_files = all(self._file_is_unchanged(*file) for file in snapshot.files)

@@ -11,12 +11,12 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatbin.builder.inputs import as_watched
 from fatbin.support.cache import file_identity, files_named_in, make_key
+from fatbin.support.files import absolute_unresolved
 from fatbin.toolchain.process import Runner
 
-#: With these, clang prints its front end's arguments and its search path, and stops.
-_ONLY_REPORT = ("-v", "-fsyntax-only", "-Xclang", "-init-only", os.devnull)
+#: With these, clang prints its front end's arguments and its search path, and stops. A user's `-MD` writes no file.
+_ONLY_REPORT = ("-v", "-fsyntax-only", "-Xclang", "-init-only", "-MD", "-MF", "-", os.devnull)
 
 
 class Invocation(NamedTuple):
@@ -41,6 +41,6 @@ def ask_driver(line: Sequence[str]) -> Invocation:
     except ValueError:  # An argument holds a new line.
         arguments = front_end.split()
     listed = log.partition('#include "..." search starts here:')[2].partition("End of search list")[0]
-    folders = tuple(as_watched(text[1:]) for text in listed.split("\n") if text.startswith(" "))
+    folders = tuple(absolute_unresolved(text[1:]) for text in listed.split("\n") if text.startswith(" "))
     named = [file_identity(path) for path in files_named_in([*line[1:], *arguments[1:]])]
     return Invocation(make_key(log, folders, named), tuple(arguments), folders)

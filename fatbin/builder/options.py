@@ -86,7 +86,7 @@ class BuildOptions:
         )
 
     @property
-    def has_own_clang_flags(self) -> bool:
+    def has_user_clang_flags(self) -> bool:
         """Whether clang gets flags that we know nothing about, from the user's command or from the environment."""
         return bool(self.clang_flags or os.environ.get("CCC_OVERRIDE_OPTIONS"))
 

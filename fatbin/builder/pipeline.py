@@ -105,7 +105,7 @@ def _build_each(
     builder: TargetBuilder, runner: Runner, pairs: Sequence[tuple[Target, Target]]
 ) -> dict[tuple[Target, Target], TargetOutput]:
     """Each pair is what to compile for, and what to assemble for."""
-    pairs = sorted(pairs, key=lambda pair: builder.waits_for_another(pair[0]))
+    pairs = sorted(pairs, key=lambda pair: builder.may_reuse_ir(pair[0]))  # Those whose IR others reuse start first.
     meter = Meter(runner.progress, "Building", dict.fromkeys(pairs, 100))
 
     def build_one(pair: tuple[Target, Target]) -> TargetOutput:

@@ -13,16 +13,17 @@ from typing import NamedTuple
 
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import Compiler, StageOutput
-from fatbin.builder.inputs import Snapshot, as_watched
+from fatbin.builder.inputs import Snapshot
+from fatbin.builder.options import BuildOptions
 from fatbin.support.cache import make_key
-from fatbin.support.files import write_file
+from fatbin.support.files import absolute_unresolved, write_file
 from fatbin.support.once import Once
 
 #: The header is cached as a file of its own, so its cached `StageOutput` holds only this in place of code.
 _MADE = b"made"
 _COMMENT = rb"//[^\n\r\\]*[\n\r]|/\*(?:[^*\\]|\*(?!/))*\*/"
-#: Those that are slow to read, and that a user does not edit: the toolkit's and the language's. cuRAND's are not among
-#: them, because they define a `__constant__` table that clang drops if it is precompiled.
+#: Toolkit and standard headers, which are slow to parse and rarely edited. cuRAND's are not among them, because they
+#: define a `__constant__` table that clang drops if it is precompiled.
 _LIBRARY_HEADER = (
     rb"(?:cub|thrust|cuda|cooperative_groups)/[\w/.]+|[a-z_]+|"
     rb"(?:cuda|cuda_runtime(?:_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|"
@@ -32,10 +33,8 @@ _LEADING_INCLUDE = re.compile(
     rb"(?:\s|\xef\xbb\xbf|%s)*(?P<directive>#[ \t]*include[ \t]*<(?:%s)>)(?=[ \t]*(?://|[\r\n]))"
     % (_COMMENT, _LIBRARY_HEADER)
 )
-#: Flags for warnings, macros and include folders. With others, such as `-include` or `-g`, the header could show.
+#: Flags for warnings, macros and include folders. With others, such as `-include`, the header could change the output.
 _HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DUI].|isystem.|std=)")
-
-
 #: An include folder with one of these is a copy of the toolkit or of CCCL.
 _LIBRARY_MARKERS = ("cuda_runtime.h", "cub/version.cuh", "thrust/version.h", "cuda/std/version")
 
@@ -79,13 +78,9 @@ class Precompiler:
         self._headers: Once[PrecompiledHeader | None] = Once()
         self._asked_before: Once[bool] = Once()
 
-    def pays(self, prefix: Prefix, source_path: str) -> bool:
-        """Note that a source starts with `prefix`, and return whether one has done so before."""
-        options = prefix.command.options
-        # Full debug information describes declarations that a precompiled header never hands to the compiler.
-        if options.full_debug or os.environ.get("CCC_OVERRIDE_OPTIONS"):
-            return False
-        if not all(map(_HARMLESS_FLAG.match, options.clang_flags)):
+    def request(self, prefix: Prefix, source_path: str) -> bool:
+        """Record in the cache that a source starts with `prefix`. Return whether it is now worth precompiling."""
+        if not _can_precompile(prefix.command.options):
             return False
         cache = self._compiler.cache
         key = make_key(self._key(prefix), "asked for")
@@ -101,31 +96,28 @@ class Precompiler:
     def header(self, prefix: Prefix) -> PrecompiledHeader | None:
         """None if the text reads a header of the user's, or if clang has a message, which must not get lost."""
         key = self._key(prefix)
-        return self._headers.get(key, lambda: self._from_cache_or_clang(key, prefix))
+        return self._headers.get(key, lambda: self._load_or_make(key, prefix))
 
     def _key(self, prefix: Prefix) -> str:
         return self._compiler.key("precompiled", prefix.command, prefix.flags, prefix.search, prefix.text)
 
-    def _from_cache_or_clang(self, key: str, prefix: Prefix) -> PrecompiledHeader | None:
-        cache = self._compiler.cache
+    def _load_or_make(self, key: str, prefix: Prefix) -> PrecompiledHeader | None:
         path = f"{self._compiler.new_folder()}/header.pch"
-
-        def file_key(output: StageOutput) -> str:
-            return make_key(key, output.inputs.digests, output.inputs.layout)
-
-        def make() -> StageOutput:
-            output = self._precompile(prefix)
-            is_clean = output.code and output.cacheable and not output.log
-            if not is_clean or _holds_own_header(output.inputs, prefix.command):
-                return output._replace(code=b"")
-            write_file(path, output.code)
-            return output._replace(code=_MADE, cacheable=cache.put_file(file_key(output), output.code))
-
-        output = self._compiler.cached(key, make)
+        output = self._compiler.cached(key, lambda: self._make_and_store(key, prefix, path))
         came_from_cache = bool(output.code) and not os.path.exists(path)
-        if came_from_cache and not cache.copy_file(file_key(output), path):
-            output = make()
+        if came_from_cache and not self._compiler.cache.copy_file(_file_key(key, output.inputs), path):
+            output = self._make_and_store(key, prefix, path)  # The file was trimmed, and its record was not.
         return PrecompiledHeader(path, output.inputs) if output.code else None
+
+    def _make_and_store(self, key: str, prefix: Prefix, path: str) -> StageOutput:
+        """Write the header to `path` and to the cache. The result's code is `_MADE`, or empty if it is unusable."""
+        output = self._precompile(prefix)
+        is_clean = output.code and output.cacheable and not output.log
+        if not is_clean or _reads_user_header(output.inputs, prefix.command):
+            return output._replace(code=b"")
+        write_file(path, output.code)
+        is_stored = self._compiler.cache.put_file(_file_key(key, output.inputs), output.code)
+        return output._replace(code=_MADE, cacheable=is_stored)
 
     def _precompile(self, prefix: Prefix) -> StageOutput:
         text_file = self._compiler.file_with(prefix.text)
@@ -135,10 +127,21 @@ class Precompiler:
         return self._compiler.run(prefix.command, [*prefix.flags, *emit, text_file], prefix.search)
 
 
-def _holds_own_header(inputs: Snapshot, command: ClangCommand) -> bool:
+def _can_precompile(options: BuildOptions) -> bool:
+    # Full debug information describes declarations that a precompiled header never hands to the compiler.
+    if options.full_debug or os.environ.get("CCC_OVERRIDE_OPTIONS"):
+        return False
+    return all(map(_HARMLESS_FLAG.match, options.clang_flags))
+
+
+def _file_key(key: str, inputs: Snapshot) -> str:
+    return make_key(key, inputs.digests, inputs.layout)
+
+
+def _reads_user_header(inputs: Snapshot, command: ClangCommand) -> bool:
     """A user's header may define a variable that only host code uses, which clang drops if it is precompiled."""
     own = [
-        as_watched(f"{folder}/")
+        absolute_unresolved(f"{folder}/")
         for folder in command.user_folders
         if not any(os.path.exists(f"{folder}/{marker}") for marker in _LIBRARY_MARKERS)
     ]

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from fatbin.builder.options import macro_name
-from fatbin.builder.own_text import OwnNames
+from fatbin.builder.user_text import UserIdentifiers
 
 
 class PreludePart(Enum):
@@ -27,24 +27,24 @@ class PreludePart(Enum):
 #: Without `TEXTURES`, code that samples a texture calls this function, which nothing defines.
 TEXTURES_NEEDED = b"__fatbin_textures_needed"
 _TEXTURE_FUNCTION = re.compile(rb"\b(?:tex|surf)(?:[123]D|Cubemap)")
-#: The reserved names that mean the same on every target, with no part. Any other that starts with `_` needs them.
-_KEYWORDS = re.compile(
+#: Reserved names that need no optional part. Any other that starts with `_` may be an intrinsic.
+_NEEDS_NO_PART = re.compile(
     r"__(?:global|device|host|shared|constant|managed|restrict|forceinline|noinline|align"
     r"|CUDACC|CUDA_ARCH|FILE|LINE|VA_ARGS)__|__restrict|__syncthreads|__cplusplus|_"
 )
 
 
-def parts_to_leave_out(source: bytes, known: OwnNames | None) -> frozenset[PreludePart]:
-    """`known` is None if the source may use any name.
+def parts_to_omit(source: bytes, identifiers: UserIdentifiers | None) -> frozenset[PreludePart]:
+    """`identifiers` is None if the source may use any name.
 
     Leaving out `TEXTURES` is a guess, since a header may use them. The caller looks for `TEXTURES_NEEDED` in the IR.
     """
     unused = set()
     if not _TEXTURE_FUNCTION.search(source):
         unused.add(PreludePart.TEXTURES)
-    if known:
-        names = known.names
-        uses_reserved_names = any(name.startswith("_") and not _KEYWORDS.fullmatch(name) for name in names)
+    if identifiers:
+        names = identifiers.names
+        uses_reserved_names = any(name.startswith("_") and not _NEEDS_NO_PART.fullmatch(name) for name in names)
         if not uses_reserved_names and "std" not in names:
             unused.add(PreludePart.SPECIAL_FUNCTIONS)
         if not uses_reserved_names and not any(name.startswith("atomic") for name in names):
@@ -52,11 +52,11 @@ def parts_to_leave_out(source: bytes, known: OwnNames | None) -> frozenset[Prelu
     return frozenset(unused)
 
 
-def prelude_text(left_out: frozenset[PreludePart], hidden_macros: Iterable[str] = ()) -> bytes:
+def prelude_text(omitted_parts: frozenset[PreludePart], hidden_macros: Iterable[str] = ()) -> bytes:
     """`hidden_macros` are on the command line, and the prelude must not see them."""
     lines = ['#line 1 "<command line>"']
     lines += [f"#undef {macro_name(macro)}" for macro in hidden_macros]
-    lines += sorted(f"#define FATBIN_WITHOUT_{part.value}" for part in left_out)
+    lines += sorted(f"#define FATBIN_WITHOUT_{part.value}" for part in omitted_parts)
     return _text([*lines, "#include <fatbin_prelude.h>"])
 
 

@@ -27,6 +27,10 @@ from fatbin.targets.target import Target
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.resolver import Toolchain
 
+#: How much of a typical target's time has passed when each stage starts.
+_PERCENT_AT_START = {optimise: 40, rewrite: 60, generate_ptx: 65}
+_PERCENT_AT_ASSEMBLER = 75
+
 
 class TargetOutput(NamedTuple):
     log: str = ""
@@ -70,18 +74,18 @@ class TargetBuilder:
         """Do side by side what every target would otherwise wait for. In a small build, this is much of the time."""
         if (clang := self._clang) is None:
             return
-        chores: list[Callable[[], object]] = [
+        tasks: list[Callable[[], object]] = [
             partial(self._compiler.default_invocation, clang),
             partial(clang.nearest_target, self._archs[0]),
             partial(import_module, "fatbin.builder.passes"),
         ]
-        self._compiler.runner.map(lambda chore: chore(), chores)
+        self._compiler.runner.map(lambda task: task(), tasks)
 
-    def waits_for_another(self, arch: Target) -> bool:
+    def may_reuse_ir(self, arch: Target) -> bool:
         """Whether `arch` may share the front end of an older target."""
         if self._clang is None or self.sources[0].language != "cuda":
             return False
-        return self._frontend.waits_for_another(self._command(self._clang, arch), self.sources[0])
+        return self._frontend.may_reuse_ir(self._command(self._clang, arch), self.sources[0])
 
     def build(self, arch: Target, target: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
         """Compile for `arch`, and assemble that PTX for `target`. `report` hears how many percent of that are done."""
@@ -92,12 +96,12 @@ class TargetBuilder:
         code = module.code
         log = module.log
         types: dict[str, str] = {}
-        shared = self._command_for_optimiser(command, code)
-        # The number is the share of a typical target's time that has passed when the stage starts.
-        for stage, its_command, percent in ((optimise, shared, 40), (rewrite, shared, 60), (generate_ptx, command, 65)):
+        optimiser_command = self._command_for_optimiser(command, code)
+        stages = {optimise: optimiser_command, rewrite: optimiser_command, generate_ptx: command}
+        for stage, stage_command in stages.items():
             if code:
-                report(percent)
-                result = stage(self._compiler, its_command, code)
+                report(_PERCENT_AT_START[stage])
+                result = stage(self._compiler, stage_command, code)
                 code = result.code
                 log += result.log
                 types.update(result.types)
@@ -106,11 +110,11 @@ class TargetBuilder:
             ptx=code,
             tools={"clang": self._clang.version, "headers": command.toolkit.release},
             types=types,
-            inputs=[path for path, _, _ in module.inputs.files],
+            inputs=list(module.inputs.digests),
         )
         if not code:
             return output
-        report(75)
+        report(_PERCENT_AT_ASSEMBLER)
         return self._assemble(output, arch, target)
 
     def _command(self, clang: Clang, arch: Target) -> ClangCommand:
@@ -122,11 +126,12 @@ class TargetBuilder:
         return ClangCommand(clang, toolkit, arch, self._options, host, siblings, has_cuda_source=has_cuda_source)
 
     def _command_for_optimiser(self, command: ClangCommand, ir: bytes) -> ClangCommand:
-        """Code that cannot tell targets apart is optimised once for them all. libdevice may ask LLVM for the target."""
+        """Code that cannot tell targets apart is optimised once for them all."""
         is_one_cuda_source = [source.language for source in self.sources] == ["cuda"]
-        if not is_one_cuda_source or b"__CUDA_ARCH" in ir:
+        reflects_on_target = b"__CUDA_ARCH" in ir  # libdevice calls `__nvvm_reflect("__CUDA_ARCH")`.
+        if not is_one_cuda_source or reflects_on_target:
             return command
-        return self._frontend.oldest_twin(command, self.sources[0]) or command
+        return self._frontend.oldest_equivalent(command, self.sources[0]) or command
 
     def _unoptimised_module(self, command: ClangCommand) -> StageOutput:
         """The IR of all the sources, as one module of text."""

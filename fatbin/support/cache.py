@@ -6,10 +6,12 @@ Any process may trim it at any moment, so nobody is given the path of an entry.
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import mmap
 import os
 import re
+import shlex
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -60,9 +62,29 @@ def file_identity(path: str) -> str:
 
 
 def files_named_in(arguments: Iterable[str]) -> list[str]:
-    """The files that a tool may read because of its arguments: `path`, `@path`, `--option=path` or `a,path`."""
-    words = {word for argument in arguments for word in (argument, *re.split("[=,]", argument))}
-    return sorted(filter(os.path.isfile, {word.removeprefix("@") for word in words}))
+    """The files that a tool may read because of its arguments: `path`, `@path`, `--option=path` or `a,path`.
+
+    The arguments in a response file, which `@path` names, count too.
+    """
+    paths = set()
+    worklist = list(arguments)
+    while worklist:
+        argument = worklist.pop()
+        for word in (argument, *re.split("[=,]", argument)):
+            path = word.removeprefix("@")
+            if path not in paths and os.path.isfile(path):
+                paths.add(path)
+                if word.startswith("@"):
+                    worklist += _arguments_in(path)
+    return sorted(paths)
+
+
+def _arguments_in(response_file: str) -> list[str]:
+    text = os.fsdecode(read_file(response_file).removeprefix(codecs.BOM_UTF8))
+    try:
+        return shlex.split(text)
+    except ValueError:  # clang lets the end of the file close a quotation.
+        return text.split()
 
 
 class _CachedFile(NamedTuple):

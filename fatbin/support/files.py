@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +35,11 @@ def absolute_path(path: StrPath) -> str:
         return os.path.abspath(path)
     resolved = os.path.realpath(f"{before}/.."[1:])
     return os.path.normpath(os.path.join(resolved, rest.lstrip("/")))
+
+
+def absolute_unresolved(path: str) -> str:
+    """An absolute path that still has its links and its `..`, because a link may come to lead elsewhere."""
+    return re.sub(r"/(?:\.?/)+", "/", path if path.startswith("/") else f"{os.getcwd()}/{path}")
 
 
 def read_file(path: StrPath) -> bytes:

@@ -4,7 +4,8 @@ A precompiled header shows in clang's IR in two ways. Its templates are instanti
 in which functions are emitted, and with it the order of their variables and the numbers of their strings. And clang
 forgets which of its constants host code has used, and so neither exports those nor emits them unasked.
 
-Kernels and variables that the user's program can look up by name keep their names and their order.
+So functions and variables are sorted, and the libraries' constants are made private. Kernels and variables that the
+user's program can look up by name keep their names and their order.
 """
 
 from __future__ import annotations
@@ -21,7 +22,9 @@ _SYMBOL_OR_STRING = re.compile(rf'@({NAME})|"[^"\n]*"')
 _VARIABLE = re.compile(f"@({NAME}) = (.*)")
 _NUMBERED = re.compile(r'\.str(?:\.\d+)?|"?__(?:PRETTY_FUNCTION|FUNCTION|func)__\..*|\d+')
 _CONSTANT = re.compile(r"(?!extern)[a-z_ ]*(addrspace\([14]\) constant .*?)(?:, comdat)?(, align .*)")
-_KEPT_LIST = "llvm.compiler.used"
+#: In a mangled name, the mark of `static` or of an unnamed namespace. clang exports such a variable for host code.
+_STATIC = re.compile(r"L\d|_GLOBAL__N")
+_COMPILER_USED = "llvm.compiler.used"
 
 
 def run(module: IrModule) -> None:
@@ -32,12 +35,12 @@ def run(module: IrModule) -> None:
     variables = {match[1]: match[2] for line in module.take_lines("@") if (match := _VARIABLE.match(line))}
     anonymous = {name for name in variables if _NUMBERED.fullmatch(name)} | _make_library_constants_private(variables)
 
-    places = _first_uses(module, variables)
-    fixed = [name for name, value in variables.items() if not re.match(_DISCARDABLE, value)]
-    used = [name for name in variables if name in places and re.match(_DISCARDABLE, variables[name])]
-    used.sort(key=places.__getitem__)
-    unused = sorted(variables.keys() - {*fixed, *used} - anonymous)
-    lines = [f"@{name} = {variables[name]}" for name in (*fixed, *used, *unused)]
+    first_use = _first_uses(module, variables)
+    exported = [name for name, value in variables.items() if not re.match(_DISCARDABLE, value)]
+    used = [name for name in variables if name in first_use and re.match(_DISCARDABLE, variables[name])]
+    used.sort(key=first_use.__getitem__)
+    unused = sorted(variables.keys() - {*exported, *used} - anonymous)
+    lines = [f"@{name} = {variables[name]}" for name in (*exported, *used, *unused)]
     lines += sorted(declarations, key=lambda line: line.partition("@")[2])
     module.put_lines(lines)
 
@@ -53,7 +56,9 @@ def _sort_functions(module: IrModule) -> None:
     def key(function: IrFunction) -> str:
         is_exported = function in kernels or not re.match(f"define {_DISCARDABLE}", function.signature)
         is_users = is_exported and not re.match(_LIBRARY, function.name)
-        return "" if is_users or function.name.isdigit() else function.name  # Numbers have to ascend.
+        if is_users or function.name.isdigit():  # LLVM wants numbered names to ascend.
+            return ""  # The sort is stable, so these keep their order.
+        return function.name
 
     module.functions.sort(key=key)
 
@@ -62,15 +67,18 @@ def _make_library_constants_private(variables: dict[str, str]) -> set[str]:
     """These are tags such as `thrust::seq`, which no program looks up. Return their names."""
     names = set()
     for name, value in variables.items():
-        if re.match(_LIBRARY, name) and (constant := _CONSTANT.fullmatch(value)):
+        is_declared_extern = not re.match(_DISCARDABLE, value) and not _STATIC.search(name)
+        if re.match(_LIBRARY, name) and not is_declared_extern and (constant := _CONSTANT.fullmatch(value)):
             variables[name] = f"private {constant[1]}{constant[2]}"
             names.add(name)
-    if names and _KEPT_LIST in variables:
-        listed = split_arguments(variables[_KEPT_LIST].partition("] [")[2])
+    if names and _COMPILER_USED in variables:
+        listed = split_arguments(variables[_COMPILER_USED].partition("] [")[2])
         if kept := [item for item in listed if names.isdisjoint(_SYMBOL.findall(item))]:
-            variables[_KEPT_LIST] = f'appending global [{len(kept)} x ptr] [{", ".join(kept)}], section "llvm.metadata"'
+            variables[_COMPILER_USED] = (
+                f'appending global [{len(kept)} x ptr] [{", ".join(kept)}], section "llvm.metadata"'
+            )
         else:
-            del variables[_KEPT_LIST]
+            del variables[_COMPILER_USED]
     return names
 
 
@@ -79,14 +87,15 @@ def _first_uses(module: IrModule, variables: dict[str, str]) -> dict[str, tuple[
 
     A function's own variables tie, and so stay as they were declared, which is how shared memory is laid out.
     """
-    texts = [function.signature + function.body for function in module.functions]
-    texts += [value for value in variables.values() if not re.match(_DISCARDABLE, value)]
-    texts.append(module.globals)
+    worklist = [function.signature + function.body for function in module.functions]
+    worklist += [value for value in variables.values() if not re.match(_DISCARDABLE, value)]
+    worklist.append(module.globals)
     places: dict[str, tuple[int, int]] = {}
-    for number, text in enumerate(texts):
+    for number, text in enumerate(worklist):
         for name in _SYMBOL.findall(text):
             if name in variables and name not in places:
                 is_local = name.lstrip('"').startswith("_ZZ") and not variables[name].startswith("private ")
-                places[name] = number, 0 if is_local else len(places) + 1
-                texts.append(variables[name])  # Its initialiser may name others.
+                rank = 0 if is_local else len(places) + 1
+                places[name] = number, rank
+                worklist.append(variables[name])  # Its initialiser may name others.
     return places

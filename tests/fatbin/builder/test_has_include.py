@@ -32,6 +32,7 @@ def test_names_are_read_from_the_text(text, headers):
         "#define HAS __has_include",
         "#define HAS(x) __has_include(x)\n#if HAS(NAME)",
         "#define HAS(x) __has_include(x)\n#if HAS(<FOLDER/a.h>)",
+        "#define HAS(x) __has_include(x)\n#define folder other\n#if HAS(<folder/a.h>)",
     ],
 )
 def test_a_computed_name_is_unknown(text):

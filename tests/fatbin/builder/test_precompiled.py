@@ -1,6 +1,7 @@
 """The precompiled header is made when it pays, and changes nothing."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -83,6 +84,12 @@ def test_library_code_is_the_same_with_it_and_without(name, options):
     assert bytes(without.bundle) == bytes(with_header.bundle)
 
 
+def test_a_users_constant_in_a_librarys_namespace_stays_visible():
+    write("k.cu", "namespace cub { extern __constant__ const int t[2] = {1, 2}; }\n" + KERNEL)
+    for build in after_edits(2, defines={"VALUE": "cub::t[*x]"}):
+        assert re.search(rb"\.visible \.const .* _ZN3cub1tE", build.bundle.images[0].read())
+
+
 def test_an_error_reads_the_same_with_it_and_without():
     messages = set()
     for edit in range(2):
@@ -90,4 +97,5 @@ def test_an_error_reads_the_same_with_it_and_without():
         with pytest.raises(fatbin.CompileError, match=r"k\.cu:2:23: error") as caught:
             fatbin.build("k.cu", arch="sm_80")
         messages.add(str(caught.value))
+        assert len(list(Path("cache/build").glob("*.file"))) == edit  # The second build precompiles.
     assert len(messages) == 1

@@ -7,19 +7,14 @@ from pathlib import Path
 import pytest
 
 from fatbin.builder import frontend
-from fatbin.builder.own_text import OwnNames
-from fatbin.builder.prelude import PreludePart, parts_to_leave_out, prelude_text
-from fatbin.builder.sharing import is_blind_to_target
+from fatbin.builder.prelude import PreludePart, parts_to_omit, prelude_text
+from fatbin.builder.sharing import is_target_independent
+from fatbin.builder.user_text import PLAIN_HEADERS, UserIdentifiers
 from tests.support.making import FIXTURES, SAXPY
 from tests.support.peers import run, system_tool
 from tests.support.watching import watch_build, write
 
 KERNEL = "__global__ void k(int *x) { *x = VALUE; }\n"
-PLAIN_HEADERS = (
-    "cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h vector_types.h float.h limits.h stdbool.h "
-    "assert.h math.h stddef.h stdint.h stdio.h stdlib.h string.h "
-    "cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cstring"
-)
 
 
 @pytest.fixture(autouse=True)
@@ -30,8 +25,8 @@ def _own_cache(here, monkeypatch):
 def the_long_way(monkeypatch, *sources, **options):
     with monkeypatch.context() as patch:
         patch.setenv("FATBIN_CACHE_DIR", str(Path("long").absolute()))
-        patch.setattr(frontend, "older_alike", lambda *_, **__: [])
-        patch.setattr(frontend, "parts_to_leave_out", lambda *_: frozenset())
+        patch.setattr(frontend, "sharing_candidates", lambda *_, **__: [])
+        patch.setattr(frontend, "parts_to_omit", lambda *_: frozenset())
         return watch_build(*sources, **options)
 
 
@@ -50,7 +45,7 @@ def test_the_code_is_that_of_the_long_way(source, arch, options, front_ends, mon
     assert bytes(short.bundle) == bytes(long.bundle)
 
 
-def test_so_is_an_older_clangs(monkeypatch):
+def test_clang_19_gives_the_same_code_with_shortcuts(monkeypatch):
     options = {"arch": "sm_80,sm_86", "ptx": "all", "clang": system_tool("clang-19")}
     short = watch_build(SAXPY, **options)
     assert len(short.front_ends) == 1
@@ -86,6 +81,22 @@ def test_a_header_that_shadows_one_of_the_preludes_may_ask_too():
     assert watch_build("k.cu", arch="compute_80,compute_86", include_dirs=["inc"]).stored == [800, 860]
 
 
+def test_a_wrapper_of_a_library_header_may_ask_too():
+    write("inc/nv/target", "#include_next <nv/target>\n")
+    value = "[] { NV_IF_TARGET(NV_IS_EXACTLY_SM_86, (return 860;)) return 800; }()"
+    write("k.cu", f"#include <nv/target>\n#define VALUE {value}\n{KERNEL}")
+    assert watch_build("k.cu", arch="compute_80,compute_86", include_dirs=["inc"]).stored == [800, 860]
+
+
+def test_a_link_to_a_header_includes_its_own_neighbour():
+    write("a/c.h", '#include "cfg.h"\n')
+    write("a/cfg.h")
+    write("b/cfg.h", "#define VALUE __CUDA_ARCH__\n")
+    Path("b/c.h").symlink_to("../a/c.h")
+    write("k.cu", f'#if 0\n#include "a/c.h"\n#endif\n#include "b/c.h"\n{KERNEL}')
+    assert watch_build("k.cu", arch="compute_80,compute_86").stored == [800, 860]
+
+
 def test_a_texture_that_only_a_header_samples():
     write("sample.h", "__device__ float sample(cudaTextureObject_t t) { return tex2D<float>(t, 1, 2); }\n")
     write("k.cu", '#include "sample.h"\n__global__ void k(cudaTextureObject_t t, float *x) { *x = sample(t); }\n')
@@ -93,20 +104,20 @@ def test_a_texture_that_only_a_header_samples():
     assert b"tex.2d.v4.f32.f32" in image.read()
 
 
-def preprocessed_prelude(arch, cuda, left_out):
+def preprocessed_prelude(arch, cuda, omitted_parts):
     """The prelude and every plain header, with their macros, through the command that the builder uses."""
     write("empty.cu")
     shutil.rmtree("cache", ignore_errors=True)
     (command,) = watch_build("empty.cu", arch=arch, cuda=cuda).front_ends
-    includes = "".join(f"#include <{name}>\n" for name in PLAIN_HEADERS.split())
-    write("prelude.cu", prelude_text(frozenset(left_out)).decode() + includes)
+    includes = "".join(f"#include <{name}>\n" for name in sorted(PLAIN_HEADERS))
+    write("prelude.cu", prelude_text(frozenset(omitted_parts)).decode() + includes)
     flags = command[: command.index("-emit-llvm")]
     del flags[flags.index("-include") : flags.index("-include") + 2]
     return [run(*flags, "-E", *how, "prelude.cu", "-o-").stdout for how in (["-P"], ["-dM"])]
 
 
 @pytest.mark.parametrize(
-    ("cuda", "left_out", "first", "last"),
+    ("cuda", "omitted_parts", "first", "last"),
     [
         ("11.8", [], 35, 37),
         ("12.9", [], 50, 53),
@@ -118,15 +129,15 @@ def preprocessed_prelude(arch, cuda, left_out):
         ("13", [], 90, 121),
     ],
 )
-def test_between_two_steps_only_telling_names_differ(cuda, left_out, first, last):
-    """A new clang or toolkit may bring a new step, or a new way to learn the target."""
+def test_between_two_thresholds_only_target_macros_differ(cuda, omitted_parts, first, last):
+    """A new clang or toolkit may bring a new threshold, or a new way to learn the target."""
     (code, macros), (other_code, other_macros) = (
-        preprocessed_prelude(f"compute_{number}", cuda, left_out) for number in (first, last)
+        preprocessed_prelude(f"compute_{number}", cuda, omitted_parts) for number in (first, last)
     )
     assert code.split() == other_code.split()
     differing = {re.match(r"#define (\w+)", line)[1] for line in {*macros.splitlines()} ^ {*other_macros.splitlines()}}
     assert "__CUDA_ARCH__" in differing
-    assert [name for name in differing if is_blind_to_target([name])] == []
+    assert [name for name in differing if is_target_independent([name])] == []
 
 
 @pytest.mark.parametrize("cuda", ["11.8", "12.9", "13"])
@@ -136,5 +147,5 @@ def test_each_function_of_the_intrinsics_brings_them_back(cuda):
     only_in_full = "\n".join({*full.splitlines()} - {*lean.splitlines()})
     defined = set(re.findall(r"\(\(device\)\)[^;{=]*?\b(\w+)\s*\((?!\()", only_in_full)) - {"always_inline"}
     assert {"__shfl_sync", "__ldg", "atomicAdd"} <= defined
-    names = [OwnNames(frozenset([name]), frozenset()) for name in defined]
-    assert [known.names for known in names if PreludePart.INTRINSICS in parts_to_leave_out(b"", known)] == []
+    names = [UserIdentifiers(frozenset([name]), frozenset()) for name in defined]
+    assert [known.names for known in names if PreludePart.INTRINSICS in parts_to_omit(b"", known)] == []

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fatbin.builder.depfile import read_depfile
 from fatbin.toolchain.parts import toolchain_folder
 from fatbin.toolchain.process import Runner
 from tests.support.making import ROOT, cli
@@ -130,12 +131,34 @@ def test_a_change_to_our_own_code_rebuilds(here):
     command = [sys.executable, "-m", "fatbin", "build", "k.cu", "--arch", "compute_80", "-DVALUE=1", "-v"]
 
     def compiles():
-        return "-emit-llvm" in run(*command, env={**os.environ, "PYTHONPATH": "copy", "TMPDIR": str(here)}).stderr
+        return "-xcuda" in run(*command, env={**os.environ, "PYTHONPATH": "copy", "TMPDIR": str(here)}).stderr
 
     assert [compiles(), compiles()] == [True, False]
     with open("copy/fatbin/formats/device/ptx.py", "a") as file:
         file.write("# An edit.\n")
     assert compiles()
+
+
+def test_the_users_own_depfile_flags_hide_no_input():
+    write("k.cu", f"#include <value.h>\n{KERNEL}")
+    write("outer.rsp", "-MMD -MP @'inner flags.rsp'")
+    write("inner flags.rsp", "-isystem sys")
+    options = {"arch": "compute_80", "clang_flags": ["@outer.rsp"], "output": "k.fatbin", "depfile": "k.d"}
+    for number in (1, 2):
+        define("sys/value.h", number)
+        assert watch_build("k.cu", **options).stored == [number]
+    assert watch_build("k.cu", **options).front_ends == []
+    assert {"value.h", "outer.rsp", "inner flags.rsp"} <= set(
+        map(os.path.basename, read_depfile(Path("k.d").read_text()))
+    )
+    assert list(Path().glob("*.d")) == [Path("k.d")]
+
+
+def test_the_current_folder_is_not_an_input(here, monkeypatch):
+    write("a/k.cu", f"#define VALUE 1\n{KERNEL}")
+    watch_build(here / "a/k.cu", arch="compute_80")
+    monkeypatch.chdir("a")
+    assert watch_build(here / "a/k.cu", arch="compute_80").front_ends == []
 
 
 def test_dot_dot_after_a_link_is_the_parent_of_its_target():

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import select
 import sys
 import time
 
@@ -44,6 +45,7 @@ def test_a_terminal_and_a_log_both_show_it(on_a_terminal, monkeypatch):
             progress.update("Building", 10, 1000)
             shown = b""
             while not re.search(rb"1%.*[\r\n]", shown):
+                assert select.select([screen], [], [], 30)[0], shown
                 shown += screen.read(4096)
     assert re.search(rb"Building.*1%.*about \d+ (s|min) left", shown)
 
