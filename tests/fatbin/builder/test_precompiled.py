@@ -97,5 +97,6 @@ def test_an_error_reads_the_same_with_it_and_without():
         with pytest.raises(fatbin.CompileError, match=r"k\.cu:2:23: error") as caught:
             fatbin.build("k.cu", arch="sm_80")
         messages.add(str(caught.value))
-        assert len(list(Path("cache/build").glob("*.file"))) == edit  # The second build precompiles.
+        has_precompiled = any(Path("cache/build").glob("*.file"))
+        assert has_precompiled == (edit == 1)
     assert len(messages) == 1

@@ -144,7 +144,8 @@ def test_between_two_thresholds_only_target_macros_differ(cuda, omitted_parts, f
 def test_each_function_of_the_intrinsics_brings_them_back(cuda):
     """A source that names one must not get another overload in silence."""
     full, lean = (preprocessed_prelude("compute_90", cuda, parts)[0] for parts in ([], [PreludePart.INTRINSICS]))
-    only_in_full = "\n".join({*full.splitlines()} - {*lean.splitlines()})
+    in_lean = set(lean.splitlines())
+    only_in_full = "\n".join(line for line in full.splitlines() if line not in in_lean)
     defined = set(re.findall(r"\(\(device\)\)[^;{=]*?\b(\w+)\s*\((?!\()", only_in_full)) - {"always_inline"}
     assert {"__shfl_sync", "__ldg", "atomicAdd"} <= defined
     names = [UserIdentifiers(frozenset([name]), frozenset()) for name in defined]
