@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fatbin.builder.clang_log import blames_the_source
+from fatbin.builder.clang_log import PRECOMPILED_INCLUDES, blames_the_source, with_source_lines
 from fatbin.builder.command import ClangCommand, hide_folders
 from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.inputs import NO_INPUTS, Snapshot
@@ -43,7 +43,7 @@ class Attempt(NamedTuple):
         """The text to precompile. The user's macros are in it only if library headers follow, which may read them."""
         text = prelude_text(self.omitted_parts)
         if includes := self.leading_includes:
-            text += definitions(self.command.late_macros) + includes
+            text += definitions(self.command.late_macros) + f'#line 1 "{PRECOMPILED_INCLUDES}"\n'.encode() + includes
         return Prefix(self.command, self._flags(), self.command.search_path(self.extra_folders), text)
 
     def compile(self, compiler: Compiler, precompiler: Precompiler) -> StageOutput:
@@ -81,7 +81,9 @@ class Attempt(NamedTuple):
         else:
             leading_flags += ["-include", compiler.file_with(definitions(self.command.late_macros))]
         output = self._run(compiler, leading_flags, action, patched, header.inputs)
-        return output if output.code or blames_the_source(output.log) else None
+        if not output.code and not blames_the_source(output.log):
+            return None
+        return output._replace(log=with_source_lines(output.log, split_source(self.source.content).lines))
 
     def _run(
         self,

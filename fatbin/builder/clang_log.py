@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+
+#: The name under which the source's leading `#include` lines are precompiled. clang would make a relative one absolute.
+PRECOMPILED_INCLUDES = "/<precompiled>"
 
 _SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
 _NOT_FOUND = re.compile(r"fatal error: '([^']+)' file not found")
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
-_BUILTIN_INCLUDE = re.compile(r"^In file included from <(?:built-in|command line)>:\d+:\n", re.MULTILINE)
+_INCLUDED_FROM = "In file included from "
+_BUILTIN_INCLUDE = re.compile(
+    rf"^(?:{_INCLUDED_FROM}.*\n)?{_INCLUDED_FROM}<(?:built-in|command line)>:\d+:\n", re.MULTILINE
+)
+_PRECOMPILED_INCLUDE = re.compile(
+    rf"^{_INCLUDED_FROM}(?P<source>.*):\d+:\n{_INCLUDED_FROM}{PRECOMPILED_INCLUDES}:(?P<number>\d+):$", re.MULTILINE
+)
 _PLACE_AFTER_SEVERITY = re.compile(r"^(?P<severity>error|warning|remark): (?P<place>[^:\n]+:\d+:\d+): ", re.MULTILINE)
 
 
@@ -27,6 +37,15 @@ def asks_for_newer_ptx(log: str) -> bool:
 def without_builtin_includes(log: str) -> str:
     """Take the text that we put before the source out of the include stacks."""
     return _BUILTIN_INCLUDE.sub("", log)
+
+
+def with_source_lines(log: str, lines: Sequence[int]) -> str:
+    """Start each include stack where it would without a precompiled header. `lines` has the line of each `#include`."""
+
+    def in_source(match: re.Match[str]) -> str:
+        return f"{_INCLUDED_FROM}{match['source']}:{lines[int(match['number']) - 1]}:"
+
+    return _PRECOMPILED_INCLUDE.sub(in_source, log)
 
 
 def with_places_first(log: str) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fatbin.builder import clang_log
 from fatbin.builder.command import ClangCommand
-from fatbin.builder.depfile import read_depfile
+from fatbin.builder.depfile import read_depfile, with_backslashes
 from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot
 from fatbin.builder.invocation import Invocation, ask_driver
 from fatbin.builder.prelude import definitions
@@ -125,12 +125,12 @@ class Compiler:
         finished = self.runner.run([*line, *_LIST_INPUTS, "-MF", depfile, "-o", output_in(folder)])
         log = clang_log.without_builtin_includes(finished.log)
         listed = read_depfile(os.fsdecode(read_file(depfile))) if os.path.exists(depfile) else []
-        paths = [path for path in listed if not path.endswith(_GENERATED)]
         macros = [*command.options.macros]
         if command.options.has_user_clang_flags:
             invocation = self.invocation(command)
             macros += invocation.values_of("-D")
             search = [*search, *invocation.folders, os.getcwd()]  # `-include` looks in the current folder first.
+        paths = [with_backslashes(path, search) for path in listed if not path.endswith(_GENERATED)]
         inputs, is_complete = self._tracker.snapshot(paths, search, definitions(macros), started, base)
         cacheable = is_complete and bool(listed)
         if finished.ok:

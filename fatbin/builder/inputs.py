@@ -32,13 +32,15 @@ class Snapshot(NamedTuple):
     probing_macros: list[str]
     #: A digest of which spellings exist in which folders.
     layout: str
+    #: The groups of paths that lead to one file, which `#pragma once` lets in only once.
+    aliases: list[list[str]]
 
     @property
     def digests(self) -> dict[str, str]:
         return {path: digest for path, _, digest in self.files}
 
 
-NO_INPUTS = Snapshot([], [], [], [], "")
+NO_INPUTS = Snapshot([], [], [], [], "", [])
 
 
 class _Content(NamedTuple):
@@ -58,7 +60,7 @@ class InputTracker:
         self._listings: dict[str, frozenset[str]] = {}
         self._layouts: dict[tuple[tuple[str, ...], tuple[str, ...]], tuple[str, int]] = {}
         self._unchanged: dict[tuple[str, str, str], bool] = {}
-        self._when_changed = cache(_when_changed)
+        self._status = cache(_file_status)
 
     def snapshot(
         self, paths: Iterable[str], search: Sequence[str], macros: bytes, started_ns: int, base: Snapshot = NO_INPUTS
@@ -96,12 +98,22 @@ class InputTracker:
         watched = sorted(folders)
         names = sorted(spellings | probes.headers)
         layout, last_change_ns = self._layout(watched, names)
-        snapshot = Snapshot(list(files.values()), watched, names, probes.macros, layout)
+        snapshot = Snapshot(list(files.values()), watched, names, probes.macros, layout, self._aliases(files))
         return snapshot, is_complete and last_change_ns < started_ns
 
     def unchanged(self, snapshot: Snapshot) -> bool:
-        same_files = all(self._file_is_unchanged(*file) for file in snapshot.files)
-        return same_files and self._layout(snapshot.folders, snapshot.spellings)[0] == snapshot.layout
+        return (
+            all(self._file_is_unchanged(*file) for file in snapshot.files)
+            and self._layout(snapshot.folders, snapshot.spellings)[0] == snapshot.layout
+            and self._aliases(snapshot.digests) == snapshot.aliases
+        )
+
+    def _aliases(self, paths: Iterable[str]) -> list[list[str]]:
+        by_inode: dict[tuple[int, int], list[str]] = {}
+        for path in paths:
+            if status := self._status(path):
+                by_inode.setdefault((status.st_dev, status.st_ino), []).append(path)
+        return [group for group in by_inode.values() if len(group) > 1]
 
     def _file_is_unchanged(self, path: str, stamp: str, digest: str) -> bool:
         key = path, stamp, digest
@@ -132,7 +144,7 @@ class InputTracker:
             for folder in folders:
                 for first_part in sorted(self._listing(folder) & by_first_part.keys()):
                     candidates += [f"{folder}/{name}" for name in by_first_part[first_part]]
-            present = {path: changed_ns for path in candidates if (changed_ns := self._when_changed(path))}
+            present = {path: status.st_ctime_ns for path in candidates if (status := self._status(path))}
             self._layouts[key] = make_key(list(present)), max(present.values(), default=0)
         return self._layouts[key]
 
@@ -145,10 +157,10 @@ class InputTracker:
         return self._listings[folder]
 
 
-def _when_changed(path: str) -> int | None:
+def _file_status(path: str) -> os.stat_result | None:
     """None if there is no file at `path`."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return None if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns
+    return None if stat.S_ISDIR(status.st_mode) else status

@@ -27,34 +27,44 @@ _COMMENT = rb"//[^\n\r\\]*[\n\r]|/\*(?:[^*\\]|\*(?!/))*\*/"
 _LIBRARY_HEADER = (
     rb"(?:cub|thrust|cuda|cooperative_groups)/[\w/.]+|[a-z_]+|"
     rb"(?:cuda|cuda_runtime(?:_api)?|cuda_[fb][fp]\d+|cuda_pipeline|cooperative_groups|mma|"
-    rb"device_launch_parameters|assert|float|limits|math|std[a-z]+|string|time)\.h"
+    rb"device_launch_parameters|assert|float|limits|math|std(?:arg|bool|def|int|io|lib)|string|time)\.h"
 )
 _LEADING_INCLUDE = re.compile(
     rb"(?:\s|\xef\xbb\xbf|%s)*(?P<directive>#[ \t]*include[ \t]*<(?:%s)>)(?=[ \t]*(?://|[\r\n]))"
     % (_COMMENT, _LIBRARY_HEADER)
 )
-#: Flags for warnings, macros and include folders. With others, such as `-include`, the header could change the output.
-_HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DUI].|isystem.|std=)")
-#: An include folder with one of these is a copy of the toolkit or of CCCL.
-_LIBRARY_MARKERS = ("cuda_runtime.h", "cub/version.cuh", "thrust/version.h", "cuda/std/version")
+#: Flags for warnings and macros. With others, such as `-include`, the header could change the output.
+_HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DU].|std=)")
+#: A user's include folder may hold a copy of CCCL or of the toolkit: each part of it, and a file that marks that part.
+_LIBRARY_COPIES = {
+    "": "cuda_runtime.h",
+    "cub/": "version.cuh",
+    "thrust/": "version.h",
+    "cuda/": "std/version",
+    "nv/": "target",
+}
 
 
 class SplitSource(NamedTuple):
     #: The `#include` lines for library headers that come before anything else.
     includes: bytes
+    #: The number of each of those lines in the source.
+    lines: list[int]
     #: The source with spaces in their place, so that no header is read twice.
     rest: bytes
 
 
 def split_source(content: bytes) -> SplitSource:
     includes = b""
+    lines = []
     rest = bytearray(content)
     position = 0
     while match := _LEADING_INCLUDE.match(content, position):
         includes += match["directive"] + b"\n"
         start, position = match.span("directive")
         rest[start:position] = b" " * (position - start)
-    return SplitSource(includes, bytes(rest))
+        lines.append(len(content[:position].splitlines()))
+    return SplitSource(includes, lines, bytes(rest))
 
 
 class Prefix(NamedTuple):
@@ -140,9 +150,11 @@ def _file_key(key: str, inputs: Snapshot) -> str:
 
 def _reads_user_header(inputs: Snapshot, command: ClangCommand) -> bool:
     """A user's header may define a variable that only host code uses, which clang drops if it is precompiled."""
-    own = [
-        absolute_unresolved(f"{folder}/")
-        for folder in command.user_folders
-        if not any(os.path.exists(f"{folder}/{marker}") for marker in _LIBRARY_MARKERS)
-    ]
-    return any(path.startswith(tuple(own)) for path in inputs.digests)
+    folders = tuple(absolute_unresolved(f"{folder}/") for folder in command.user_folders)
+    libraries = tuple(
+        folder + part
+        for folder in folders
+        for part, marker in _LIBRARY_COPIES.items()
+        if os.path.exists(folder + part + marker)
+    )
+    return any(path.startswith(folders) and not path.startswith(libraries) for path in inputs.digests)

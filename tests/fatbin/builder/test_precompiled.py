@@ -59,6 +59,15 @@ def test_a_users_header_with_a_librarys_name_is_read_once():
     assert [build.stored for build in after_edits(3, include_dirs=["inc"])] == [[1], [1], [1]]
 
 
+@pytest.mark.parametrize("options", [{"include_dirs": ["inc"]}, {"clang_flags": ["-Iinc"]}])
+def test_a_users_variable_that_only_the_host_uses_is_kept(options):
+    write("inc/thrust/version.h")
+    write("inc/config", "static __constant__ int table[2] = {3, 4};\nvoid f() { cudaMemcpyToSymbol(table, 0, 8); }\n")
+    write("k.cu", f"#include <config>\n{KERNEL}")
+    for build in after_edits(2, defines={"VALUE": 1}, **options):
+        assert b"_ZL5table" in build.bundle.images[0].read()
+
+
 def test_the_toolkits_headers_are_touched_and_then_edited(here):
     root = Path(toolkit("11.8").root)
     shutil.copytree(root / "include", "kit/include")
@@ -90,11 +99,19 @@ def test_a_users_constant_in_a_librarys_namespace_stays_visible():
         assert re.search(rb"\.visible \.const .* _ZN3cub1tE", build.bundle.images[0].read())
 
 
-def test_an_error_reads_the_same_with_it_and_without():
+@pytest.mark.parametrize(
+    ("statement", "place"),
+    [
+        ("missing();", r"k\.cu:4:23: error"),
+        ("std::array<void, 1> a;", r"included from k\.cu:3:"),
+        ("tex1Dfetch<void>(0, 0);", "In file included from"),
+    ],
+)
+def test_an_error_reads_the_same_with_it_and_without(statement, place):
     messages = set()
     for edit in range(2):
-        write("k.cu", "#include <cstdint>\n__global__ void k() { missing(); }" + "\n" * (edit + 1))
-        with pytest.raises(fatbin.CompileError, match=r"k\.cu:2:23: error") as caught:
+        write("k.cu", f"#include <cstdint>\n\n#include <array>\n__global__ void k() {{ {statement} }}" + "\n" * edit)
+        with pytest.raises(fatbin.CompileError, match=place) as caught:
             fatbin.build("k.cu", arch="sm_80")
         messages.add(str(caught.value))
         has_precompiled = any(Path("cache/build").glob("*.file"))

@@ -101,6 +101,15 @@ def test_a_link_to_a_folder_is_moved():
         assert value(include_dirs=["current"]) == number
 
 
+def test_a_copy_of_a_header_becomes_a_link_to_it():
+    write("one.h", "#pragma once\n#ifdef VALUE\n#undef VALUE\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n")
+    write("k.cu", f'#include "one.h"\n#include "two.h"\n{KERNEL}')
+    for make_second, expected in [(shutil.copy, 2), (os.symlink, 1), (shutil.copy, 2), (os.link, 1)]:
+        Path("two.h").unlink(missing_ok=True)
+        make_second("one.h", "two.h")
+        assert value() == expected
+
+
 @pytest.mark.parametrize("file", ["value.h", "k.cu"])
 def test_a_file_is_edited_during_a_build(file, monkeypatch):
     """What clang read is not what a later build finds, and must not be stored as if it were."""
@@ -174,17 +183,18 @@ def test_dot_dot_after_a_link_is_the_parent_of_its_target():
     assert value(include_dirs=["link/../inc"]) == 2
 
 
-@pytest.mark.parametrize("name", ["全角\u3000空白.h", "no\u00a0break.h", "a b#c$d.h"])
+@pytest.mark.parametrize("name", ["全角\u3000空白.h", "no\u00a0break.h", "a b#c$d.h", "a:b/v.h", "a\\b/v.h"])
 def test_make_follows_a_header_with_an_odd_name(name):
-    write("k.cu", f'#include "{name}"\n{KERNEL}')
+    folder = str(Path(name).parent)
+    write("k.cu", f'#include "{Path(name).name}"\n{KERNEL}')
     define(name, 1)
-    cli("build", "k.cu", "--arch", "compute_80", "--depfile", "k.d", "-o", "k.fatbin")
+    cli("build", "k.cu", "--arch", "compute_80", "-I", folder, "--depfile", "k.d", "-o", "k.fatbin")
     write("Makefile", "k.fatbin:\n\tfalse\ninclude k.d\n")
     assert run("make", "-q", check=False).returncode == 0
     define(name, 2)
     os.utime("k.fatbin", ns=(os.stat(name).st_mtime_ns - 1,) * 2)
     assert run("make", "-q", check=False).returncode == 1
-    assert value() == 2
+    assert value(include_dirs=[folder]) == 2
 
 
 #: In the order in which they are searched. `link` leads to `v1` or `v2`, and `last` always has a.h and b.h.
