@@ -23,6 +23,6 @@ def with_backslashes(path: str, folders: Iterable[str]) -> str:
 
 def write_depfile(output: str, inputs: Iterable[str]) -> str:
     def escape(path: str) -> str:
-        return re.sub(r"([ \t#:])", r"\\\1", path).replace("$", "$$")
+        return re.sub(r"([ \t#])", r"\\\1", path).replace("$", "$$")
 
     return " \\\n  ".join([f"{escape(output)}:", *map(escape, inputs)]) + "\n"

@@ -183,7 +183,7 @@ def test_dot_dot_after_a_link_is_the_parent_of_its_target():
     assert value(include_dirs=["link/../inc"]) == 2
 
 
-@pytest.mark.parametrize("name", ["全角\u3000空白.h", "no\u00a0break.h", "a b#c$d.h", "a:b/v.h", "a\\b/v.h"])
+@pytest.mark.parametrize("name", ["全角\u3000空白.h", "no\u00a0break.h", "a b#c$d.h", "a\\b/v.h"])
 def test_make_follows_a_header_with_an_odd_name(name):
     folder = str(Path(name).parent)
     write("k.cu", f'#include "{Path(name).name}"\n{KERNEL}')

@@ -34,6 +34,13 @@ def private(here, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(here / "scratch"))
 
 
+@pytest.fixture
+def precompiles(private):
+    """The next build is the second with its headers, so it precompiles them, which is slow and writes megabytes."""
+    Path("other.cu").write_text(SAXPY.read_text())
+    fatbin.build("other.cu", arch="sm_70", ptx="none")
+
+
 def assert_nothing_is_left():
     assert {file.name: file.read_text() for file in Path("out").iterdir()} == {"result": "as it was"}
     assert [*Path("scratch").iterdir(), *Path("cache").rglob("*.partial")] == []
@@ -68,7 +75,7 @@ def wait_for_a_compiler(process):
 
 
 @pytest.mark.parametrize(("send", "stop"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
-def test_an_interrupted_build(send, stop):
+def test_an_interrupted_build(send, stop, precompiles):
     process = start(*BUILD)
     os.kill(wait_for_a_compiler(process), signal.SIGSTOP)  # So that it cannot just finish by itself.
     send(process.pid, stop)
@@ -78,7 +85,7 @@ def test_an_interrupted_build(send, stop):
     assert_the_next_build_is_right()
 
 
-def test_a_killed_compiler():
+def test_a_killed_compiler(precompiles):
     process = start(*BUILD)
     os.kill(wait_for_a_compiler(process), signal.SIGKILL)
     assert "was stopped by a signal (Killed); if memory ran out, lower -j" in process.communicate(timeout=60)[1]
@@ -87,7 +94,7 @@ def test_a_killed_compiler():
     assert_the_next_build_is_right()
 
 
-def test_a_build_that_is_killed_outright_holds_no_lock_and_is_cleared_up_after():
+def test_a_build_that_is_killed_outright_holds_no_lock_and_is_cleared_up_after(precompiles):
     process = start(*BUILD)
     wait_for_a_compiler(process)
     os.killpg(process.pid, signal.SIGKILL)
@@ -104,7 +111,7 @@ def room_for(size):
 
 
 @pytest.mark.parametrize("size", [0, 1 << 20])
-def test_a_full_disk_during_a_build(size):
+def test_a_full_disk_during_a_build(size, precompiles):
     said = cli(*BUILD, status=2, preexec_fn=room_for(size)).stderr
     assert len(said.splitlines()) == 1
     assert_nothing_is_left()
