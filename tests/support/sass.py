@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from functools import cache
 from typing import NamedTuple
 
 from tests.support.peers import nvdisasm
@@ -42,6 +43,7 @@ class Sass(NamedTuple):
         return bool(self.matching(r"LDL|STL"))
 
 
+@cache
 def disassemble(cubin):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
