@@ -164,10 +164,9 @@ class Cache:
         with suppress(OSError, ValueError), open(ledger_path, "rb") as ledger:
             if sum(map(int, ledger)) <= self.limit:
                 return
-        with suppress(OSError):
-            remaining = self._evict()
-            with open(ledger_path, "w") as new_ledger:
-                new_ledger.write(f"{remaining}\n")
+        with suppress(OSError), open(ledger_path, "a") as new_ledger:
+            new_ledger.truncate(0)  # Before the folder is listed, so that what others write meanwhile stays counted.
+            new_ledger.write(f"{self._evict()}\n")
 
     def _evict(self) -> int:
         """If the area is over its limit, remove the least recently used files. Return the size of the rest."""
