@@ -115,24 +115,6 @@ def test_the_bytes_do_not_depend_on_folder_cache_or_jobs(project, tmp_path_facto
     assert bytes_of(project, cache=cache) == cold
 
 
-def test_what_is_stored_during_a_trim_counts_toward_the_next(here, monkeypatch):
-    monkeypatch.setenv("FATBIN_CACHE_DIR", str(here))
-    monkeypatch.setenv("FATBIN_CACHE_SIZE", "1M")
-    cache, too_much, unlink = Cache("build"), bytes(2 << 20), os.unlink
-    cache.put("a" * 40, too_much)
-
-    def store_and_unlink(path):
-        monkeypatch.setattr(os, "unlink", unlink)
-        cache.put("b" * 40, too_much)
-        unlink(path)
-
-    monkeypatch.setattr(os, "unlink", store_and_unlink)
-    cache.trim()
-    assert cache.get("b" * 40) == too_much
-    cache.trim()
-    assert cache.size() == 0
-
-
 def test_parallel_builds_share_a_small_cache(project, monkeypatch):
     monkeypatch.setenv("FATBIN_CACHE_DIR", str(project / "cache"))
     monkeypatch.setenv("FATBIN_CACHE_SIZE", "1M")

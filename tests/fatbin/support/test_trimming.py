@@ -60,6 +60,22 @@ def test_a_file_that_was_handed_out_outlives_trimming(cache):
     assert Path("mine").read_bytes() == b"content"
 
 
+def test_what_is_stored_during_a_trim_counts_toward_the_next(cache, monkeypatch):
+    unlink = os.unlink
+
+    def store_and_unlink(path):
+        monkeypatch.setattr(os, "unlink", unlink)
+        cache.put(make_key("late"), b"content")
+        unlink(path)
+
+    cache.put(make_key("early"), b"content")
+    monkeypatch.setattr(os, "unlink", store_and_unlink)
+    cache.trim()
+    assert cache.get(make_key("late")) == b"content"
+    cache.trim()
+    assert cache.size() == 0
+
+
 def test_a_cache_that_is_off_keeps_nothing(cache, here):
     off = Cache("build", enabled=False)
     with off.lock(make_key()):
