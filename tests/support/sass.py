@@ -48,6 +48,6 @@ def disassemble(cubin):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        listing = nvdisasm("-c", file.name).stdout
+        listing = nvdisasm("--print-code", "--no-dataflow", file.name).stdout
     kernels = _KERNEL.findall(listing)
     return {name: Sass([opcode for opcode in _OPCODE.findall(code) if opcode != "NOP"]) for name, code in kernels}
