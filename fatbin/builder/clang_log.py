@@ -12,6 +12,7 @@ _SOURCE_ERROR = re.compile(r":\d+:\d+: error:")
 _NOT_FOUND = re.compile(r"fatal error: '([^']+)' file not found")
 _NEEDS_NEWER_PTX = re.compile(r"needs target feature .*ptx|Cannot select|requires PTX|PTX ISA version")
 _INCLUDED_FROM = "In file included from "
+#: With a precompiled header, clang adds a line before this one, which says that the source included our text.
 _BUILTIN_INCLUDE = re.compile(
     rf"^(?:{_INCLUDED_FROM}.*\n)?{_INCLUDED_FROM}<(?:built-in|command line)>:\d+:\n", re.MULTILINE
 )

@@ -59,7 +59,6 @@ class InputTracker:
         self._contents: dict[tuple[str, str], _Content] = {}
         self._listings: dict[str, frozenset[str]] = {}
         self._layouts: dict[tuple[tuple[str, ...], tuple[str, ...]], tuple[str, int]] = {}
-        self._unchanged: dict[tuple[str, str, str], bool] = {}
         self._status = cache(_file_status)
 
     def snapshot(
@@ -116,14 +115,14 @@ class InputTracker:
         return [group for group in by_inode.values() if len(group) > 1]
 
     def _file_is_unchanged(self, path: str, stamp: str, digest: str) -> bool:
-        key = path, stamp, digest
-        if key not in self._unchanged:
-            try:
-                now = _stamp(os.stat(path))
-                self._unchanged[key] = now == stamp or self._read(path, now).sha256 == digest
-            except OSError:
-                self._unchanged[key] = False
-        return self._unchanged[key]
+        status = self._status(path)
+        if status is None:
+            return False
+        now = _stamp(status)
+        try:
+            return now == stamp or self._read(path, now).sha256 == digest
+        except OSError:
+            return False
 
     def _read(self, path: str, stamp: str) -> _Content:
         if (path, stamp) not in self._contents:

@@ -35,7 +35,8 @@ _LEADING_INCLUDE = re.compile(
 )
 #: Flags for warnings and macros. With others, such as `-include`, the header could change the output.
 _HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DU].|std=)")
-#: A user's include folder may hold a copy of CCCL or of the toolkit: each part of it, and a file that marks that part.
+#: The subfolders of a user's include folder that may be a copy of a library, each with a file that shows that it is.
+#: The toolkit's headers lie in the include folder itself.
 _LIBRARY_COPIES = {
     "": "cuda_runtime.h",
     "cub/": "version.cuh",
@@ -50,7 +51,7 @@ class SplitSource(NamedTuple):
     includes: bytes
     #: The number of each of those lines in the source.
     lines: list[int]
-    #: The source with spaces in their place, so that no header is read twice.
+    #: The source with spaces in place of those lines, so that no header is read twice.
     rest: bytes
 
 
@@ -145,7 +146,7 @@ def _can_precompile(options: BuildOptions) -> bool:
 
 
 def _file_key(key: str, inputs: Snapshot) -> str:
-    return make_key(key, inputs.digests, inputs.layout)
+    return make_key(key, inputs.digests, inputs.layout, inputs.aliases)
 
 
 def _reads_user_header(inputs: Snapshot, command: ClangCommand) -> bool:
