@@ -20,7 +20,8 @@ class ContainerInfo:
     path: str
     offset: int
     size: int
-    #: "fatbin"; "bare" for a lone cubin or PTX file; "llvm-offload"; "clang-bundle"; "recording".
+    #: "fatbin"; "bare" for a lone cubin or PTX file; "loose" for one among a program's data; "llvm-offload";
+    #: "clang-bundle"; "recording".
     format: str
     #: The section of the host file that holds it, if any.
     section: str

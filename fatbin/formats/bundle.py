@@ -67,7 +67,7 @@ class Image:
 
     @property
     def compression(self) -> str:
-        """One of "none", "lz4", "zstd" and "zlib"."""
+        """One of "none", "lz4", "zstd" and "zlib"; or "zstd-frame", which the program that holds it unpacks."""
         return self._stored.compression
 
     @property

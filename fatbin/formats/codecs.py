@@ -5,6 +5,9 @@ from __future__ import annotations
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import MAX_UNPACKED, Buffer
 
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+#: The codec of a frame that a program unpacks for itself, so that the driver need not know zstd.
+PROGRAMS_ZSTD = "zstd-frame"
 #: zstd's windows, as powers of two. No decoder accepts a larger one without being asked to.
 _SMALLEST_WINDOW = 10
 _LARGEST_WINDOW = 27
@@ -42,6 +45,48 @@ def decompress(stored: Buffer, codec: str, size: int) -> bytes:
     return data
 
 
+def unpack_frame(frame: Buffer, most: int | None = None) -> bytes:
+    """The content of a zstd frame that may not say its size, or else only the first `most` bytes of it."""
+    import zstandard
+
+    try:
+        if most is None and (size := zstandard.frame_content_size(frame)) > 0:
+            return decompress(frame, "zstd", size)
+        reader = zstandard.ZstdDecompressor().stream_reader(frame)
+        if most is not None:
+            return reader.read(most)
+        content = bytearray()
+        while block := reader.read(1 << 20):
+            content += block
+            if len(content) > MAX_UNPACKED:
+                raise FormatError(f"an image unpacks to more than {MAX_UNPACKED:,} bytes, which is the limit")
+        return bytes(content)
+    except zstandard.ZstdError:
+        raise FormatError("an image's zstd data is damaged") from None
+
+
+def zstd_frame_size(data: Buffer) -> int | None:
+    """The stored size of the frame that `data` starts with, or None if there is no whole one. zstandard cannot say."""
+    import zstandard
+
+    header = bytes(data[:18])
+    try:
+        position = zstandard.frame_header_size(header)
+        checksum_size = 4 if zstandard.get_frame_parameters(header).has_checksum else 0
+    except zstandard.ZstdError:
+        return None
+    while position + 3 <= len(data):
+        block = int.from_bytes(data[position : position + 3], "little")
+        is_last = block & 1
+        repeats_one_byte = (block >> 1) & 3 == 1
+        if not block:
+            return None
+        position += 3 + (1 if repeats_one_byte else block >> 3)
+        if is_last:
+            return position + checksum_size if position + checksum_size <= len(data) else None
+    return None
+
+
 def _lz4(stored: Buffer, size: int) -> bytes | None:
     import lz4.block
 
@@ -73,4 +118,4 @@ def _zlib(stored: Buffer, size: int) -> bytes | None:
         return None
 
 
-_DECODERS = {"lz4": _lz4, "zstd": _zstd, "zlib": _zlib}
+_DECODERS = {"lz4": _lz4, "zstd": _zstd, "zlib": _zlib, PROGRAMS_ZSTD: _zstd}

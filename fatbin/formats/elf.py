@@ -24,6 +24,7 @@ SYMBOL = struct.Struct("<IBBHQQ")
 
 ET_REL = 1
 ET_EXEC = 2
+EM_PPC64 = 21
 EM_X86_64 = 62
 EM_AARCH64 = 183
 EM_CUDA = 190
@@ -178,11 +179,16 @@ class Elf:
 
     def symbols(self) -> tuple[Iterator[tuple[int, ...]], bytes]:
         """The entries of `.symtab`, with the fields of `Symbol`, and the strings that name them."""
+        entries, names = self.symbol_table()
+        return SYMBOL.iter_unpack(entries), names
+
+    def symbol_table(self) -> tuple[memoryview, bytes]:
+        """As `symbols`, with the entries as they are stored."""
         table = next((section for section in self.leading_sections() if section.type == SHT_SYMTAB), None)
         if table is None:
-            return iter(()), b""
+            return memoryview(b""), b""
         entries = self.content(table)[: table.size - table.size % SYMBOL.size]
-        return SYMBOL.iter_unpack(entries), bytes(self.content(self.section(table.link)))
+        return entries, bytes(self.content(self.section(table.link)))
 
     @property
     def length(self) -> int:

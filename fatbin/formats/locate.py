@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats import elf
@@ -13,9 +13,13 @@ from fatbin.formats.buffers import HEAD_SIZE, RECORDING_MAGIC, Buffer, Window
 from fatbin.formats.device import clang_bundle, entry, offload, ptx
 from fatbin.formats.device.container import Container, is_container, read_container
 from fatbin.formats.device.image import StoredImage, foreign_kind, identify
+from fatbin.formats.device.loose import find_loose, gaps_in
 from fatbin.formats.host.detect import is_host_file, open_host_file
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, HostFile, Region
+
+if TYPE_CHECKING:
+    from fatbin.formats.packages.registry import PackageFormat
 
 #: Takes the data, an offset in it, and the path and section to note in the containers that it returns.
 _Reader = Callable[[Buffer, int, str, str], list[Container]]
@@ -26,6 +30,8 @@ _CLANG_SECTION_PREFIX = clang_bundle.MAGIC.decode()
 _CLANG_BUNDLE_START = re.compile(clang_bundle.MAGIC + b"|" + clang_bundle.COMPRESSED_MAGIC)
 #: The search of a file stops after this many damaged containers.
 _MAX_FAILURES = 10
+#: A smaller gap between containers is padding.
+_SMALLEST_IMAGE = 40
 
 
 class ReadFailure(NamedTuple):
@@ -44,15 +50,27 @@ class ScannedFile:
     failures: list[ReadFailure] = field(default_factory=list)
     #: Each device-linked container, with the pre-link containers that it was linked from.
     links: dict[Container, tuple[Container, ...]] = field(default_factory=dict)
+    #: The program, library or object, if it is one. For a static library, the first member that has device code.
+    host: HostFile | None = None
+    #: The members of a static library that have device code.
+    members: list[ScannedFile] = field(default_factory=list)
+    #: The formats of the archives around it, outermost first.
+    enclosure: tuple[PackageFormat, ...] = ()
 
     @classmethod
-    def damaged(cls, path: str, error: FormatError) -> ScannedFile:
-        file = cls(path)
-        file.note_damage(str(error))
-        return file
+    def damaged(cls, path: str, error: FormatError, *, opened: bool = True) -> ScannedFile:
+        return cls(path, failures=[ReadFailure(f"{path}: {error}", opened)])
 
     def note_damage(self, cause: str) -> None:
         self.failures.append(ReadFailure(f"{self.path}: {cause}"))
+
+    def add_member(self, member: ScannedFile) -> None:
+        self.failures += member.failures
+        if member.containers:
+            self.containers += member.containers
+            self.links |= member.links
+            self.host = self.host or member.host
+            self.members.append(member)
 
     @property
     def images(self) -> list[StoredImage]:
@@ -75,6 +93,8 @@ def locate(data: Window, path: str) -> ScannedFile:
             _search_host_file(data, found)
         else:
             _Search(data, found).everywhere()
+            # Source code and its bytecode quote PTX that never reaches a GPU, so only a program's strings count.
+            _add_loose(data, found, [Region("", 0, len(data.view), None)], with_ptx=False)
     except FormatError as error:
         found.note_damage(str(error))
     found.containers = [container for container in found.containers if container.images or container.format == "fatbin"]
@@ -125,7 +145,7 @@ def _read_recording(data: Buffer, offset: int, path: str, section: str) -> list[
 
 
 def _search_host_file(data: Window, found: ScannedFile) -> None:
-    host = open_host_file(data.view)
+    host = found.host = open_host_file(data.view)
     _Search(data, found, host).everywhere()
     for region in host.regions:
         inside = [container for container in found.containers if region.holds(container.offset)]
@@ -140,6 +160,26 @@ def _search_host_file(data: Window, found: ScannedFile) -> None:
     for wrapper in host.wrappers(device_linked_only=True):
         if linked := by_offset.get(wrapper.container):
             found.links[linked] = tuple(by_offset[offset] for offset in wrapper.prelinked or () if offset in by_offset)
+    regions = host.regions or [Region("", 0, len(data.view), None)]
+    _add_loose(data, found, [region for region in regions if region.is_data], with_ptx=True)
+
+
+def _add_loose(data: Window, found: ScannedFile, regions: list[Region], *, with_ptx: bool) -> None:
+    """Search the parts of these regions that no container covers. A damaged container's images are not loose ones."""
+    if found.failures:
+        return
+    found.containers.sort(key=lambda container: container.offset)
+    taken = [range(container.offset, container.offset + container.size) for container in found.containers]
+    searched_to = 0
+    for region in sorted(regions, key=lambda region: region.offset):
+        for gap in gaps_in(range(max(region.offset, searched_to), region.end), taken):
+            if len(gap) >= _SMALLEST_IMAGE:
+                found.containers += [
+                    Container(item.images, found.path, item.offset, item.size, "loose", region.name)
+                    for item in find_loose(data, gap, with_ptx=with_ptx)
+                ]
+        searched_to = max(searched_to, region.end)
+    found.containers.sort(key=lambda container: container.offset)
 
 
 def _check_covered(data: memoryview, region: Region, containers: list[Container]) -> None:

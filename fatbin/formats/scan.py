@@ -3,135 +3,157 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from fatbin.errors import FormatError, InputError
-from fatbin.formats.buffers import HEAD_SIZE, MAX_UNPACKED_IN_ALL, Window
+from fatbin.formats.buffers import MAX_UNPACKED_IN_ALL, Window
 from fatbin.formats.bundle import Bundle
-from fatbin.formats.host.detect import is_host_file
+from fatbin.formats.exclusions import Exclusions
 from fatbin.formats.host.host_file import PRELINK_FATBINS
 from fatbin.formats.locate import ReadFailure, ScannedFile, locate, may_be_device_code
-from fatbin.formats.packages.member import MAX_NESTING, UnpackBudget, member_path
-from fatbin.formats.packages.registry import PackageFormat, format_of, refuse_unsupported
+from fatbin.formats.packages import folder
+from fatbin.formats.packages.container_image import with_images_opened
+from fatbin.formats.packages.member import MAX_NESTING, Member, UnpackBudget, Unpacking, member_path, whole
+from fatbin.formats.packages.ownership import Ownership, is_metadata
+from fatbin.formats.packages.registry import PackageFormat, format_of, why_unsupported
 from fatbin.support.files import StrPath, map_file
 
 
 def scan(path: StrPath | Bundle) -> Iterator[ScannedFile]:
-    """Each binary under `path` that has device code or is damaged, one at a time, so that memory stays flat.
+    """Each binary under `path` that has device code or cannot be read, one at a time, so that memory stays flat.
 
     If there is none, the result is one for `path` itself, with no containers.
     """
-    if isinstance(path, Bundle):
-        yield from scan_content(Window(bytes(path)), path.name)
-        return
-    name = os.fspath(path)
     found_any = False
-    for file in _scan_folder(name) if os.path.isdir(name) else _scan_file(name):
+    for file in Scanner().scan(path):
         if file.containers or file.failures:
             found_any = True
             yield file
     if not found_any:
-        yield ScannedFile(name)
-
-
-def scan_content(data: Window, path: str, depth: int = 0, budget: UnpackBudget | None = None) -> Iterator[ScannedFile]:
-    """As `scan`, for bytes that lie inside `depth` archives. Files with no device code are given too."""
-    package = format_of(data.view)
-    try:
-        if package is None:
-            yield _finish(locate(data, path))
-            return
-        if depth >= MAX_NESTING:
-            raise FormatError(f"archives are nested more than {MAX_NESTING} deep, which is the limit")
-        members = _scan_members(package, data, path, depth, budget or UnpackBudget())
-        if package.is_one_binary:
-            yield _finish(_as_one_binary(path, members))
-        else:
-            yield from members
-    except FormatError as error:
-        yield ScannedFile.damaged(path, error)
+        yield ScannedFile(path.name if isinstance(path, Bundle) else os.fspath(path))
 
 
 def may_hold_device_code(head: bytes) -> bool:
-    """Inside a folder or an archive, only these kinds of file are read to their end."""
-    return format_of(head) is not None or is_host_file(head) or may_be_device_code(head)
+    """Inside a folder or an archive, text is passed over unless it is PTX. All else is read to its end."""
+    is_binary = b"\0" in head
+    return is_binary or may_be_device_code(head) or format_of(head) is not None or why_unsupported(head) is not None
 
 
-def _scan_file(path: str) -> Iterator[ScannedFile]:
-    try:
-        data = Window(map_file(path))
-    except InputError as error:
-        yield ScannedFile(path, failures=[ReadFailure(str(error), opened=False)])
-        return
-    try:
-        refuse_unsupported(data.view, path)
-    except InputError as error:
-        yield ScannedFile(path, failures=[ReadFailure(str(error))])
-        return
-    yield from scan_content(data, path)
+@dataclass(frozen=True)
+class _Place:
+    """Where in an input some bytes lie."""
+
+    #: The formats of the archives around them, outermost first.
+    enclosure: tuple[PackageFormat, ...] = ()
+    budget: UnpackBudget = field(default_factory=UnpackBudget)
+    #: Whether the members of an archive here measure the progress through the input.
+    is_input: bool = False
 
 
-def _scan_folder(folder: str) -> Iterator[ScannedFile]:
-    errors: list[OSError] = []
-    for path in _distinct_files(folder, errors):
+@dataclass(frozen=True)
+class Scanner:
+    """Its methods give every file that they read, whether or not it has device code."""
+
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    #: It is complete only once a scan has ended.
+    ownership: Ownership = field(default_factory=Ownership)
+    #: Hears how much of the input has been passed, from 0 to 1.
+    on_progress: Callable[[float], None] = lambda share: None
+
+    def scan(self, path: StrPath | Bundle) -> Iterator[ScannedFile]:
+        if isinstance(path, Bundle):
+            return self.scan_content(Window(bytes(path)), path.name)
+        name = os.fspath(path)
+        if os.path.isdir(name):
+            root = os.path.join(name, "")
+            return self._scan_files(folder.members(name, self._unpacking(root, UnpackBudget())), root)
         try:
-            with open(path, "rb") as file:
-                head = file.read(HEAD_SIZE)
-        except OSError as error:
-            errors.append(error)
-            continue
-        if may_hold_device_code(head):
-            yield from _scan_file(path)
-    for failed in errors:
-        failure = ReadFailure(f"cannot read {failed.filename}: {failed.strerror}", opened=False)
-        yield ScannedFile(str(failed.filename), failures=[failure])
+            data = Window(map_file(name))
+        except InputError as error:
+            return iter([ScannedFile(name, failures=[ReadFailure(str(error), opened=False)])])
+        return self._scan_content(data, name, _Place(is_input=True))
 
+    def scan_listed(self, root: str, names: Sequence[str]) -> Iterator[ScannedFile]:
+        """Only these files of the folder `root`."""
+        prefix = os.path.join(root, "")
+        kept = [name for name in names if not self.exclusions.excludes(prefix + name, prefix)]
+        return self._scan_files(folder.files_in(root, kept), prefix)
 
-def _distinct_files(folder: str, errors: list[OSError]) -> list[str]:
-    """A file with several names is listed once, by its own name and not a link's. Links to folders are not followed."""
-    paths = []
-    for parent, _, names in os.walk(folder, onerror=errors.append):
-        paths += [os.path.join(parent, name) for name in names]
-    by_file: dict[str, str] = {}
-    for path in sorted(filter(os.path.isfile, paths)):
-        file = os.path.realpath(path)
-        if file not in by_file or os.path.islink(by_file[file]):
-            by_file[file] = path
-    return sorted(by_file.values())
+    def scan_content(self, data: Window, path: str) -> Iterator[ScannedFile]:
+        return self._scan_content(data, path, _Place())
 
-
-def _scan_members(
-    package: PackageFormat, data: Window, path: str, depth: int, budget: UnpackBudget
-) -> Iterator[ScannedFile]:
-    for member in package.members(data, budget, may_hold_device_code):
-        name = member_path(path, member.name)
+    def _scan_files(self, members: Iterable[Member], root: str) -> Iterator[ScannedFile]:
+        """Each file on disk has a budget of its own."""
         try:
-            content = member.read()
+            for member in with_images_opened(members, self._unpacking(root, UnpackBudget())):
+                self.on_progress(member.share)
+                yield from self._scan_member(member, root, root + member.name, _Place())
         except FormatError as error:
-            yield ScannedFile.damaged(name, error)
-            continue
-        if content is not None:
-            yield from scan_content(content, name, depth + 1, budget)
+            yield ScannedFile.damaged(root, error)
+
+    def _scan_content(self, data: Window, path: str, place: _Place) -> Iterator[ScannedFile]:
+        package = format_of(data.view)
+        try:
+            if package is None:
+                if cause := why_unsupported(data.view):
+                    raise FormatError(cause)
+                yield _finish(locate(data, path), place)
+                return
+            if len(place.enclosure) >= MAX_NESTING:
+                raise FormatError(f"archives are nested more than {MAX_NESTING} deep, which is the limit")
+            files = self._scan_archive(package, data, path, place)
+            if package.is_one_binary:
+                yield _finish(_as_one_binary(path, files), place)
+            else:
+                yield from files
+        except FormatError as error:
+            yield ScannedFile.damaged(path, error)
+
+    def _scan_archive(self, package: PackageFormat, data: Window, path: str, place: _Place) -> Iterator[ScannedFile]:
+        self.ownership.add_archive(path)
+        root = path + "!"
+        unpacking = self._unpacking(root, place.budget)
+        inside = _Place((*place.enclosure, package), place.budget)
+        for member in with_images_opened(package.members(data, unpacking), unpacking):
+            if place.is_input:
+                self.on_progress(member.share)
+            yield from self._scan_member(member, root, member_path(path, member.name), inside)
+
+    def _scan_member(self, member: Member, root: str, path: str, place: _Place) -> Iterator[ScannedFile]:
+        describes_a_package = is_metadata(member.name)
+        if self.exclusions.excludes(path, root):
+            return
+        try:
+            content = member.read(whole if describes_a_package else may_hold_device_code)
+        except FormatError as error:
+            yield ScannedFile.damaged(path, error, opened=not isinstance(error, folder.UnopenedError))
+            return
+        if content and describes_a_package:
+            self.ownership.add_metadata(root, member.name, content.view)
+        elif content:
+            yield from self._scan_content(content, path, place)
+
+    def _unpacking(self, root: str, budget: UnpackBudget) -> Unpacking:
+        return Unpacking(budget, lambda name: self.exclusions.excludes(root + name, root))
 
 
 def _as_one_binary(path: str, members: Iterator[ScannedFile]) -> ScannedFile:
-    whole = ScannedFile(path)
+    whole_library = ScannedFile(path)
     try:
         for member in members:
-            whole.containers += member.containers
-            whole.failures += member.failures
-            whole.links |= member.links
+            whole_library.add_member(member)
     except FormatError as error:
-        whole.note_damage(str(error))
-    return whole
+        whole_library.note_damage(str(error))
+    return whole_library
 
 
-def _finish(file: ScannedFile) -> ScannedFile:
+def _finish(file: ScannedFile, place: _Place) -> ScannedFile:
     _check_unpacked_size(file)
     # Where a device link's inputs cannot be traced, as between objects, all the pre-link containers stand for them.
     prelinked = tuple(container for container in file.containers if container.section == PRELINK_FATBINS)
-    return replace(file, links={linked: inputs or prelinked for linked, inputs in file.links.items()})
+    links = {linked: inputs or prelinked for linked, inputs in file.links.items()}
+    return replace(file, links=links, enclosure=place.enclosure)
 
 
 def _check_unpacked_size(file: ScannedFile) -> None:

@@ -14,7 +14,7 @@ from fatbin.errors import InputError, reading
 from fatbin.formats.buffers import Buffer, Window
 from fatbin.formats.device.container import Container
 from fatbin.formats.locate import ScannedFile
-from fatbin.formats.packages.registry import refuse_unsupported
+from fatbin.formats.packages.registry import why_unsupported
 from fatbin.rewrite.editors.choice import editor_for
 from fatbin.rewrite.editors.editor import InputFile
 from fatbin.rewrite.patchwork import UnsafeError
@@ -79,7 +79,8 @@ def rewrite(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], rewrite_
     if destination:
         refuse_overwriting(destination, [name])
     source = InputFile(Window(map_file(name)), name)
-    refuse_unsupported(source.data.view, name)
+    if cause := why_unsupported(source.data.view):
+        raise InputError(f"{name}: {cause}")
     context = _Rewriting(gpus, rewrite_pass)
     with _writing_or_dropping(destination) as scratch:
         try:
@@ -140,6 +141,8 @@ class _Rewriting:
             if not source.scanned.containers:
                 return None
             self.found_code = True
+        elif source.parent is not None and not source.has_device_code:
+            return None
         editor = editor_for(source, self)
         with open(path, "wb") as output:
             changed = editor.write(output)

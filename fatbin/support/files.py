@@ -50,9 +50,16 @@ def read_file(path: StrPath) -> bytes:
 def map_file(path: StrPath) -> bytes | mmap.mmap:
     """The file's content, mapped if it is large, so that only the pages that are looked at get read."""
     with _opened(path) as file:
-        if os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED:
-            return file.read()
+        return map_open_file(file)
+
+
+def map_open_file(file: BinaryIO) -> bytes | mmap.mmap:
+    """As `map_file`. It gives the whole file, even if the start has been read."""
+    if os.fstat(file.fileno()).st_size >= _SMALLEST_MAPPED:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if file.seekable():
+        file.seek(0)
+    return file.read()
 
 
 def write_file(path: StrPath, data: bytes, *, follow_link: bool = True) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fatbin.errors import InputError
-from fatbin.targets.tables import CUDA_MAJOR_LEAD, architecture, driver_number, ptx_isa_of, releases
+from fatbin.targets.tables import CUDA_MAJOR_LEAD, architecture, driver_number, jetpacks, ptx_isa_of, releases
 from fatbin.targets.target import Version
 
 #: The first CUDA version whose driver decompresses zstd entries.
@@ -19,7 +19,10 @@ _LOWEST_BRANCH = 20
 
 
 class Driver(NamedTuple):
-    """A driver. `cuda` decides what it loads; `version` is its own number, such as "470" or "470.256.02"."""
+    """A driver. `cuda` decides what it loads; `version` is its own number, such as "470" or "470.256.02".
+
+    A Jetson's driver often has no number that users know, and its `version` is then that of CUDA.
+    """
 
     cuda: Version
     version: str
@@ -61,6 +64,15 @@ class Driver(NamedTuple):
         return cls.for_cuda(releases()[-1].cuda)
 
     @classmethod
+    def choices_for(cls, capability: Version) -> list[Driver]:
+        """One driver for each CUDA version that a GPU of this capability can be given, oldest first."""
+        if for_jetson := jetpacks(capability.number):
+            return [cls(jetpack.cuda, str(jetpack.cuda)) for jetpack in for_jetson]
+        oldest = cls.oldest_for(capability).cuda
+        newest = cls.newest_for(capability).cuda
+        return [cls.for_cuda(release.cuda) for release in releases() if oldest <= release.cuda <= newest]
+
+    @classmethod
     def oldest_for(cls, capability: Version) -> Driver:
         row = architecture(capability.number)
         oldest_known = releases()[0].cuda
@@ -79,16 +91,31 @@ class Driver(NamedTuple):
     def ptx_isa(self) -> Version:
         return ptx_isa_of(self.cuda)
 
+    def on_jetson(self, capability: Version) -> Driver:
+        """The same driver, with the CUDA version that its number stands for on a Jetson of this capability."""
+        if not re.fullmatch(r"[0-9.]+", self.version):
+            return self
+        number = driver_number(self.version)
+        same_branch = [jetpack for jetpack in jetpacks(capability.number) if jetpack.driver[:1] == number[:1]]
+        reached = [jetpack for jetpack in same_branch if jetpack.driver <= number] or same_branch[:1]
+        return self._replace(cuda=max(self.cuda, reached[-1].cuda)) if reached else self
+
     def loads_cubins_of(self, toolkit: Version) -> bool:
         """Whether it takes that toolkit's cubins: those of its own major version and before."""
         if toolkit <= self.cuda:
             return True
         if toolkit.major != self.cuda.major:
             return False
-        if "." not in self.version:  # A branch stands for its last release.
+        if "." not in self.version or self._is_named_by_cuda:  # A branch stands for its last release.
             return True
         floor = next((release.major_floor for release in releases() if release.cuda == (toolkit.major, 0)), ())
         return driver_number(self.version) >= floor
 
+    @property
+    def _is_named_by_cuda(self) -> bool:
+        return self.version == str(self.cuda)
+
     def __str__(self) -> str:
+        if self._is_named_by_cuda:
+            return f"CUDA {self.cuda}"
         return f"driver {self.version} (CUDA {self.cuda})"

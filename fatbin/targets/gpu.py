@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from fatbin.errors import InputError
 from fatbin.targets.driver_version import Driver
-from fatbin.targets.products import find_product
-from fatbin.targets.tables import architecture, architectures, products
+from fatbin.targets.products import find_product, processor_of
+from fatbin.targets.tables import architecture, architectures, jetpacks, products
 from fatbin.targets.target import Target, Version
 
 
@@ -19,6 +19,20 @@ class Gpu(NamedTuple):
     name: str
     capability: Version
     driver: Driver
+    #: Whether nobody named the driver, so that it is the newest for this GPU.
+    driver_assumed: bool = False
+
+    @classmethod
+    def on(cls, name: str, capability: Version, driver: Driver | None) -> Gpu:
+        """A GPU on the driver that a user named for it, if any."""
+        if driver:
+            return cls(name, capability, driver.on_jetson(capability))
+        return cls(name, capability, Driver.choices_for(capability)[-1], driver_assumed=True)
+
+    @property
+    def processor(self) -> str:
+        """The host's, as `uname -m` names it, if the product comes with only one."""
+        return "" if self.name == str(self.capability) else processor_of(self.name)
 
     @property
     def target(self) -> Target:
@@ -35,6 +49,8 @@ class Gpu(NamedTuple):
         row = architecture(self.capability.number)
         if row and row.last_driver and self.driver.cuda > Driver.newest_for(self.capability).cuda:
             return f"{self.driver} has dropped {self.short_name}"
+        if any(jetpack.final and self.driver.cuda > jetpack.cuda for jetpack in jetpacks(self.capability.number)):
+            return f"{self.driver} was never made for {self.short_name}"
         return None
 
     def __str__(self) -> str:
@@ -65,13 +81,13 @@ def parse_gpu(text: str, driver: Driver | None = None) -> Gpu:
     if at:
         driver = Driver.parse(version)
     if capability := parse_capability(name):
-        return Gpu(str(capability), capability, driver or Driver.newest_for(capability))
-    name, capability = find_product(name)
-    driver = driver or Driver.newest_for(capability)
+        return Gpu.on(str(capability), capability, driver)
+    product = find_product(name)
+    gpu = Gpu.on(product.name, product.capability, driver)
     for row in architectures().values():  # An old driver reports a renamed GPU by its old capability.
-        if row.renamed == capability.number and row.built_by(driver.cuda):
-            capability = row.target.capability
-    return Gpu(name, capability, driver)
+        if row.renamed == product.capability.number and row.built_by(gpu.driver.cuda):
+            return gpu._replace(capability=row.target.capability)
+    return gpu
 
 
 def parse_gpus(gpus: str | Iterable[str | Gpu], driver: str | None = None) -> list[Gpu]:
@@ -91,11 +107,19 @@ def parse_gpus(gpus: str | Iterable[str | Gpu], driver: str | None = None) -> li
 def on_driver(gpus: Iterable[Gpu], driver: str | None) -> list[Gpu]:
     """The distinct ones among `gpus`, once each has `driver` in place of its own, if that is given."""
     if driver:
-        gpus = [gpu._replace(driver=Driver.parse(driver)) for gpu in gpus]
-    return list(dict.fromkeys(gpus))
+        gpus = [Gpu.on(gpu.name, gpu.capability, Driver.parse(driver)) for gpu in gpus]
+    return distinct(gpus)
+
+
+def distinct(gpus: Iterable[Gpu]) -> list[Gpu]:
+    """The first of each GPU and driver, whether or not that was assumed."""
+    first: dict[Gpu, Gpu] = {}
+    for gpu in gpus:
+        first.setdefault(gpu._replace(driver_assumed=False), gpu)
+    return list(first.values())
 
 
 def representatives() -> list[Gpu]:
     """One product of each capability, on its newest driver."""
     first = {product.capability: product.name for product in reversed(products())}
-    return [Gpu(name, capability, Driver.newest_for(capability)) for capability, name in sorted(first.items())]
+    return [Gpu.on(name, capability, None) for capability, name in sorted(first.items())]

@@ -11,6 +11,8 @@ class Status(IntEnum):
     SUCCESS = 0
     NOT_INITIALIZED = 3
     STUB_LIBRARY = 34
+    #: The runtime's own, which the driver does not give.
+    INSUFFICIENT_DRIVER = 35
     NO_DEVICE = 100
     INVALID_DEVICE = 101
     INVALID_IMAGE = 200
@@ -20,6 +22,7 @@ class Status(IntEnum):
     UNSUPPORTED_PTX_VERSION = 222
     JIT_COMPILATION_DISABLED = 223
     INVALID_SOURCE = 300
+    NOT_FOUND = 500
     NOT_SUPPORTED = 801
     SYSTEM_DRIVER_MISMATCH = 803
     COMPAT_NOT_SUPPORTED_ON_DEVICE = 804

@@ -39,6 +39,16 @@ class Architecture(NamedTuple):
 class Product(NamedTuple):
     name: str
     capability: Version
+    #: The host's, as `uname -m` names it, if the product comes with only one.
+    processor: str = ""
+
+
+class JetPack(NamedTuple):
+    cuda: Version
+    #: What nvidia-smi reports. It is empty for the releases that have no nvidia-smi.
+    driver: DriverNumber
+    #: Whether no later CUDA can be installed.
+    final: bool
 
 
 def driver_number(text: str) -> DriverNumber:
@@ -86,7 +96,29 @@ def architecture(number: int) -> Architecture | None:
 @cache
 def products() -> tuple[Product, ...]:
     rows = read_table(__file__, "data/products.csv")
+    return tuple(Product(row["name"], Version.parse(row["capability"]), row["processor"] or "") for row in rows)
+
+
+@cache
+def pci_products() -> tuple[Product, ...]:
+    rows = read_table(__file__, "data/pci_products.csv")
     return tuple(Product(row["name"], Version.parse(row["capability"])) for row in rows)
+
+
+@cache
+def instances() -> dict[str, str]:
+    """The product of each cloud instance type, by a glob."""
+    return {row["instance"]: row["product"] for row in read_table(__file__, "data/instances.csv")}
+
+
+@cache
+def jetpacks(number: int) -> tuple[JetPack, ...]:
+    """The releases for Jetsons of this capability, oldest first. Other GPUs have none."""
+    return tuple(
+        JetPack(Version.parse(row["cuda"]), driver_number(row["driver"]), bool(row["final"]))
+        for row in read_table(__file__, "data/jetpacks.csv")
+        if int(row["sm"]) == number
+    )
 
 
 def ptx_isa_of(cuda: Version) -> Version:

@@ -25,7 +25,7 @@ from fatbin.formats.device.entry import EntryHeader, read_extension
 from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
 from fatbin.formats.recording import Recording
-from fatbin.formats.scan import scan_content
+from fatbin.formats.scan import Scanner
 from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpus
@@ -43,7 +43,7 @@ INDEX = int.from_bytes(RECORDING[-24:-16], "little")
 
 def examine(data):
     """All that `inspect --kernels` and `check` do."""
-    for binary in scan_content(Window(data), "input"):
+    for binary in Scanner().scan_content(Window(data), "input"):
         for gpu, loader in zip(GPUS, ("driver", "dispatch"), strict=True):
             assessment = assess(binary, gpu, loader)
             assert not (binary.failures and assessment.result.passes())

@@ -56,7 +56,7 @@ def from_entries(entries: Iterable[BundleEntry], place: Container) -> list[Conta
         if is_container(content):
             nested.append(place.with_images(read_container(content).images))
         elif len(content) and not name.startswith("host-"):
-            images.append(identify(content, arch=name.rpartition("-")[2]))
+            images.append(identify(content, arch=name.rpartition("-")[2], triple=name))
     return [place.with_images(images), *nested]
 
 

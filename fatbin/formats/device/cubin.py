@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, c_string
 from fatbin.formats.device.kernel_info import OPENMP_MODES, KernelInfo, Param
-from fatbin.formats.elf import EM_CUDA, SHT_NOTE, Elf, Symbol
+from fatbin.formats.device.traps import LARGEST_TRAP_CODE, code_only_traps
+from fatbin.formats.elf import EM_CUDA, SHN_LORESERVE, SHT_NOTE, SYMBOL, Elf, Symbol
 from fatbin.targets.target import Target, Version
 
 _TOOL_NOTE_TYPE = (2000).to_bytes(4, "little")
@@ -25,7 +27,11 @@ _ATTR_REGISTERS = 0x2F
 _ATTR_LARGE_PARAM = 0x45
 _COMPAT_ARCH_SPECIFIC = 9
 _STT_FUNC = 2
-_STO_ENTRY = 0x10
+_SYMBOL_OTHER_FIELD = 5
+#: A value of that field with the bit that marks a kernel.
+_IS_ENTRY = re.compile(b"[%b]" % re.escape(bytes(value for value in range(256) if value & 0x10)))
+#: Before this target, the flag of an `a` target had another meaning.
+_FIRST_ARCH_SPECIFIC = 90
 #: The stack size that a recursive kernel has.
 _UNBOUNDED_STACK = 0xFFFFFFFF
 
@@ -95,7 +101,7 @@ class Cubin(Elf):
     @property
     def _suffix(self) -> str:
         if self.abi < _NEW_ABI:
-            return "a" if self.header.flags & _OLD_FLAG_ARCH_SPECIFIC else ""
+            return "a" if self.header.flags & _OLD_FLAG_ARCH_SPECIFIC and self.number >= _FIRST_ARCH_SPECIFIC else ""
         if self.header.flags & _NEW_FLAG_ARCH_SPECIFIC:  # As CUDA 12.8 and 12.9 mark it.
             return "a"
         if (_COMPAT_ARCH_SPECIFIC, 1) in _records(self.compat, (_COMPAT_ARCH_SPECIFIC,)):  # As CUDA 13 does.
@@ -122,12 +128,26 @@ class Cubin(Elf):
 
     def kernel_symbols(self) -> dict[int, str]:
         """The name of each kernel, by its index in the symbol table."""
-        symbols, names = self.symbols()
+        return {index: name for index, name, _, _ in self._kernel_entries()}
+
+    def kernels_and_traps(self) -> dict[str, bool]:
+        """The name of each kernel, and whether it only traps."""
         return {
-            index: c_string(names, name)
-            for index, (name, info, other, section, _, _) in enumerate(symbols)
-            if (other & _STO_ENTRY) and (info & 0xF) == _STT_FUNC and section
+            name: size <= LARGEST_TRAP_CODE and self._only_traps(section)
+            for _, name, section, size in self._kernel_entries()
         }
+
+    def _only_traps(self, section: int) -> bool:
+        return section < SHN_LORESERVE and code_only_traps(self.content(self.section(section)), self.number)
+
+    def _kernel_entries(self) -> Iterator[tuple[int, str, int, int]]:
+        """Each kernel's index, name, section and size. Few symbols are kernels, so one column is searched for them."""
+        entries, names = self.symbol_table()
+        for mark in _IS_ENTRY.finditer(bytes(entries)[_SYMBOL_OTHER_FIELD :: SYMBOL.size]):
+            index = mark.start()
+            name, info, _, section, _, size = SYMBOL.unpack_from(entries, index * SYMBOL.size)
+            if (info & 0xF) == _STT_FUNC and section:
+                yield index, c_string(names, name), section, size
 
     def kernels(self) -> list[KernelInfo]:
         info = _records(self.content(self.by_name.get(".nv.info")), (_ATTR_REGISTERS, _ATTR_MIN_STACK))

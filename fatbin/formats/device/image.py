@@ -72,6 +72,8 @@ class StoredImage:
     entry: Buffer = field(default=b"", repr=False)
     #: What the container's manifest says of it.
     record: ManifestRecord | None = field(default=None, repr=False)
+    #: Whether it is PTX that was saved in a form that only our own tools take, and has been converted.
+    transcoded: bool = field(default=False, repr=False)
 
     @classmethod
     def from_bytes(cls, data: Buffer, options: str = "") -> StoredImage:
@@ -82,7 +84,8 @@ class StoredImage:
             raise NotAnImageError("neither a cubin nor PTX")
         text = ptx.from_file(data)
         header = ptx.read_header(text)
-        return cls("ptx", header.target, len(text), Stream(text), header.isa, options=options)
+        transcoded = not ptx.is_ptx(data)
+        return cls("ptx", header.target, len(text), Stream(text), header.isa, options=options, transcoded=transcoded)
 
     @property
     def loadable(self) -> bool:
@@ -149,10 +152,15 @@ class StoredImage:
             return _CubinTraits(None, False)
         if self.record:
             return _CubinTraits(self.record.toolkit, self.record.relocatable)
+        cubin = self.open_cubin()
+        return _CubinTraits(cubin.toolkit, cubin.relocatable)
+
+    def open_cubin(self) -> Cubin:
+        """Unpack a cubin, for a caller that wants several things of it. Raises if its label is wrong."""
         cubin = Cubin(self._padded())
         if self.target and cubin.number != self.target.number:
             raise LabelError(f"it holds a cubin for sm_{cubin.number}")
-        return _CubinTraits(cubin.toolkit, cubin.relocatable)
+        return cubin
 
     def _padded(self) -> Buffer:
         if self.span:
@@ -171,13 +179,17 @@ class StoredImage:
         return self._padded()
 
 
-def identify(data: Buffer, arch: str = "") -> StoredImage:
-    """An image of whatever kind its bytes show. `arch` labels one that we cannot look into."""
+def identify(data: Buffer, arch: str = "", triple: str = "") -> StoredImage:
+    """An image of whatever kind its bytes show. `arch` and `triple` label one that we cannot look into."""
     kind = foreign_kind(data)
     if machine_of(data) == EM_CUDA or (kind == "unknown" and ptx.is_ptx_file(data)):
         return StoredImage.from_bytes(data)
-    if arch.startswith("gfx"):
+    if arch.startswith("gfx") or "amdgcn" in triple:
         kind = "amdgpu"
+    elif "spir" in triple and kind != "spir-v":
+        kind = "spir"
+    elif triple and "nvptx" not in triple and kind in ("unknown", "bitcode"):
+        kind = "other-device"
     target = Target.parse(arch) if re.fullmatch(r"sm_[0-9]{2,3}[af]?", arch) else None
     return StoredImage(kind, target, len(data), Stream(data))
 

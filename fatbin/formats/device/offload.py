@@ -44,36 +44,35 @@ def read_offload(data: Buffer, offset: int = 0, path: str = "", section: str = "
         if size < _HEADER.size or len(images) + len(nested) + count > MAX_ENTRIES:
             raise FormatError(f"an LLVM offload binary is damaged, or has more than {MAX_ENTRIES:,} images")
         binary = cut(data, position, size, "an offload binary")
-        for image_offset, content, arch in _entries(binary, version, start, count):
+        for image_offset, content, strings in _entries(binary, version, start, count):
             if is_container(content):
                 up_to_its_end = memoryview(data)[: position + size]
                 nested.append(read_container(up_to_its_end, position + image_offset, path, section))
             else:
-                images.append(identify(content, arch))
+                images.append(identify(content, strings.get("arch", ""), strings.get("triple", "")))
         position += align(size)
     end = min(position, len(data))
     return [Container(tuple(images), path, offset, end - offset, "llvm-offload", section), *nested]
 
 
-def _entries(binary: memoryview, version: int, start: int, count: int) -> Iterator[tuple[int, memoryview, str]]:
-    """The offset, content and `arch` of each image.
+def _entries(
+    binary: memoryview, version: int, start: int, count: int
+) -> Iterator[tuple[int, memoryview, dict[str, str]]]:
+    """The offset, content and strings of each image.
 
     An entry's image kind follows the name of the file that it was made from, so it is not trusted.
     """
     for index in range(count):
         fields = unpack(_ENTRY, binary, start + index * _ENTRY.size, "an offload entry")
         _, _, flags, strings_offset, string_count, offset, size = fields
-        arch = _find_arch(binary, _STRING[version], strings_offset, string_count)
+        strings = _strings(binary, _STRING[version], strings_offset, string_count)
         if version == 1 or not flags & _NO_IMAGE:
-            yield offset, cut(binary, offset, size, "an offload image"), arch
+            yield offset, cut(binary, offset, size, "an offload image"), strings
 
 
-def _find_arch(binary: memoryview, layout: struct.Struct, offset: int, count: int) -> str:
+def _strings(binary: memoryview, layout: struct.Struct, offset: int, count: int) -> dict[str, str]:
     table = cut(binary, offset, min(count, _MAX_STRINGS) * layout.size, "an offload entry's strings")
-    for key_offset, value_offset, *_ in layout.iter_unpack(table):
-        if _string_at(binary, key_offset) == "arch":
-            return _string_at(binary, value_offset)
-    return ""
+    return {_string_at(binary, key): _string_at(binary, value) for key, value, *_ in layout.iter_unpack(table)}
 
 
 def _string_at(binary: memoryview, offset: int) -> str:

@@ -9,6 +9,7 @@ from fatbin.errors import FormatError
 from fatbin.formats.buffers import align
 from fatbin.formats.device.kernel_info import OPENMP_MODES, KernelInfo, Param
 from fatbin.formats.device.ptx import without_comments
+from fatbin.formats.device.traps import ptx_only_traps
 
 _ENTRY_WORD = re.compile(rb"\.entry\s")
 #: Up to the body, or to the semicolon of a mere declaration.
@@ -32,17 +33,32 @@ _HANDLE_SIZE = 8
 
 def read_kernels(text: bytes) -> list[KernelInfo]:
     """The kernels that `text` defines."""
-    # Bodies are nearly all of the text, so where there is no block comment, only the signatures are cleaned.
-    code = without_comments(text) if b"/*" in text else text
-    found = {}
+    code = _without_block_comments(text)
+    found = {entry["name"].decode(): _params(entry["params"] or b"") for entry, _ in _definitions(code)}
+    modes = _openmp_modes(code) if any(name.startswith("__omp_offloading") for name in found) else {}
+    return [KernelInfo(name, params, mode=modes.get(name)) for name, params in found.items()]
+
+
+def kernels_and_traps(text: bytes) -> dict[str, bool]:
+    """The name of each kernel that `text` defines, and whether it only traps."""
+    code = _without_block_comments(text)
+    has_trap = b"trap" in code
+    return {entry["name"].decode(): has_trap and ptx_only_traps(code, body) for entry, body in _definitions(code)}
+
+
+def _without_block_comments(text: bytes) -> bytes:
+    """Bodies are nearly all of the text, so where there is no block comment, only the signatures are cleaned, later."""
+    return without_comments(text) if b"*" in text and b"/*" in text else text
+
+
+def _definitions(code: bytes) -> Iterator[tuple[re.Match[bytes], int]]:
+    """The match of `_ENTRY` for each kernel, and where its body starts."""
     for start in _entry_starts(code):
         declaration = _SIGNATURE.match(code, start)
         if not declaration or declaration["end"] != b"{":
             continue
         if entry := _ENTRY.match(without_comments(declaration["signature"])):
-            found[entry["name"].decode()] = _params(entry["params"] or b"")
-    modes = _openmp_modes(code) if any(name.startswith("__omp_offloading") for name in found) else {}
-    return [KernelInfo(name, params, mode=modes.get(name)) for name, params in found.items()]
+            yield entry, declaration.end()
 
 
 def _entry_starts(code: bytes) -> Iterator[int]:

@@ -12,6 +12,10 @@ from fatbin.formats.host.host_file import WRAPPERS, HostFile, Region
 if TYPE_CHECKING:
     from fatbin.formats.host.elf_tables import ElfTables, HostRelocation
 
+_PROCESSORS = {elf.EM_X86_64: "x86_64", elf.EM_AARCH64: "aarch64", elf.EM_PPC64: "ppc64le"}
+#: How the names start of sections that only debuggers, unwinders and linkers read.
+_TOOLS_SECTIONS = (".debug", ".zdebug", ".eh_frame", ".gcc_except_table", ".gnu.lto", ".gnu.offload_lto")
+
 
 class ElfHost(HostFile):
     def __init__(self, data: Buffer) -> None:
@@ -20,10 +24,28 @@ class ElfHost(HostFile):
 
     @cached_property
     def tables(self) -> ElfTables:
-        """`inspect` and `check` need these only for device-linked code, so pyelftools is imported late."""
+        """`inspect` needs these only for device-linked code, so pyelftools is imported late."""
         from fatbin.formats.host.elf_tables import ElfTables
 
         return ElfTables(self.elf)
+
+    @property
+    def processor(self) -> str:
+        return _PROCESSORS.get(self.elf.header.machine, "")
+
+    @property
+    def is_object(self) -> bool:
+        return self.elf.relocatable
+
+    def soname(self) -> str:
+        return "" if self.is_object else "".join(self.tables.dynamic_names("DT_SONAME")[:1])
+
+    def needed_libraries(self, containing: str) -> list[str]:
+        """A system has thousands of libraries, and a look at their strings rules out nearly all."""
+        strings = self.elf.by_name.get(".dynstr")
+        if self.elf.sections and containing.encode() not in bytes(self.elf.content(strings)):
+            return []
+        return [name for name in self.tables.dynamic_names("DT_NEEDED") if containing in name]
 
     def follow(self, offset: int) -> int | None:
         relocation = self._relocation_at(offset)
@@ -69,5 +91,8 @@ def _regions(file: elf.Elf) -> list[Region]:
     for name, section in zip(file.section_names, file.sections, strict=True):
         if section.type and section.file_size:
             has_address = section.is_loaded and not file.relocatable
-            regions.append(Region(name, section.offset, section.size, section.address if has_address else None))
+            address = section.address if has_address else None
+            is_code = section.flags & elf.SHF_EXECINSTR
+            is_data = section.type == elf.SHT_PROGBITS and not is_code and not name.startswith(_TOOLS_SECTIONS)
+            regions.append(Region(name, section.offset, section.size, address, is_data))
     return regions

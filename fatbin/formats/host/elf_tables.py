@@ -101,6 +101,14 @@ class ElfTables:
             if section in sections
         ]
 
+    def dynamic_names(self, tag: str) -> list[str]:
+        """The values of "DT_NEEDED" or "DT_SONAME"."""
+        with elftools_errors():
+            segments: list[Any] = list(self._file.iter_segments("PT_DYNAMIC"))
+            # A file of separate debugging information keeps the segment, and none of its content.
+            entries = [entry for segment in segments if segment["p_filesz"] for entry in segment.iter_tags(tag)]
+            return [getattr(entry, tag.removeprefix("DT_").lower()) for entry in entries]
+
     def symbol_of(self, relocation: HostRelocation) -> HostSymbol:
         return self._symbol(self._layout.sections[relocation.table].link, relocation.symbol)
 

@@ -30,6 +30,8 @@ class Region(NamedTuple):
     offset: int
     size: int
     address: int | None
+    #: Whether it may hold the program's own data, as against code, symbols or debugging information.
+    is_data: bool = True
 
     @property
     def end(self) -> int:
@@ -57,6 +59,23 @@ class HostFile:
         self.regions = regions
         for region in regions:
             cut(data, region.offset, region.size, f"section {region.name}")
+
+    @property
+    def processor(self) -> str:
+        """As `uname -m` names it, after "Windows " for a PE file. It is empty if it is not known."""
+        return ""
+
+    @property
+    def is_object(self) -> bool:
+        """Whether it has yet to be linked."""
+        return False
+
+    def soname(self) -> str:
+        return ""
+
+    def needed_libraries(self, containing: str) -> list[str]:
+        """The shared libraries that it cannot load without, of those whose names contain this."""
+        return []
 
     def region_at(self, offset: int) -> Region | None:
         return next((region for region in self.regions if region.holds(offset)), None)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Iterator
+
 from fatbin.errors import FormatError
-from fatbin.formats.buffers import Buffer, starts_with, text
+from fatbin.formats.buffers import Buffer, starts_with, text, unpack
 from fatbin.formats.host.host_file import FATBINS, PRELINK_FATBINS, WRAPPERS, HostFile, Region
 
 DOS_MAGIC = b"MZ"
@@ -18,6 +21,40 @@ _OPTIONAL_HEADER_MAGICS = (b"\x0b\x01", b"\x0b\x02")
 _HEADERS_SIZE = 1 << 16
 #: PE cuts the names of sections to eight letters.
 _FULL_NAMES = {name[:8]: name for name in (FATBINS, PRELINK_FATBINS, WRAPPERS)}
+_PROCESSORS = {0x8664: "x86_64", 0xAA64: "aarch64"}
+_EXECUTABLE = 0x20000000
+#: Of an entry in the table of imported DLLs we need one field: the address of the name.
+_IMPORT = struct.Struct("<12xI4x")
+_MOST_IMPORTS = 4096
+_LONGEST_NAME = 260
+
+
+class PeHost(HostFile):
+    """lief would need a copy of the whole file to list its imports, so that table is read here."""
+
+    def __init__(self, data: Buffer, regions: list[Region], machine: int, base: int, imports: int) -> None:
+        super().__init__(data, regions)
+        self._machine = machine
+        self._base = base
+        self._imports = imports
+
+    @property
+    def processor(self) -> str:
+        return f"Windows {_PROCESSORS.get(self._machine, '')}".strip()
+
+    def needed_libraries(self, containing: str) -> list[str]:
+        return [name for name in self._imported() if containing in name.lower()]
+
+    def _imported(self) -> Iterator[str]:
+        table = self.offset_of(self._base + self._imports) if self._imports else None
+        if table is None:
+            return
+        for index in range(_MOST_IMPORTS):
+            (address,) = unpack(_IMPORT, self.data, table + index * _IMPORT.size, "the table of imports")
+            name = self.offset_of(self._base + address) if address else None
+            if name is None:
+                return
+            yield text(bytes(self.data[name : name + _LONGEST_NAME]).partition(b"\0")[0])
 
 
 def is_pe(data: Buffer) -> bool:
@@ -42,8 +79,12 @@ def read_pe(data: Buffer) -> HostFile:
         if section.sizeof_raw_data:
             name = section.name if isinstance(section.name, str) else text(section.name)
             address = file.imagebase + section.virtual_address
-            regions.append(Region(_FULL_NAMES.get(name, name), section.offset, section.sizeof_raw_data, address))
-    return HostFile(data, regions)
+            is_data = not section.characteristics & _EXECUTABLE
+            full_name = _FULL_NAMES.get(name, name)
+            regions.append(Region(full_name, section.offset, section.sizeof_raw_data, address, is_data))
+    imports = file.data_directory(lief.PE.DataDirectory.TYPES.IMPORT_TABLE)
+    machine = int.from_bytes(headers[_header_offset(headers) + len(_PE_MAGIC) :][:2], "little")
+    return PeHost(data, regions, machine, file.imagebase, imports.rva if imports else 0)
 
 
 def _has_known_magic(headers: bytes) -> bool:

@@ -1,1 +1,1 @@
-"""Archives of other files: static libraries, wheels and zip files. `registry.py` says how to add a format."""
+"""Files that hold other files: archives, packages and container images. `registry.py` says how to add a format."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, Window, align, cut, starts_with, text
-from fatbin.formats.packages.member import MAX_MEMBERS, Member, UnpackBudget, Wanted
+from fatbin.formats.packages.member import MAX_MEMBERS, Member, Unpacking
 
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
@@ -38,11 +37,11 @@ def is_ar(head: Buffer) -> bool:
     return starts_with(head, MAGIC)
 
 
-def members(data: Window, budget: UnpackBudget, wanted: Wanted) -> Iterator[Member]:
-    """Nothing in this format is packed, so every member is given, and at no cost."""
+def members(data: Window, unpacking: Unpacking) -> Iterator[Member]:
+    """Nothing in this format is packed, so its members cost nothing of the budget."""
     for entry in read_entries(data.view):
         if entry.is_file:
-            yield Member(entry.name, partial(data.part, entry.offset, entry.size))
+            yield Member.holding(entry.name, data.part(entry.offset, entry.size))
 
 
 def read_entries(data: Buffer) -> Iterator[ArEntry]:

@@ -1,4 +1,4 @@
-"""The package formats that `scan` opens.
+"""The package formats that `scan` opens, and those that it can only name.
 
 To add one, write a module beside this with a test of a file's first bytes and a `members` generator, as
 `zip_archive.py` has, and give it a row in `FORMATS`. `inspect`, `check` and `extract` then read it, at any depth.
@@ -10,31 +10,43 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from fatbin.errors import InputError
-from fatbin.formats.buffers import Buffer, Window, starts_with
-from fatbin.formats.packages import ar_archive, zip_archive
-from fatbin.formats.packages.member import Member, UnpackBudget, Wanted
+from fatbin.formats.buffers import HEAD_SIZE, Buffer, Window, starts_with
+from fatbin.formats.packages import ar_archive, tar_archive, wrapped_tar, zip_archive
+from fatbin.formats.packages.member import Member, Unpacking
 
 
 class PackageFormat(NamedTuple):
     matches: Callable[[Buffer], bool]
-    members: Callable[[Window, UnpackBudget, Wanted], Iterator[Member]]
+    members: Callable[[Window, Unpacking], Iterator[Member]]
     #: Whether its members are linked together, and so get one verdict between them.
-    is_one_binary: bool
+    is_one_binary: bool = False
 
 
+ZIP = PackageFormat(zip_archive.is_zip, zip_archive.members)
+STATIC_LIBRARY = PackageFormat(ar_archive.is_ar, ar_archive.members, is_one_binary=True)
+#: The first that matches is taken.
 FORMATS = (
-    PackageFormat(zip_archive.is_zip, zip_archive.members, is_one_binary=False),
-    PackageFormat(ar_archive.is_ar, ar_archive.members, is_one_binary=True),
+    PackageFormat(wrapped_tar.is_conda, wrapped_tar.conda_members),
+    PackageFormat(wrapped_tar.is_deb, wrapped_tar.deb_members),
+    ZIP,
+    STATIC_LIBRARY,
+    PackageFormat(tar_archive.is_tar_or_compressed, tar_archive.members),
 )
 
-#: What we know by its magic number, to explain a file that no row of `FORMATS` takes.
+_UNPACK_IT = "which fatbin cannot open; unpack it first"
+#: What could hold device code, and is known by its magic number alone.
 _UNSUPPORTED = {
-    b"\x1f\x8b": "compressed with gzip",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh": "compressed with bzip2",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    ar_archive.THIN_MAGIC: "a thin archive, which only names its members",
+    b"\xed\xab\xee\xdb": f"an RPM package, {_UNPACK_IT}",
+    b"7z\xbc\xaf\x27\x1c": f"a 7-Zip archive, {_UNPACK_IT}",
+    b"Rar!\x1a\x07": f"a RAR archive, {_UNPACK_IT}",
+    b"hsqs": f"a SquashFS image, {_UNPACK_IT}",
+    b"MSCF\0\0\0\0": f"a cabinet file, {_UNPACK_IT}",
+    b"07070100": f"a cpio archive, {_UNPACK_IT}",
+    b"LZIP\x01": f"an lzip file, {_UNPACK_IT}",
+    b"\x5d\0\0\x80\0": f"an LZMA file, {_UNPACK_IT}",
+    b"\x1f\x9d\x90": f"a file of Unix compress, {_UNPACK_IT}",
+    ar_archive.THIN_MAGIC: "a thin archive, which only names its members; give fatbin those",
+    b"version https://git-lfs": "a Git LFS pointer, and not the file; run git lfs pull",
 }
 
 
@@ -42,9 +54,11 @@ def format_of(head: Buffer) -> PackageFormat | None:
     return next((package for package in FORMATS if package.matches(head)), None)
 
 
-def refuse_unsupported(head: Buffer, path: str) -> None:
-    if format_of(head):
-        return
+def why_unsupported(data: Buffer) -> str | None:
+    """If this is a package that no row of `FORMATS` takes, a clause that says so, and what to do."""
     for magic, what in _UNSUPPORTED.items():
-        if starts_with(head, magic):
-            raise InputError(f"{path} is {what}; give fatbin the files that are in it")
+        if starts_with(data, magic):
+            return f"it is {what}"
+    if starts_with(data, b"#!") and b"\0" in bytes(data[:HEAD_SIZE]) and not format_of(data):
+        return f"it is a script with a payload, such as an installer or an Apptainer image, {_UNPACK_IT}"
+    return None

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from fatbin.errors import FormatError, InputError
-from fatbin.formats.buffers import HEAD_SIZE, Buffer, BufferFile, Window, starts_with
-from fatbin.formats.packages.member import Member, UnpackBudget, Wanted, read_rest
+from fatbin.formats.buffers import Buffer, BufferFile, Window, starts_with
+from fatbin.formats.packages.member import Member, UnpackBudget, Unpacking, Wanted, read_if_wanted
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
 #: The second is an archive with no members.
 _MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+#: A zip file that can be run, as zipapp and pex make it.
+_AFTER_SHEBANG = re.compile(rb"#![^\n]{1,200}\nPK\x03\x04")
 #: zipfile unpacks these with no bound on memory, whatever size the member claims.
 _UNBOUNDED_METHODS = {12: "bzip2", 14: "LZMA"}
 #: The ZIP64 end record starts with its magic number and its size. Only two short records and a comment follow it.
@@ -25,13 +28,13 @@ _ZIP64_COUNT_FIELD = slice(20, 28)
 
 
 def is_zip(head: Buffer) -> bool:
-    return starts_with(head, *_MAGICS)
+    return starts_with(head, *_MAGICS) or _AFTER_SHEBANG.match(head) is not None
 
 
-def members(data: Window, budget: UnpackBudget, wanted: Wanted) -> Iterator[Member]:
-    archive = open_zip(data.view, budget)
+def members(data: Window, unpacking: Unpacking) -> Iterator[Member]:
+    archive = open_zip(data.view, unpacking.budget)
     for info in archive.infolist():
-        yield Member(info.filename, partial(read_member, archive, info, wanted))
+        yield Member(info.filename, partial(read_member, archive, info), info.header_offset / len(data.view))
 
 
 def open_zip(data: Buffer, budget: UnpackBudget) -> ZipFile:
@@ -50,8 +53,7 @@ def read_member(archive: ZipFile, info: ZipInfo, wanted: Wanted) -> Window | Non
     if method := _UNBOUNDED_METHODS.get(info.compress_type):
         raise FormatError(f"it is packed with {method}; unzip it first, or zip it with deflate, as wheels are")
     with zip_errors(), archive.open(info) as file:
-        head = file.read(HEAD_SIZE)
-        return read_rest(file, head, info.file_size) if wanted(head) else None
+        return read_if_wanted(file, wanted)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from fatbin.formats.buffers import Buffer, align, cut
 from fatbin.formats.host.detect import is_host_file
 from fatbin.formats.packages import ar_archive
 from fatbin.formats.packages.ar_archive import HEADER, HEADER_END, ArEntry
+from fatbin.formats.packages.registry import STATIC_LIBRARY, format_of
 from fatbin.rewrite.editors.editor import Editor
 from fatbin.rewrite.patchwork import UnsafeError
 
@@ -20,7 +21,7 @@ _BSD_INDEX = b"__.SYMDEF"
 class ArEditor(Editor):
     @staticmethod
     def matches(head: Buffer) -> bool:
-        return ar_archive.is_ar(head)
+        return format_of(head) is STATIC_LIBRARY
 
     def write(self, output: IO[bytes]) -> bool:
         self.context.prepare(self.source)

@@ -14,7 +14,7 @@ from fatbin.formats.device.container import Container
 from fatbin.formats.locate import ScannedFile
 from fatbin.formats.packages.member import member_path
 from fatbin.formats.packages.registry import format_of
-from fatbin.formats.scan import scan_content
+from fatbin.formats.scan import Scanner
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.rewrite.rebuild import NewContents
 
@@ -45,8 +45,13 @@ class InputFile:
     @cached_property
     def scanned(self) -> ScannedFile:
         """Its device code. Do not ask this of a file that holds separate binaries."""
-        (file,) = scan_content(self.data, self.path)
+        (file,) = Scanner().scan_content(self.data, self.path)
         return file
+
+    @property
+    def has_device_code(self) -> bool:
+        """Whether it has any, itself or in a member at any depth."""
+        return any(file.containers for file in Scanner().scan_content(self.data, self.path))
 
     @cached_property
     def fatbins(self) -> list[Container]:

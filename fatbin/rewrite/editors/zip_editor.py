@@ -14,10 +14,12 @@ from typing import IO, NamedTuple
 from zipfile import ZipFile, ZipInfo
 
 from fatbin.errors import FormatError, reading
-from fatbin.formats.buffers import Buffer, BufferFile, cut, unpack
+from fatbin.formats.buffers import Buffer, BufferFile, cut, starts_with, unpack
 from fatbin.formats.packages import zip_archive
 from fatbin.formats.packages.member import UnpackBudget
-from fatbin.formats.scan import may_hold_device_code, scan_content
+from fatbin.formats.packages.registry import why_unsupported
+from fatbin.formats.packages.wrapped_tar import is_conda
+from fatbin.formats.scan import may_hold_device_code
 from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.patchwork import UnsafeError
 
@@ -51,16 +53,14 @@ class ZipEditor(Editor):
 
     @staticmethod
     def matches(head: Buffer) -> bool:
-        return zip_archive.is_zip(head)
+        return zip_archive.is_zip(head) and not starts_with(head, b"#!") and not is_conda(head)
 
     def write(self, output: IO[bytes]) -> bool:
-        if self.source.parent is None:
-            with reading(self.source.path):
-                self._write_members(output)
-            return True
-        if any(file.containers for file in scan_content(self.source.data, self.source.path, depth=1)):
+        if self.source.parent is not None:
             raise UnsafeError("it is an archive inside an archive; rewrite it by itself")
-        return False
+        with reading(self.source.path):
+            self._write_members(output)
+        return True
 
     def check(self, written: InputFile) -> None:
         with reading(written.path), zip_archive.zip_errors(), ZipFile(BufferFile(written.data.view)) as archive:
@@ -98,6 +98,9 @@ class ZipEditor(Editor):
         if is_stale_record:
             return _updated_record(bytes(content.view), self._replaced)
         member = self.source.member(content, info.filename)
+        if cause := why_unsupported(content.view):
+            self.context.note(f"{member.path} was left as it was: {cause}")
+            return None
         try:
             return self.context.rewrite_member(member)
         except UnsafeError as error:

@@ -50,7 +50,7 @@ def test_a_name_gives_its_capability(name, capability):
 def test_every_product_is_found_by_its_own_name_and_has_a_driver():
     for product in products():
         gpu = parse_gpu(product.name)
-        assert (gpu.name, gpu.capability) == product
+        assert (gpu.name, gpu.capability, gpu.processor) == product
         assert architecture(gpu.capability.number)
         assert gpu.driver_mismatch() is None
 

@@ -1,0 +1,125 @@
+"""Images that a program keeps among its data, in no container: cubins, PTX strings, and either in a zstd frame.
+
+Code that handles these formats holds their magic numbers too, so only what reads as a whole image is taken.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from fatbin.errors import InputError
+from fatbin.formats import codecs, elf
+from fatbin.formats.buffers import Buffer, Window
+from fatbin.formats.device import ptx
+from fatbin.formats.device.container import is_container, read_container
+from fatbin.formats.device.image import StoredImage, Stream
+
+_PTX_START = b".version"
+#: It has no unbounded repeat, so that a run of near misses takes linear time.
+_PTX_HEADER = re.compile(rb"\.version[ \t]{1,8}[0-9]{1,2}\.[0-9]\s{1,80}(?://[^\n]{0,200}\n\s{0,80}){0,8}\.target\s")
+_NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_PTX_CONTENT = re.compile(rb"\.(?:entry|func|global|const)\s")
+_PEEK_SIZE = 4096
+
+
+class Loose(NamedTuple):
+    offset: int
+    size: int
+    images: tuple[StoredImage, ...]
+
+
+#: Takes the bytes from a magic number on. Returns the size of what starts there, with its images if it has any.
+_LooseReader = Callable[[Window], tuple[int, tuple[StoredImage, ...]]]
+
+
+def find_loose(data: Window, span: range, *, with_ptx: bool) -> list[Loose]:
+    """Those that lie wholly in `span`. What lies inside another, as the PTX in a debug cubin does, is left out."""
+    searches: list[tuple[bytes, _LooseReader]] = [
+        (elf.MAGIC_64_BIT_LITTLE_ENDIAN, _read_cubin),
+        (codecs.ZSTD_MAGIC, _read_frame),
+    ]
+    if with_ptx:
+        searches.append((_PTX_START, _read_ptx))
+    found: list[Loose] = []
+    for magic, reader in searches:
+        taken = [range(item.offset, item.offset + item.size) for item in found]
+        found += [item for gap in gaps_in(span, taken) for item in _search(data, gap, magic, reader)]
+        found.sort(key=lambda item: item.offset)
+    return found
+
+
+def gaps_in(span: range, taken: list[range]) -> Iterator[range]:
+    """The parts of `span` that none of `taken` covers. Those are in the order of their starts."""
+    start = span.start
+    for other in taken:
+        if other.start >= span.stop:
+            break
+        if other.start > start:
+            yield range(start, other.start)
+        start = max(start, other.stop)
+    if start < span.stop:
+        yield range(start, span.stop)
+
+
+def _search(data: Window, span: range, magic: bytes, reader: _LooseReader) -> Iterator[Loose]:
+    position = data.find(magic, span.start, span.stop)
+    while position >= 0:
+        try:
+            size, images = reader(data.part(position, span.stop - position))
+        except InputError:
+            size, images = 0, ()
+        if images:
+            yield Loose(position, size, images)
+        position = data.find(magic, position + max(size, len(magic)), span.stop)
+
+
+def _read_cubin(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
+    if elf.machine_of(data.view) != elf.EM_CUDA or not elf.Elf(data.view).header.shoff:
+        return 0, ()
+    image = StoredImage.from_bytes(data.view)
+    return image.stored_size, (image,)
+
+
+def _read_ptx(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
+    """A C string ends at its NUL. One of Rust's has none, and ends at its last statement before other data."""
+    if not _PTX_HEADER.match(data.view):
+        return 0, ()
+    end = _next_header(data)
+    stray = _NOT_TEXT.search(data.view, 0, end)
+    text = bytes(data.view[: stray.start() if stray else end])
+    last_body_end = text.rfind(b"\n}")
+    if last_body_end >= 0 and not text.rstrip().endswith((b"}", b";")):
+        text = text[: last_body_end + 2]
+    if not _PTX_CONTENT.search(text):
+        return len(text), ()
+    header = ptx.read_header(text)
+    image = StoredImage("ptx", header.target, len(text), Stream(data.view[: len(text)]), header.isa)
+    return len(text), (image,)
+
+
+def _next_header(data: Window) -> int:
+    position = data.find(_PTX_START, 1)
+    while position >= 0 and not _PTX_HEADER.match(data.view, position):
+        position = data.find(_PTX_START, position + 1)
+    return len(data.view) if position < 0 else position
+
+
+def _read_frame(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
+    size = codecs.zstd_frame_size(data.view)
+    if size is None:
+        return 0, ()
+    frame = data.view[:size]
+    if not _is_device_code(codecs.unpack_frame(frame, most=_PEEK_SIZE)):
+        return size, ()
+    content = codecs.unpack_frame(frame)
+    if is_container(content):
+        return size, read_container(content).images
+    image = StoredImage.from_bytes(content)
+    return size, (replace(image, stored_size=size, stream=Stream(frame, codecs.PROGRAMS_ZSTD, len(content))),)
+
+
+def _is_device_code(head: Buffer) -> bool:
+    return elf.machine_of(head) == elf.EM_CUDA or is_container(head) or ptx.is_ptx(head)
