@@ -17,9 +17,12 @@ from fatbin.support.progress import Progress
 if TYPE_CHECKING:
     from dispatch.gpus import Device
     from fatbin.audit.plan import Plan
+    from fatbin.audit.report import Report
     from fatbin.audit.result import Result
+    from fatbin.audit.verdict import Rules
     from fatbin.formats.binary import Binary
     from fatbin.formats.bundle import Bundle
+    from fatbin.formats.exclusions import Exclusions
     from fatbin.rewrite.rewriter import Rewritten
     from fatbin.targets.gpu import Gpu
     from fatbin.targets.ranking import Loader
@@ -143,27 +146,63 @@ def inspect_each(paths: Paths | Bundle) -> Iterator[Binary]:
 
 
 def check(
-    paths: Paths | Bundle,
+    paths: Paths | Bundle = (),
     gpus: Gpus = (),
     *,
     fleet: Paths | None = None,
     driver: str | int | None = None,
     loader: Loader = "driver",
+    packages: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    strict: bool = False,
+    progress: Progress | None = None,
 ) -> list[Result]:
-    """A verdict for each binary and GPU, as `fatbin check` gives.
+    """A verdict for each binary and GPU, as `fatbin check` gives. `packages` is --package.
 
     With no GPU named, this machine's are checked: on `driver` if that is given, and else on their own.
+    What cannot be read has a result that fails, and so has a check that finds nothing to judge.
     """
-    from fatbin.audit.verdict import check_paths
-    from fatbin.targets.gpu import on_driver
-    from fatbin.targets.ranking import LOADERS
+    from fatbin.audit.verdict import Rules
+    from fatbin.formats.exclusions import Exclusions
 
-    if loader not in LOADERS:
-        raise InputError(f"unknown loader {loader!r}; choose driver or dispatch")
-    chosen = _named_gpus(gpus, fleet, driver) or on_driver(_local_gpus(), _string(driver))
+    progress = progress or Progress()
+    chosen = gpus_to_check(gpus, fleet, driver, progress)
+    exclusions = Exclusions(_strings(exclude))
+    return check_report(paths, _strings(packages), chosen, Rules(loader, strict), exclusions, progress).results
+
+
+def gpus_to_check(gpus: Gpus, fleet: Paths | None, driver: str | int | None, progress: Progress) -> list[Gpu]:
+    """The GPUs that are named, or else this machine's. Raises `NoGpuError` if it has none."""
+    from fatbin.targets.gpu import on_driver
+
+    chosen = _named_gpus(gpus, fleet, driver, progress) or on_driver(_local_gpus(), _string(driver))
     if not chosen:
         raise NoGpuError(_NO_GPU_NAMED)
-    return check_paths(_inputs(paths), chosen, loader)
+    return chosen
+
+
+def check_report(
+    paths: Paths | Bundle,
+    packages: Sequence[str],
+    gpus: Sequence[Gpu],
+    rules: Rules,
+    exclusions: Exclusions,
+    progress: Progress,
+) -> Report:
+    """As `check`, with the verdicts by package and all else that the command prints."""
+    from fatbin.audit.inputs import read_inputs
+    from fatbin.audit.report import make_report
+    from fatbin.targets.ranking import LOADERS
+
+    if rules.loader not in LOADERS:
+        raise InputError(f"unknown loader {rules.loader!r}; choose driver or dispatch")
+    named = _inputs(paths) if paths or not packages else []
+    inputs = read_inputs(named, packages, exclusions, gpus, rules.loader, progress)
+    if not inputs:
+        raise InputError("every file is excluded, so there is nothing to check")
+    for glob in exclusions.unused:
+        progress.note(f"--exclude {glob} matches nothing")
+    return make_report(inputs, gpus, rules)
 
 
 def plan(gpus: Gpus = (), *, fleet: Paths | None = None, driver: str | int | None = None) -> Plan:
@@ -220,28 +259,37 @@ def retarget(
 
 
 def _local_gpus() -> list[Gpu]:
-    """This machine's GPUs; none if it has no working driver."""
+    """This machine's GPUs; none if it has no driver, or that sees none. A driver that is broken is an error."""
     from dispatch.errors import NoDeviceError
     from dispatch.gpus import devices
+    from fatbin.targets.status import Status
 
     try:
         return [device.gpu for device in devices()]
-    except NoDeviceError:
-        return []
+    except NoDeviceError as error:
+        if error.code in (None, Status.NO_DEVICE):
+            return []
+        raise NoDeviceError(f"{error}. Or name the GPUs, so that the driver is not asked", error.code) from None
 
 
-def _named_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None) -> list[Gpu]:
+def _named_gpus(
+    gpus: Gpus, fleet: Paths | None, driver: str | int | None, progress: Progress | None = None
+) -> list[Gpu]:
     """The distinct GPUs of a list and of fleet files."""
-    from fatbin.targets.gpu import parse_gpus
+    from fatbin.targets.gpu import distinct, parse_gpus
 
-    items = [gpus] if isinstance(gpus, str | float) else gpus
-    listed = [_as_gpu(item) for item in items if item != ""]
+    listed = [_as_gpu(item) for item in ([gpus] if isinstance(gpus, str | float) else gpus)]
+    fleet_files = () if fleet is None else _strings(fleet)
+    # An empty value comes from a variable that is not set, and must not stand for this machine or the newest driver.
+    for flag, values in (("--gpu", listed), ("--fleet", fleet_files), ("--driver", [driver])):
+        if any(isinstance(value, str) and not value.strip(" ,;") for value in values):
+            raise InputError(f"{flag} is empty; give it a value, or leave it out")
     found = parse_gpus(listed, _string(driver)) if listed else []
-    for path in _strings(fleet or ()):
+    for path in fleet_files:
         from fatbin.audit.fleet import read_fleet
 
-        found += read_fleet(path, _string(driver))
-    return list(dict.fromkeys(found))
+        found += read_fleet(path, _string(driver), progress)
+    return distinct(found)
 
 
 def _required_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None) -> list[Gpu]:

@@ -57,6 +57,11 @@ class Session:
             info = _DlInfo()
             ctypes.CDLL("libdl.so.2").dladdr(self._library.cuInit, ctypes.byref(info))
         except (OSError, AttributeError) as error:
+            # The dynamic loader names a library that it found by its whole path, and one that it did not as asked.
+            if not str(error).startswith(f"{LIBRARY}:"):
+                raise NoDeviceError(
+                    f"the NVIDIA driver is broken: {error}. Install it again", Status.NOT_INITIALIZED
+                ) from None
             raise NoDeviceError(
                 f"no NVIDIA driver: {error}. Install one, or try a virtual GPU: fatbin vgpu --gpu a100 -- COMMAND"
             ) from None

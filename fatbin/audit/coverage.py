@@ -1,27 +1,31 @@
 """Which of a binary's kernels a GPU gets. docs/compatibility.md gives the rules and the reason for each.
 
-`cover` divides a binary into the units that a program loads one by one, and asks the ranking about each.
-A rule on which containers count, or on when a kernel is missing, goes here.
+`cover` asks the ranking about each shape of unit. A rule on when a kernel is missing goes here.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
+from fatbin.audit.labels import ImageLabel
+from fatbin.audit.profile import Emptied, Profile
+from fatbin.audit.units import Labels, Units, ranked
 from fatbin.errors import FormatError
-from fatbin.formats.device.container import Container
-from fatbin.formats.device.image import StoredImage
-from fatbin.formats.host.host_file import CONTAINER_SECTIONS
-from fatbin.formats.locate import ScannedFile
+from fatbin.formats.device.image import OTHER_VENDORS_KINDS
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import Doubt, Judgement, Standing
-from fatbin.targets.ranking import Loader, fit, rank
+from fatbin.targets.judgement import LOADABLE_KINDS, Candidate, Doubt, Judgement, Refusal, Standing
+from fatbin.targets.ranking import Loader, fit
 from fatbin.targets.reasons import explain
+from fatbin.targets.status import Status
+from fatbin.targets.target import Version
 
-#: Kinds of image that we cannot look into, but know that no NVIDIA GPU runs.
-_NOT_FOR_NVIDIA = ("amdgpu", "spir-v", "host-object", "index")
+#: ptxas 11.8 takes characters outside ASCII, and 12.9 and 13.0 refuse them even in a comment.
+_ASCII_ONLY_SINCE = Version(12, 0)
+
+#: Best first. If an image is taken, the list ends with it.
+Judgements = Sequence[Judgement[ImageLabel]]
 
 
 class Support(IntEnum):
@@ -33,119 +37,145 @@ class Support(IntEnum):
     NONE = 3
 
 
+class Lack(Enum):
+    """Why kernels are not served."""
+
+    #: None of their container's images loads.
+    NO_IMAGE = auto()
+    #: The image that loads was compiled without them.
+    REMOVED = auto()
+    #: Their container has no image left.
+    EMPTIED = auto()
+
+
 @dataclass(frozen=True)
 class Coverage:
-    """How one container, or one device link, serves a GPU."""
+    """How some kernels are served on a GPU."""
 
     support: Support
     kernels: frozenset[str]
-    #: Best first. If an image is taken, the list ends with it.
-    judgements: Sequence[Judgement[StoredImage]]
-    used: Sequence[StoredImage] = ()
+    judgements: Judgements = ()
+    used: Sequence[ImageLabel] = ()
+    #: Where they lie. It is None for emptied containers.
+    units: Units | None = None
+    lack: Lack | None = None
+    trapping: frozenset[str] = frozenset()
+
+    @property
+    def refusals(self) -> set[Refusal]:
+        return {judgement.refusal for judgement in self.judgements if judgement.refusal}
+
+    @property
+    def awaits_driver(self) -> bool:
+        """Whether an image suits the GPU, and the driver is too old for it."""
+        refusals = self.refusals if self.lack is Lack.NO_IMAGE else set()
+        return not refusals.isdisjoint({Refusal.CUBIN_TOO_NEW, Refusal.PTX_TOO_NEW, Refusal.ZSTD, Refusal.SOLID_GROUP})
 
 
-def cover(file: ScannedFile, gpu: Gpu, loader: Loader) -> list[Coverage]:
-    """Return the coverage of each unit of `file` that has kernels and counts for `gpu`."""
-    prelinked = file.prelinked
-    standalone = []
-    pooled = []
-    for container in file.containers:
-        if container in file.links:
-            standalone.append(_cover_linked(container, file.links[container], gpu, loader))
-        elif container in prelinked:
-            continue
-        elif stands_alone(container):
-            standalone.append(_cover_images(container.images, gpu, loader))
-        else:
-            pooled += [_cover_images(images, gpu, loader) for images in _pooled_units(container)]
-    return [unit for unit in (*standalone, *_merge_by_name(pooled)) if unit.kernels]
+def cover(profile: Profile, gpu: Gpu, loader: Loader) -> list[Coverage]:
+    """Raises if the image that suits best is damaged: that is never a pass, though our loader would go on."""
+    alone = list(_cover_emptied(profile.emptied))
+    pooled: list[Coverage] = []
+    for units in profile.units:
+        (pooled if units.shape.pooled else alone).extend(_cover_units(units, gpu, loader))
+    return [coverage for coverage in (*alone, *_merge_by_name(pooled)) if coverage.kernels]
 
 
-def stands_alone(container: Container) -> bool:
-    """Whether the CUDA runtime loads it by itself. The others form a pool, from which the host's code chooses."""
-    in_own_file = container.format in ("fatbin", "bare", "recording") and not container.section
-    return in_own_file or container.section in CONTAINER_SECTIONS
-
-
-def might_run(image: StoredImage, gpu: Gpu) -> bool:
+def might_run(image: Candidate, gpu: Gpu) -> bool:
     """Whether it is code that we cannot look into, and whose label does not rule out this GPU."""
     if not _is_opaque(image):
         return False
     return image.target is None or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS
 
 
-def _is_opaque(image: StoredImage) -> bool:
-    return not image.loadable and image.kind not in _NOT_FOR_NVIDIA
+def _is_opaque(image: Candidate) -> bool:
+    return image.kind not in (*LOADABLE_KINDS, *OTHER_VENDORS_KINDS, "index")
 
 
-def _pooled_units(container: Container) -> list[Sequence[StoredImage]]:
-    """A fatbin goes to the driver whole. LLVM's formats hold images that may be of different sources."""
-    if container.format == "fatbin":
-        return [container.images]
-    return [[image] for image in container.images]
+def _cover_emptied(emptied: Emptied) -> Iterator[Coverage]:
+    yield Coverage(Support.NONE, emptied.kernels, lack=Lack.EMPTIED)
+    if emptied.may_hide_kernels:
+        yield Coverage(Support.UNVERIFIED, frozenset({"<emptied>"}), lack=Lack.EMPTIED)
 
 
-def _cover_images(images: Sequence[StoredImage], gpu: Gpu, loader: Loader) -> Coverage:
-    """Raises if the image that suits best is damaged: that is never a pass, though our loader would go on."""
-    refused: list[Judgement[StoredImage]] = []
-    for judgement in rank(images, gpu, loader):
+def _cover_units(units: Units, gpu: Gpu, loader: Loader) -> Iterator[Coverage]:
+    shape = units.shape
+    coverage = replace(_choose(shape.labels, gpu, loader), units=units)
+    if coverage.used:
+        taken = units.taken(coverage.used[0])
+        yield replace(coverage, kernels=taken.kernels, trapping=taken.trapping)
+        if taken.removed:
+            yield replace(coverage, support=Support.NONE, kernels=taken.removed, lack=Lack.REMOVED)
+        return
+    if shape.inputs is not None and coverage.support is Support.NONE:
+        coverage = _link_again(coverage, shape.inputs, gpu, loader)
+    kernels = units.nearest_kernels(gpu)
+    if not kernels and (damaged := next((label for label in shape.labels if label.damage), None)):
+        raise FormatError(f"{damaged.target} cannot be read: {damaged.damage}")
+    yield replace(
+        coverage, kernels=kernels or frozenset(f"<{label.kind}>" for label in shape.labels if _is_opaque(label))
+    )
+
+
+def _choose(labels: Labels, gpu: Gpu, loader: Loader) -> Coverage:
+    """The result has no kernels yet."""
+    refused: list[Judgement[ImageLabel]] = []
+    for judgement in ranked(labels, gpu, loader):
+        image = judgement.image
+        if image.kind == "ptx" and image.damage and not judgement.refusal:
+            judgement = replace(judgement, refusal=Refusal.UNREADABLE, detail=image.damage)
+        if judgement.refusal is Refusal.UNREADABLE:
+            raise FormatError(f"{image.target} {explain(judgement)}")
         if judgement.refusal:
             refused.append(judgement)
             continue
         if damaged := next((item for item in refused if item.damaged), None):
             raise FormatError(f"{damaged.image.target} {explain(damaged)}")
-        kernels = judgement.image.kernel_names or _nearest_kernels(images, gpu)
-        return Coverage(_support_of(judgement), kernels, [*refused, judgement], [judgement.image])
-    kernels = _nearest_kernels(images, gpu)
-    if opaque := next((image for image in images if might_run(image, gpu)), None):
-        return Coverage(Support.UNVERIFIED, kernels, [Judgement(opaque, gpu, doubt=Doubt.UNKNOWN_KIND)])
-    return Coverage(Support.NONE, kernels, refused)
+        if refusal := _encoding_refusal(image, gpu, loader):
+            refused.append(Judgement(image, gpu, refusal, error=Status.INVALID_PTX))
+            break
+        return Coverage(_support_of(judgement), frozenset(), [*refused, judgement], [image])
+    if opaque := next((label for label in labels if might_run(label, gpu)), None):
+        return Coverage(Support.UNVERIFIED, frozenset(), [Judgement(opaque, gpu, doubt=Doubt.UNKNOWN_KIND)])
+    return Coverage(Support.NONE, frozenset(), refused, lack=Lack.NO_IMAGE)
 
 
-def _support_of(taken: Judgement[StoredImage]) -> Support:
+def _encoding_refusal(image: ImageLabel, gpu: Gpu, loader: Loader) -> Refusal | None:
+    if image.transcoded and loader == "driver":
+        return Refusal.NOT_PLAIN_TEXT
+    if image.non_ascii and gpu.driver.cuda >= _ASCII_ONLY_SINCE:
+        return Refusal.NOT_ASCII
+    return None
+
+
+def _support_of(taken: Judgement[ImageLabel]) -> Support:
     if taken.doubt:
         return Support.UNVERIFIED
     return Support.NATIVE if taken.image.kind == "cubin" else Support.JIT
 
 
-def _nearest_kernels(images: Sequence[StoredImage], gpu: Gpu) -> frozenset[str]:
-    """The kernels of the nearest image that has any: names differ from one target to the next, in CUB for one."""
-
-    def distance(image: StoredImage) -> tuple[bool, int]:
-        number = image.target.number if image.target else 0
-        return image.kind != "cubin", abs(number - gpu.capability.number)
-
-    for image in sorted(images, key=distance):
-        if image.kernel_names:
-            return image.kernel_names
-    return frozenset(f"<{image.kind}>" for image in images if _is_opaque(image))
-
-
-def _cover_linked(container: Container, inputs: Sequence[Container], gpu: Gpu, loader: Loader) -> Coverage:
-    """The driver takes the linked cubin, or else links again from the PTX of every input."""
-    linked = _cover_images(container.images, gpu, loader)
-    if linked.support is not Support.NONE:
-        return linked
-    relinked = [_cover_images(unit.images, gpu, loader) for unit in inputs if unit.images]
+def _link_again(linked: Coverage, inputs: Sequence[Labels], gpu: Gpu, loader: Loader) -> Coverage:
+    """Where the linked cubin does not load, the driver links again from the PTX of every input."""
+    relinked = [_choose(labels, gpu, loader) for labels in inputs]
     refused = [judgement for unit in relinked if unit.support is Support.NONE for judgement in unit.judgements]
     if refused or not relinked:
         refused_ptx = [judgement for judgement in refused if judgement.image.kind == "ptx"]
         return replace(linked, judgements=[*linked.judgements, *refused_ptx])
     worst = max(relinked, key=lambda unit: unit.support)
     used = [image for unit in relinked for image in unit.used]
-    return Coverage(max(worst.support, Support.JIT), linked.kernels, worst.judgements, used)
+    return replace(worst, support=max(worst.support, Support.JIT), used=used, units=linked.units)
 
 
 def _merge_by_name(pooled: list[Coverage]) -> Iterator[Coverage]:
     """Each kernel counts once, for the best of the containers that have it."""
 
-    def preference(unit: Coverage) -> tuple[Support, int]:
-        target = unit.used[0].target if unit.used else None
+    def preference(coverage: Coverage) -> tuple[Support, int]:
+        target = coverage.used[0].target if coverage.used else None
         newest_first = -target.number if target else 0
-        return unit.support, newest_first
+        return coverage.support, newest_first
 
     served: set[str] = set()
-    for unit in sorted(pooled, key=preference):
-        yield replace(unit, kernels=unit.kernels - served)
-        if unit.support is not Support.NONE:
-            served |= unit.kernels
+    for coverage in sorted(pooled, key=preference):
+        yield replace(coverage, kernels=coverage.kernels - served, trapping=coverage.trapping - served)
+        if coverage.support is not Support.NONE:
+            served |= coverage.kernels

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -36,13 +36,26 @@ class Result:
     verdict_on_rest: Verdict | None = field(default=None, repr=False)
     #: `fix` as a value, which can be compared. Only that, and its `str`, may be relied on.
     advice: Advice | None = field(default=None, repr=False)
+    #: How many kernels have no image for this GPU because the host takes them only on others. They are not missing.
+    variant_kernels: int = 0
+    #: Whether code that suits the GPU needs a newer driver. `allow` never excuses that.
+    driver_too_old: bool = field(default=False, repr=False)
+    #: What may go wrong though it passes, such as a kernel that only traps.
+    warning: str = ""
 
     def passes(self, *, jit: bool = True, allow: Sequence[str] = ()) -> bool:
         """Whether `fatbin check` exits 0 for it. `allow` has globs for kernels that may be missing, mangled or not."""
-        verdict = self.verdict
-        if self.verdict_on_rest and all(matches(name, allow) for name in self.missing_kernels):
-            verdict = self.verdict_on_rest
-        return verdict == "native" or (verdict == "jit" and jit)
+        if_allowed = None if self.driver_too_old else self.verdict_on_rest
+        return is_pass(self.verdict, if_allowed, self.missing_kernels, jit, allow)
 
     def __bool__(self) -> bool:
         return self.passes()
+
+
+def is_pass(
+    verdict: Verdict, if_allowed: Verdict | None, missing: Iterable[str], jit: bool, allow: Sequence[str]
+) -> bool:
+    """`if_allowed` takes the place of `verdict` if `allow` covers every missing kernel."""
+    if if_allowed and allow and all(matches(name, allow) for name in missing):
+        verdict = if_allowed
+    return verdict == "native" or (verdict == "jit" and jit)

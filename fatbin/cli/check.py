@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import click
 
-from fatbin.api import check
+from fatbin.api import check_report, gpus_to_check
+from fatbin.audit.report import Report
 from fatbin.audit.result import Result
-from fatbin.cli import output, verdicts
+from fatbin.audit.verdict import Rules
+from fatbin.cli import output, verdicts, verdicts_markdown
+from fatbin.cli.display import Display
 from fatbin.cli.flags import gpu_options, json_option
 from fatbin.errors import NoGpuError
+from fatbin.formats.exclusions import Exclusions
 from fatbin.targets.advice import Remedy
 from fatbin.targets.gpu import on_driver, representatives
 from fatbin.targets.ranking import Loader
 
+_MOST_UNREAD_LISTED = 10
 
-@click.command("check", short_help="Say on which GPUs and drivers a binary will run.")
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path())
+
+@click.command("check", short_help="Say on which GPUs and drivers a binary or package will run.")
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path())
+@click.option(
+    "--package", "packages", multiple=True, metavar="NAME", help="An installed distribution, and what it depends on."
+)
 @gpu_options
 @click.option("--no-jit", is_flag=True, help="Fail where a kernel would have to be compiled from PTX.")
+@click.option("--strict", is_flag=True, help="Count variants, the kernels kept for other GPUs, as missing.")
 @click.option("--allow", multiple=True, metavar="GLOB", help="Kernels that may be missing, by mangled or plain name.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Files, folders and members of archives to leave out.")
 @click.option(
     "--loader",
     type=click.Choice(["driver", "dispatch"]),
@@ -27,51 +38,73 @@ from fatbin.targets.ranking import Loader
 )
 @json_option
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a CI summary.")
+@click.option("-v", "--verbose", is_flag=True, help="Show every binary and finding, and not one screen of them.")
 def command(
     paths: tuple[str, ...],
+    packages: tuple[str, ...],
     gpus: tuple[str, ...],
     fleet: tuple[str, ...],
     driver: str | None,
     no_jit: bool,
+    strict: bool,
     allow: tuple[str, ...],
+    exclude: tuple[str, ...],
     loader: Loader,
     as_json: bool,
     markdown: bool,
+    verbose: bool,
 ) -> None:
-    """Give each binary a verdict on each GPU: native, jit, unverified, partial or fails. It needs no GPU.
+    """Give each package and binary a verdict on each GPU: native, jit, unverified, partial or fails. It needs no GPU.
 
+    A path is a binary, a folder, a wheel, a conda or Debian package, a tar or zip file, or a saved container image.
     With no GPU named it checks this machine's, and if there is none, it reports on every generation.
 
     \b
     Example:
       fatbin check libkernels.so --gpu v100@470,a100,rtx5090
+      fatbin check --package torch --gpu h100@570
       fatbin check dist/*.whl --fleet nodes.csv --no-jit --markdown
     """
     if as_json and markdown:
         raise click.UsageError("Choose one of --json and --markdown.")
+    if not paths and not packages:
+        raise click.UsageError("Missing argument 'PATH...', or --package NAME.")
+    exclusions = Exclusions(exclude)
     only_a_report = False
-    try:
-        results = check(paths, gpus, fleet=fleet, driver=driver, loader=loader)
-    except NoGpuError:
-        only_a_report = True
-        results = check(paths, on_driver(representatives(), driver), loader=loader)
+    with Display() as display:
+        try:
+            chosen = gpus_to_check(gpus, fleet, driver, display)
+        except NoGpuError:
+            only_a_report = True
+            chosen = on_driver(representatives(), driver)
+        report = check_report(paths, packages, chosen, Rules(loader, strict, not no_jit, allow), exclusions, display)
 
     if as_json:
-        output.say_json({"results": [_as_json(result) for result in results]})
-    elif markdown:
-        verdicts.show_markdown(results)
+        output.say_json(_as_json(report))
     else:
-        verdicts.show(results)
-
-    for reason in dict.fromkeys(result.reason for result in results if result.unreadable):
-        output.note(output.one_line(reason), "error")
-    if any(result.unreadable for result in results):
+        (verdicts_markdown if markdown else verdicts).show(report, len(exclusions.excluded), verbose)
+    for note in display.notes:
+        output.note(output.one_line(note), "note")
+    if report.unread:
+        _show_unread(report, verbose)
         raise SystemExit(2)
+    results = report.results
     if only_a_report:
         output.note("This machine has no GPU, so that is a report and not a test. --gpu and --fleet name GPUs.", "note")
         results = list(filter(_has_no_kernel, results))
-    if not all(result.passes(jit=not no_jit, allow=allow) for result in results):
+    if not all(map(report.passes, results)):
         raise SystemExit(1)
+
+
+def _show_unread(report: Report, verbose: bool) -> None:
+    reasons = list(dict.fromkeys(result.reason for result in report.results if result.unreadable))
+    listed = reasons if verbose else reasons[:_MOST_UNREAD_LISTED]
+    for reason in listed:
+        output.note(output.one_line(reason), "error")
+    if len(listed) < len(reasons):
+        output.note(f"{len(reasons) - len(listed):,} more files are unread; -v lists them", "error")
+    if any(path not in {shipment.source for shipment in report.shipments} for path, _ in report.unread):
+        output.note("What is unread fails the check. If it has no device code, leave it out with --exclude.", "note")
 
 
 def _has_no_kernel(result: Result) -> bool:
@@ -79,14 +112,40 @@ def _has_no_kernel(result: Result) -> bool:
     return result.advice is not None and result.advice.remedy is Remedy.FIND_KERNELS
 
 
-def _as_json(result: Result) -> dict[str, object]:
+def _as_json(report: Report) -> dict[str, object]:
+    packages = [
+        {
+            "name": shipment.package.name,
+            "version": shipment.package.version,
+            "path": shipment.package.location,
+            **output.gpu_keys(gpu),
+            "driver_assumed": gpu.driver_assumed,
+            "verdict": shipment.verdict(column),
+            "needs_driver": needs.version if needs else None,
+        }
+        for shipment in report.shipments
+        if shipment.package
+        for column, (gpu, needs) in enumerate(zip(report.gpus, shipment.needs_driver, strict=True))
+    ]
+    return {
+        "results": list(map(_result_as_json, report.results)),
+        "packages": packages,
+        "unread": [remark._asdict() for remark in report.unread],
+        "not_judged": [remark._asdict() for remark in report.not_judged],
+    }
+
+
+def _result_as_json(result: Result) -> dict[str, object]:
     return {
         **output.subject_keys(result),
+        "driver_assumed": result.gpu.driver_assumed,
         "verdict": result.verdict,
         "error": result.error,
         "targets": list(map(str, result.targets)),
         "missing_kernels": list(result.missing_kernels),
+        "variant_kernels": result.variant_kernels,
         "reason": result.reason,
         "fix": result.fix,
+        "warning": result.warning,
         "unreadable": result.unreadable,
     }

@@ -69,8 +69,8 @@ gpu_options = together(
         "--fleet",
         multiple=True,
         type=click.Path(allow_dash=True),
-        metavar="CSV",
-        help="GPUs and drivers, as nvidia-smi lists them; - is standard input.",
+        metavar="FILE",
+        help="GPUs and drivers, as nvidia-smi, Kubernetes or Slurm lists them; - is standard input.",
     ),
     click.option("--driver", metavar="VERSION", help="For GPUs that name none.  [default: the newest for each]"),
 )

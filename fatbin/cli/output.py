@@ -106,12 +106,21 @@ def showing_warnings() -> Iterator[None]:
 def table(headings: Sequence[str], rows: Sequence[Row], indent: int = 0) -> None:
     """A heading that starts with > is for a column of figures, set flush right."""
     flush_right = [heading.startswith(">") for heading in headings]
-    cells = [[Cell(heading.lstrip(">")) for heading in headings]]
-    cells += [list(map(_safe_cell, row)) for row in rows]
-    widths = [max(len(cell.text) for cell in column) for column in zip(*cells, strict=True)]
+    cells, widths = _lay_out(headings, rows)
     lines = [" " * indent + "  ".join(map(_padded, row, widths, flush_right)).rstrip() for row in cells]
     lines[0] = click.style(lines[0], bold=True)
     _echo("\n".join(lines))
+
+
+def table_width(headings: Sequence[str], rows: Sequence[Row]) -> int:
+    _, widths = _lay_out(headings, rows)
+    return sum(widths) + 2 * (len(widths) - 1)
+
+
+def _lay_out(headings: Sequence[str], rows: Sequence[Row]) -> tuple[list[list[Cell]], list[int]]:
+    """The cells with the headings first, and the width of each column."""
+    cells = [list(map(_safe_cell, row)) for row in ([heading.lstrip(">") for heading in headings], *rows)]
+    return cells, [max(len(cell.text) for cell in column) for column in zip(*cells, strict=True)]
 
 
 def _safe_cell(cell: str | Cell) -> Cell:
@@ -125,7 +134,7 @@ def _padded(cell: Cell, width: int, flush_right: bool) -> str:
 
 
 def verdict(word: str) -> Cell:
-    return Cell(word, _VERDICT_COLOURS[word])
+    return Cell(word, _VERDICT_COLOURS.get(word))
 
 
 def gpu_keys(gpu: Gpu) -> dict[str, object]:

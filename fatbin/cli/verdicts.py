@@ -1,136 +1,227 @@
-"""The results of `fatbin check`, for a terminal or in Markdown: a table of verdicts, and then the reasons."""
+"""The report of `fatbin check` in a terminal: the verdicts, what was set aside, and then the findings.
+
+It fits one screen, unless it is verbose.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-from fatbin.audit.result import Result
+from fatbin.audit.report import Report
 from fatbin.cli import output
-from fatbin.formats.device.demangle import plain_name
+from fatbin.cli.findings import CheckFinding, VerdictRow, findings, folded, gpu_name, path_in_source, verdict_rows
+from fatbin.support.text import counted, first_few
 from fatbin.targets.gpu import Gpu
 
-_MARKS = {"native": "✅", "jit": "🕒", "unverified": "❔", "partial": "⚠️", "fails": "❌"}
-_LISTED_KERNELS = 3
-_LONGEST_NAME = 100
-_GPUS_PER_TABLE = 8
-#: Whatever could start markup, a link or a mention. An underscore inside a word cannot.
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&#!~@$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=\S)|(?<=www)\.")
-
-#: One binary's result on each GPU.
-_BinaryResults = Sequence[Result]
-
-
-class _Explained(NamedTuple):
-    """A verdict that several GPUs share, with its reason. The fix serves them all."""
-
-    gpus: str
-    result: Result
-    fix: str
+_MOST_LINES = 58
+#: The tables' rows take no more than this of those lines.
+_MOST_ROW_LINES = 20
+_WIDTH_OF_A_LOG = 120
+_NARROWEST = 40
+_WIDEST_NAME = 48
+_LISTED_FILES = 3
+_GAP = 2
 
 
-def show(results: Sequence[Result]) -> None:
-    binaries = _by_binary(results)
-    if len(binaries) == 1:
-        _show_one(binaries[0])
+def show(report: Report, excluded: int, verbose: bool) -> None:
+    _Screen(report, verbose).show(excluded)
+
+
+def summary_sentences(report: Report, excluded: int, verbose: bool) -> Iterator[str]:
+    """What the table of verdicts leaves unsaid."""
+    sources = _sources(report)
+    if any(result.variant_kernels for result in report.results):
+        yield "Variants are kernels that the host takes only on other GPUs. --strict counts them as missing."
+    if verbose or len(report.not_judged) <= _LISTED_FILES:
+        yield from (f"Not judged: {path_in_source(path, sources)}: {reason}." for path, reason in report.not_judged)
     else:
-        _show_matrix(binaries)
-    for binary in binaries:
-        for gpus, result, fix in _explained(binary):
-            subject = f"{result.path} on {gpus}" if len(binaries) > 1 else gpus
-            output.say()
-            output.say(output.one_line(f"{subject}: {_verdict(result)}"), bold=True)
-            output.say(f"  {output.one_line(result.reason)}")
-            if result.verdict == "partial":
-                output.say(f"  Missing: {output.one_line(_missing(result))}")
-            output.say(f"  {output.one_line(fix)}")
+        names = [_file_name(remark.path) for remark in report.not_judged]
+        yield f"Not judged, in whole or in part: {first_few(names[:_LISTED_FILES], len(names))}. -v says why."
+    if excluded:
+        yield f"Excluded: {counted(excluded, 'file or folder', 'files and folders')}."
 
 
-def show_markdown(results: Sequence[Result]) -> None:
-    binaries = _by_binary(results)
-    headings = [_escape(f"{result.gpu.short_name} ({result.gpu.driver.version})") for result in binaries[0]]
-    lines = [_markdown_row("Binary", *headings), "|---" * (len(headings) + 1) + "|"]
-    for binary in binaries:
-        cells = (f"{_MARKS[result.verdict]} {result.verdict}" for result in binary)
-        lines.append(_markdown_row(_escape(binary[0].path), *cells))
-    lines.append("")
-    for binary in binaries:
-        first = binary[0]
-        explained = [_Explained("any GPU", first, first.fix)] if first.unreadable else _explained(binary)
-        for gpus, result, fix in explained:
-            missing = f" Missing: {_missing(result)}." if result.verdict == "partial" else ""
-            details = _escape(f"{result.reason}{missing} {fix}")
-            lines.append(f"- **{_escape(result.path)} on {_escape(gpus)}: {_verdict(result)}.** {details}")
-    output.say("\n".join(lines).rstrip())
-
-
-def _by_binary(results: Sequence[Result]) -> list[_BinaryResults]:
-    """Results come a binary at a time, with the same GPUs for each. Two binaries may have one path."""
-    gpu_count = len({result.gpu for result in results})
-    return [results[start : start + gpu_count] for start in range(0, len(results), gpu_count)]
-
-
-def _show_one(binary: _BinaryResults) -> None:
-    """With one binary, there is room to say which images are used."""
-    output.say(output.one_line(binary[0].path), bold=True)
-    rows: list[output.Row] = []
-    for result in binary:
-        gpu = result.gpu
-        through = ", ".join(map(str, result.targets))
-        rows.append([gpu.short_name, str(gpu.capability), gpu.driver.version, output.verdict(result.verdict), through])
-    output.table(["GPU", ">capability", "driver", "verdict", "through"], rows, indent=2)
-
-
-def _show_matrix(binaries: Sequence[_BinaryResults]) -> None:
-    for start in range(0, len(binaries[0]), _GPUS_PER_TABLE):
-        columns = slice(start, start + _GPUS_PER_TABLE)
-        headings = [_gpu_name(result.gpu) for result in binaries[0][columns]]
-        rows: list[output.Row] = [
-            [binary[0].path, *(output.verdict(result.verdict) for result in binary[columns])] for binary in binaries
-        ]
-        output.table(["", *headings], rows)
-
-
-def _explained(binary: _BinaryResults) -> list[_Explained]:
-    """The results that are not native. Those that differ only in their GPU are given as one."""
-    groups: dict[object, list[Result]] = {}
-    for result in binary:
-        if result.verdict != "native" and not result.unreadable:
-            advice = replace(result.advice, capabilities=()) if result.advice else None
-            groups.setdefault((result.verdict, result.reason, advice), []).append(result)
+def variant_counts(report: Report) -> list[int]:
+    """For each GPU."""
+    results = report.results
     return [
-        _Explained(", ".join(_gpu_name(result.gpu) for result in group), group[0], _fix_for_all(group))
-        for group in groups.values()
+        sum(result.variant_kernels for result in results[column :: len(report.gpus)])
+        for column in range(len(report.gpus))
     ]
 
 
-def _fix_for_all(group: Sequence[Result]) -> str:
-    advice = group[0].advice
-    capabilities = tuple(dict.fromkeys(result.gpu.capability for result in group))
-    return str(replace(advice, capabilities=capabilities)) if advice else ""
+def _sources(report: Report) -> list[str]:
+    return list(dict.fromkeys(shipment.source for shipment in report.shipments))
 
 
-def _gpu_name(gpu: Gpu) -> str:
-    return f"{gpu.short_name}@{gpu.driver.version}"
+def _file_name(path: str) -> str:
+    return path[max(path.rfind("/"), path.rfind("!")) + 1 :]
 
 
-def _missing(result: Result) -> str:
-    names = dict.fromkeys(plain_name(name)[:_LONGEST_NAME] for name in result.missing_kernels[:_LISTED_KERNELS])
-    listed = ", ".join(names)
-    more = len(result.missing_kernels) - _LISTED_KERNELS
-    return f"{listed} and {more:,} more" if more > 0 else listed
+def _driver_cell(gpu: Gpu) -> str:
+    return f"{gpu.driver.version}*" if gpu.driver_assumed else gpu.driver.version
 
 
-def _verdict(result: Result) -> str:
-    return f"{result.verdict} ({result.error})" if result.error else result.verdict
+def _cut(text: str, width: int) -> str:
+    """A name's end says the most."""
+    text = output.one_line(text)
+    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
 
 
-def _markdown_row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+class _Screen:
+    def __init__(self, report: Report, verbose: bool) -> None:
+        self._report = report
+        self._verbose = verbose
+        self._width = max(_NARROWEST, shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns)
+        self._lines = 0
+        self._sources = _sources(report)
+        shipments = report.shipments
+        self._is_one_binary = len(shipments) == 1 and not shipments[0].package and len(shipments[0].binaries) == 1
 
+    def show(self, excluded: int) -> None:
+        if self._is_one_binary:
+            self._show_binary()
+        else:
+            self._show_matrix()
+        if any(gpu.driver_assumed for gpu in self._report.gpus):
+            self._say(self._wrap("* Assumed: the newest driver for that GPU. Name yours, as in a100@535."))
+        for sentence in summary_sentences(self._report, excluded, self._verbose):
+            self._say(self._wrap(sentence))
+        self._show_findings()
 
-def _escape(text: str) -> str:
-    """With entities, and not backslashes: they also keep a name from becoming a link or a mention."""
-    return _MARKDOWN_SYNTAX.sub(lambda match: f"&#{ord(match[0])};", output.one_line(text))
+    def _show_binary(self) -> None:
+        """With one binary, there is room to say which images are used."""
+        (binary,) = self._report.shipments[0].binaries
+        self._say(self._wrap(binary[0].path), bold=True)
+        headings = ["GPU", ">capability", "driver", "verdict", "needs"]
+        rows: list[list[str | output.Cell]] = [
+            [
+                gpu.short_name,
+                str(gpu.capability),
+                _driver_cell(gpu),
+                output.verdict(result.verdict),
+                needs.version if needs else "",
+            ]
+            for gpu, result, needs in zip(self._report.gpus, binary, self._report.needs_driver, strict=True)
+        ]
+        if any(result.variant_kernels for result in binary):
+            headings.append(">variants")
+            for row, result in zip(rows, binary, strict=True):
+                row.append(f"{result.variant_kernels:,}")
+        room = self._width - output.table_width(headings, rows) - 2 * _GAP
+        if room >= len("compute_120a"):
+            headings.append("through")
+            for row, result in zip(rows, binary, strict=True):
+                row.append(textwrap.shorten(", ".join(map(str, result.targets)), room, placeholder=" ..."))
+        self._table(headings, rows, indent=_GAP)
+
+    def _show_matrix(self) -> None:
+        rows = verdict_rows(self._report, every_binary=self._verbose)
+        tables = self._split_columns(rows)
+        most_rows = max(1, _MOST_ROW_LINES // len(tables))
+        left_out = 0
+        if len(rows) > most_rows and not self._verbose:
+            rows = folded(rows)
+            left_out = sum(1 + row.more for row in rows[most_rows:])
+            rows = rows[:most_rows]
+            tables = self._split_columns(rows)
+        for index, columns in enumerate(tables):
+            if index:
+                self._say([""])
+            headings, cells = self._cells(rows, columns, with_needs=columns is tables[-1])
+            self._table(headings, cells)
+        if left_out:
+            self._say(self._wrap(f"And {left_out:,} more, which fare no worse; -v shows them."))
+
+    def _split_columns(self, rows: Sequence[VerdictRow]) -> list[list[int]]:
+        """The GPUs of each table, as many as fit the width."""
+        sample = list({row.cells: row for row in rows}.values()) + [max(rows, key=lambda row: len(self._row_name(row)))]
+        sample.append(max(rows, key=lambda row: len(row.needs)))
+        tables: list[list[int]] = [[]]
+        for column in range(len(self._report.gpus)):
+            is_last = column == len(self._report.gpus) - 1
+            wider = self._cells(sample, [*tables[-1], column], with_needs=is_last)
+            if tables[-1] and output.table_width(*wider) > self._width:
+                tables.append([])
+            tables[-1].append(column)
+        return tables
+
+    def _row_name(self, row: VerdictRow) -> str:
+        more = f" +{row.more:,} alike" if row.more else ""
+        width = (
+            self._width // 2 if self._verbose or len(self._report.gpus) <= 4 else min(_WIDEST_NAME, self._width // 3)
+        )
+        return _cut(row.name, max(width - len(more), 8)) + more
+
+    def _cells(
+        self, rows: Sequence[VerdictRow], columns: Sequence[int], with_needs: bool
+    ) -> tuple[list[str], list[output.Row]]:
+        report = self._report
+        gpus = [report.gpus[column] for column in columns]
+        headings = ["", *(gpu.short_name[: self._width // 5] for gpu in gpus), "needs"]
+        cells: list[output.Row] = [["driver", *map(_driver_cell, gpus), ""]]
+        cells += [
+            [self._row_name(row), *(output.verdict(row.cells[column]) for column in columns), row.needs] for row in rows
+        ]
+        needs = [report.needs_driver[column] for column in columns]
+        cells.append(["all pass from", *(driver.version if driver else "none" for driver in needs), ""])
+        if any(self._variants):
+            cells.append(["variants", *(f"{self._variants[column]:,}" for column in columns), ""])
+        if with_needs and any(row.needs for row in rows):
+            return headings, cells
+        return headings[:-1], [row[:-1] for row in cells]
+
+    @cached_property
+    def _variants(self) -> list[int]:
+        return variant_counts(self._report)
+
+    def _show_findings(self) -> None:
+        found = findings(self._report, fold_binaries=not self._verbose)
+        for index, finding in enumerate(found):
+            heading, body = self._finding_lines(finding)
+            room_for_the_rest = 0 if index == len(found) - 1 else 2
+            fits = self._lines + 1 + len(heading) + len(body) + room_for_the_rest <= _MOST_LINES
+            if index and not fits and not self._verbose:
+                self._say(["", f"And {counted(len(found) - index, 'more finding')}; -v shows all."])
+                return
+            self._say(["", *heading], bold=True)
+            self._say(body)
+
+    def _finding_lines(self, finding: CheckFinding) -> tuple[list[str], list[str]]:
+        heading = f"{', '.join(map(gpu_name, finding.gpus))}: {finding.headline}"
+        example, *others = (path_in_source(result.path, self._sources) for result in finding.results)
+        if others:
+            names = [
+                _file_name(path) for path in others[: _LISTED_FILES - 1] if len(_file_name(path)) < self._width // 4
+            ]
+            heading += (
+                f" in {example}, and likewise {first_few(names, len(others)) if names else f'{len(others):,} more'}"
+            )
+        elif not self._is_one_binary:
+            heading += f" in {example}"
+        return self._wrap(heading), [
+            line for sentence in finding.sentences for line in self._wrap(sentence, indent=_GAP)
+        ]
+
+    def _wrap(self, text: str, indent: int = 0) -> list[str]:
+        """A target list or a path is never broken, so that it can be pasted."""
+        return textwrap.wrap(
+            output.one_line(text),
+            self._width,
+            initial_indent=" " * indent,
+            subsequent_indent=" " * (indent + _GAP),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    def _say(self, lines: Sequence[str], *, bold: bool = False) -> None:
+        for line in lines:
+            output.say(line, bold=bold and bool(line))
+        self._lines += len(lines)
+
+    def _table(self, headings: Sequence[str], rows: Sequence[output.Row], indent: int = 0) -> None:
+        output.table(headings, rows, indent)
+        self._lines += len(rows) + 1

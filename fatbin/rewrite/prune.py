@@ -51,9 +51,7 @@ class PrunePass:
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
         served = {
-            after.result.gpu
-            for _, after in verdicts
-            if after.result.verdict != "fails" or after.refusals & _USABLE_ANOTHER_WAY
+            pair.after.gpu for pair in verdicts if pair.after.verdict != "fails" or pair.refusals & _USABLE_ANOTHER_WAY
         }
         return not verdicts or served == set(self._gpus)
 

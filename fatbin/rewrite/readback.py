@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from fatbin.audit.explanation import result_of
+from fatbin.audit.host_side import HostSide
+from fatbin.audit.profile import Profile, read_profile
 from fatbin.audit.result import VERDICTS, Result
-from fatbin.audit.verdict import Assessment, assess
+from fatbin.audit.verdict import Assessment, Rules, assess
 from fatbin.errors import FormatError
 from fatbin.formats import elf
 from fatbin.formats.host.elf_host import ElfHost
@@ -15,7 +19,8 @@ from fatbin.formats.host.elf_tables import elftools_errors, open_elf
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.ranking import LOADERS
+from fatbin.targets.judgement import Refusal
+from fatbin.targets.ranking import LOADERS, Loader
 from fatbin.targets.target import Target
 
 #: Enough to know a container by, though it may have lost or gained images: the target and size of each.
@@ -23,32 +28,52 @@ _Fingerprint = set[tuple[Target | None, int]]
 
 
 class VerdictPair(NamedTuple):
-    before: Assessment
-    after: Assessment
+    before: Result
+    after: Result
+    #: Why kernels are missing afterwards.
+    refusals: frozenset[Refusal]
 
 
 def compare_verdicts(before: ScannedFile, after: ScannedFile, gpus: Sequence[Gpu]) -> list[VerdictPair]:
     """Return each GPU's verdicts under the driver's loader. Raise if any would be worse, under that loader or ours."""
     if after.failures:
         raise UnsafeError(f"the result cannot be read back ({after.failures[0].message})")
+    old = read_profile(before, gpus, "dispatch")
+    new = old if after is before else read_profile(after, gpus, "dispatch")
+    if not old.with_nothing_aside().has_kernels and not old.failures:
+        return []
     pairs = []
     for gpu in gpus:
         for loader in LOADERS:
-            old = assess(before, gpu, loader)
-            if old is None:
-                continue
-            new = assess(after, gpu, loader)
-            if new is None or _badness(new.result) > _badness(old.result):
-                worse = new.result.verdict if new else "no kernel"
-                raise UnsafeError(f"{gpu.short_name} would go from {old.result.verdict} to {worse}")
-            if loader == "driver":
-                pairs.append(VerdictPair(old, new))
+            _refuse_if_worse(old, new, gpu, loader)
+        was, now = (assess(_as_checked(profile), gpu, Rules()) for profile in (old, new))
+        pairs.append(VerdictPair(result_of(was), result_of(now), now.refusals))
     return pairs
 
 
-def _badness(result: Result) -> tuple[bool, int, int]:
-    missing = len(result.missing_kernels) if result.verdict == "partial" else 0
-    return result.unreadable, VERDICTS.index(result.verdict), missing
+def _as_checked(profile: Profile) -> Profile:
+    return profile if profile.has_kernels else profile.with_nothing_aside()
+
+
+def _refuse_if_worse(old: Profile, new: Profile, gpu: Gpu, loader: Loader) -> None:
+    """Every unit counts here, and nothing of the host, so that no loss can hide behind a variant or another fault."""
+    was, now = (
+        assess(replace(profile.with_nothing_aside(), host=HostSide()), gpu, Rules(loader, strict=True))
+        for profile in (old, new)
+    )
+    has_lost_its_kernels = bool(was.served) and not now.coverages and not now.failures
+    if has_lost_its_kernels or _badness(now) > _badness(was):
+        worse = "no kernel" if has_lost_its_kernels else now.verdict
+        raise UnsafeError(f"{gpu.short_name} would go from {was.verdict} to {worse}")
+
+
+def _badness(assessment: Assessment) -> tuple[bool, int, int]:
+    """Among partial verdicts, the kernels that are served tell which is worse. The missing ones are named by whichever
+    images are left.
+    """
+    served = {kernel for coverage in assessment.served for kernel in coverage.kernels}
+    lost = -len(served) if assessment.verdict == "partial" else 0
+    return bool(assessment.failures), VERDICTS.index(assessment.verdict), lost
 
 
 def check_elf(old: ElfHost, before: ScannedFile, new: ElfHost, after: ScannedFile) -> None:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fatbin.audit.coverage import Support, cover, stands_alone
+from fatbin.audit.coverage import Support, cover
+from fatbin.audit.profile import read_profile
+from fatbin.audit.units import stands_alone
 from fatbin.formats.device.container import Container
-from fatbin.formats.device.demangle import plain_name
+from fatbin.formats.device.demangle import listed_kernels
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.integrity import read_checked_if_recorded
 from fatbin.formats.device.packing import with_record, write_entry
@@ -21,7 +23,6 @@ from fatbin.rewrite.rebuild import Entries, PackedEntry, rebuild
 from fatbin.rewrite.rewriter import Proposal
 from fatbin.support.cache import Cache, make_key
 from fatbin.support.progress import Meter
-from fatbin.support.text import first_few
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.judgement import Standing
@@ -31,7 +32,6 @@ from fatbin.toolchain.ptxas import assemble, stored_options
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
 
-_NAMED_KERNELS = 3
 _RELOCATABLE_OPTIONS = {"-c", "--compile-only"}
 
 
@@ -113,14 +113,14 @@ class RetargetPass:
             unserved[gpu.target, _Obstacle(_Cause.CHOSEN_BY_PROGRAM)] |= _pooled_kernels_not_native(file, gpu)
         # An obstacle that affects no kernel is not reported.
         left = [
-            f"{file.path}: no {target} for {_listed(kernels)}: {obstacle}"
+            f"{file.path}: no {target} for {listed_kernels(kernels)}: {obstacle}"
             for (target, obstacle), kernels in unserved.items()
             if kernels
         ]
         return Proposal({container: _with_added(container, new) for container, new in added.items()}, left)
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
-        return all(after.result.verdict == "native" for _, after in verdicts)
+        return all(pair.after.verdict == "native" for pair in verdicts)
 
     def _gaps(self, file: ScannedFile, growable: Collection[Container]) -> Iterator[_Gap]:
         prelinked = file.prelinked
@@ -214,7 +214,8 @@ def _has_cubin_for(gpu: Gpu, container: Container) -> bool:
 
 def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> set[str]:
     pool = ScannedFile(file.path, [container for container in file.containers if not stands_alone(container)])
-    return {name for unit in cover(pool, gpu, "driver") if unit.support is not Support.NATIVE for name in unit.kernels}
+    coverages = cover(read_profile(pool, [gpu], "driver"), gpu, "driver")
+    return {name for coverage in coverages if coverage.support is not Support.NATIVE for name in coverage.kernels}
 
 
 def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
@@ -226,8 +227,3 @@ def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
 
 def _kernels_of(container: Container) -> frozenset[str]:
     return next((image.kernel_names for image in container.images if image.kernel_names), frozenset())
-
-
-def _listed(kernels: Collection[str]) -> str:
-    named = sorted(map(plain_name, sorted(kernels)[:_NAMED_KERNELS]))
-    return first_few(named, len(kernels))

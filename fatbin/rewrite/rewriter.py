@@ -98,7 +98,7 @@ def rewrite(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], rewrite_
         output=destination,
         size_before=len(source.data.view),
         size_after=size,
-        changes=tuple(Change(pair.before.result, pair.after.result) for pair in context.verdicts),
+        changes=tuple(Change(pair.before, pair.after) for pair in context.verdicts),
         left=tuple(dict.fromkeys(context.left)),
         ok=rewrite_pass.satisfied(context.verdicts) and not context.skipped_member,
     )

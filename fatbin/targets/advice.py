@@ -1,4 +1,7 @@
-"""What to do about a GPU that is badly served. `advise` chooses a remedy, and `str` puts the advice into words."""
+"""What to do about a GPU that is badly served, as values that `str` puts into words.
+
+`advise` chooses the remedy for a bundle that fails to load. `fatbin/audit/remedies.py` chooses one for `check`.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,20 @@ class Remedy(Enum):
     REPLACE_DAMAGED_FILE = auto()
     CHECK_PATH = auto()
     FIND_KERNELS = auto()
+    REBUILD_FOR_DRIVER = auto()
+    REBUILD_WITH_LZ4 = auto()
+    REBUILD_AND_INSTALL_DRIVER = auto()
+    ADD_TARGET_FOR_DRIVER = auto()
+    ADD_TARGET_WITH_OLD_NVCC = auto()
+    ADD_PTX = auto()
+    DEFINE_KERNELS = auto()
+    PRUNE_AGAIN = auto()
+    SAVE_AS_ASCII = auto()
+    INSTALL_DRIVER = auto()
+    USE_ARM_BUILD = auto()
+    USE_OLDER_RUNTIME = auto()
+    USE_OTHER_RELEASE = auto()
+    CHECK_UNSTRIPPED = auto()
 
 
 _WORDS = {
@@ -54,7 +71,7 @@ _WORDS = {
     Remedy.REBUILD_WITH_OLDER_CUDA: "Rebuild {targets} with CUDA {cuda} (--cuda {cuda})",
     Remedy.ADD_TARGET: "Add {targets} to the build",
     Remedy.ADD_TARGET_OR_PTX: "Add {targets} to the build, or {ptx}",
-    Remedy.ADD_TARGET_OR_RETARGET: "Add {targets} to the build, or run fatbin retarget --gpu {capabilities}",
+    Remedy.ADD_TARGET_OR_RETARGET: "Add {targets} to the build, or run fatbin retarget --gpu {gpus}",
     Remedy.ALLOW_CUBINS: "Unset CUDA_FORCE_PTX_JIT, or rebuild with {build} and PTX (the default)",
     Remedy.ALLOW_JIT: "Unset CUDA_DISABLE_PTX_JIT, or rebuild with {build} and PTX (the default)",
     Remedy.RESTORE_JIT: "{jit_fix}, or rebuild with {build}",
@@ -66,6 +83,20 @@ _WORDS = {
     Remedy.REPLACE_DAMAGED_FILE: "The file is damaged: copy or build it again",
     Remedy.CHECK_PATH: "Check the path, and copy or build the file again",
     Remedy.FIND_KERNELS: "Check that this is the file that holds the CUDA kernels",
+    Remedy.REBUILD_FOR_DRIVER: "Rebuild with {build} (with nvcc, {targets} needs CUDA {cuda} or older)",
+    Remedy.REBUILD_WITH_LZ4: "Rebuild with {build} (with nvcc, use CUDA {cuda} or older, LZ4 and no --concat)",
+    Remedy.REBUILD_AND_INSTALL_DRIVER: "It needs both driver {driver} and a build with {targets} for that driver",
+    Remedy.ADD_TARGET_FOR_DRIVER: "Build {targets} with CUDA {cuda} or older, in place of any newer cubin for it",
+    Remedy.ADD_TARGET_WITH_OLD_NVCC: "Build {targets} with the nvcc of CUDA 10.2",
+    Remedy.ADD_PTX: "Add {ptx} to the build",
+    Remedy.DEFINE_KERNELS: "Define those kernels for {targets} too, or if they are not launched there, use --allow",
+    Remedy.PRUNE_AGAIN: "Go back to the file from before it was pruned, and keep an image that suits {targets}",
+    Remedy.SAVE_AS_ASCII: "Save the PTX as ASCII text, with no byte-order mark and with LF or CRLF line ends",
+    Remedy.INSTALL_DRIVER: "Install driver {driver}",
+    Remedy.USE_ARM_BUILD: "Use a build for Linux on aarch64",
+    Remedy.USE_OLDER_RUNTIME: "Use a build that is made with CUDA {cuda} or older, and has {targets}",
+    Remedy.USE_OTHER_RELEASE: "Use a release of this NVIDIA library that is built for {targets}",
+    Remedy.CHECK_UNSTRIPPED: "Check the file from before it was stripped",
 }
 
 
@@ -76,7 +107,7 @@ class Advice:
     remedy: Remedy
     #: Those of the GPUs that the advice is for.
     capabilities: tuple[Version, ...] = ()
-    #: The cubin targets that the binary has, which a new build should keep.
+    #: The targets that the binary has, which a new build should keep.
     built: tuple[Target, ...] = ()
     ptx: Target | None = None
     cuda_major: int | None = None
@@ -84,17 +115,20 @@ class Advice:
     jit_error: int = Status.SUCCESS
     #: A driver that would make the remedy needless.
     newer_driver: Driver | None = None
+    #: Whether a long target list is given whole, so that it can be pasted.
+    lists_all: bool = False
 
     def __str__(self) -> str:
         targets = [Target(False, capability.number) for capability in self.capabilities]
-        if len(self.built) <= _MOST_TARGETS_LISTED:
+        at_driver = f"@{self.driver.version}" if self.driver else ""
+        if self.lists_all or len(self.built) <= _MOST_TARGETS_LISTED:
             build = f"--arch {_comma_list(sorted({*self.built, *targets}))}"
         else:
             build = f"{_comma_list(targets)} added to the targets"
         words = _WORDS[self.remedy].format(
             build=build,
             targets=_comma_list(targets),
-            capabilities=_comma_list(self.capabilities),
+            gpus=_comma_list(f"{capability}{at_driver}" for capability in self.capabilities),
             ptx=self.ptx,
             cuda=self.cuda_major,
             driver=self.driver and self.driver.version,
@@ -139,7 +173,7 @@ def advise_on_driver(gpu: Gpu) -> Advice:
     oldest = Driver.oldest_for(gpu.capability)
     if gpu.driver.cuda < oldest.cuda:
         return Advice(Remedy.UPDATE_DRIVER, driver=oldest)
-    return Advice(Remedy.INSTALL_LAST_DRIVER, driver=Driver.newest_for(gpu.capability))
+    return Advice(Remedy.INSTALL_LAST_DRIVER, driver=Driver.choices_for(gpu.capability)[-1])
 
 
 def _oldest_helpful_update(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> Driver | None:

@@ -58,6 +58,9 @@ class Refusal(Enum):
     ZSTD = auto()
     PTX_TOO_NEW = auto()
     CUBIN_TOO_NEW = auto()
+    #: PTX that was saved with a byte-order mark, as UTF-16, or with CR alone for line ends.
+    NOT_PLAIN_TEXT = auto()
+    NOT_ASCII = auto()
     MISLABELLED = auto()
     UNREADABLE = auto()
     #: Its hash is not the one in the manifest.

@@ -21,6 +21,8 @@ _WORDS: dict[Refusal | Doubt, str] = {
     Refusal.ZSTD: "is compressed with zstd, which this driver cannot read",
     Refusal.PTX_TOO_NEW: "is PTX ISA {image.ptx_isa}; this driver stops at {gpu.driver.ptx_isa}",
     Refusal.CUBIN_TOO_NEW: "was assembled by CUDA {image.toolkit}, whose cubins this driver does not take",
+    Refusal.NOT_PLAIN_TEXT: "has a byte-order mark, UTF-16 or CR line ends, which ptxas and the driver refuse",
+    Refusal.NOT_ASCII: "has a character outside ASCII, which ptxas and the driver refuse",
     Refusal.MISLABELLED: "is mislabelled: {detail}",
     Refusal.UNREADABLE: "cannot be read: {detail}",
     Refusal.CHANGED: "has changed: its SHA-256 is not the one in the manifest",

@@ -11,10 +11,12 @@ from pathlib import Path
 import zstandard
 
 import fatbin
+from fatbin.audit.explanation import result_of
 from fatbin.audit.fleet import parse_fleet
 from fatbin.audit.plan import plan_for
+from fatbin.audit.profile import read_profile
 from fatbin.audit.summary import Summary
-from fatbin.audit.verdict import assess
+from fatbin.audit.verdict import Rules, assess
 from fatbin.cli import recordings
 from fatbin.errors import FatbinError
 from fatbin.formats.binary import public_binary
@@ -45,8 +47,8 @@ def examine(data):
     """All that `inspect --kernels` and `check` do."""
     for binary in Scanner().scan_content(Window(data), "input"):
         for gpu, loader in zip(GPUS, ("driver", "dispatch"), strict=True):
-            assessment = assess(binary, gpu, loader)
-            assert not (binary.failures and assessment.result.passes())
+            result = result_of(assess(read_profile(binary, GPUS, loader).with_nothing_aside(), gpu, Rules(loader)))
+            assert not (binary.failures and result.passes())
         for found in public_binary(binary).containers:
             Summary().add(found.images)
             for item in found.images:

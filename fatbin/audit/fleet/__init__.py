@@ -37,7 +37,9 @@ _FORMATS = (
 )
 #: A file that matches none of the others.
 _CSV = _FleetFormat(
-    lambda line: True, query_csv.read, "what `nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv` prints"
+    lambda line: True,
+    query_csv.read,
+    "what `nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv` prints",
 )
 _SPREADSHEET_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

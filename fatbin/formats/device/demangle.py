@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import heapq
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
 from fatbin.formats.device.dependent_params import Demangler, demangle_with_dependent_params
 from fatbin.formats.device.kernel_info import Param
+from fatbin.support.text import first_few
 
+_LISTED_KERNELS = 3
+_LONGEST_LISTED = 60
 _BRACKET_OR_COMMA = re.compile(r"[][(){}<>,]")
 _OTHER_TYPES = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
 _SIGNED = {"signed char", "short", "int", "long", "long long", "__int128"}
@@ -108,6 +112,15 @@ def _machine_type(declared: str, param: Param) -> str:
 def plain_name(symbol: str) -> str:
     """With its namespaces and template arguments, and without its parameters."""
     return split_signature(demangle(symbol).removeprefix("void "))[0]
+
+
+def listed_kernels(symbols: Collection[str]) -> str:
+    """The plain names of the first few, and how many more there are."""
+    first = heapq.nsmallest(_LISTED_KERNELS, symbols)
+    names = (plain_name(symbol) for symbol in first)
+    return first_few(
+        [name if len(name) <= _LONGEST_LISTED else name[:_LONGEST_LISTED] + "..." for name in names], len(symbols)
+    )
 
 
 def signature_of(symbol: str, params: Sequence[Param]) -> str:

@@ -21,6 +21,9 @@ from fatbin.formats.elf import EM_AMDGPU, EM_CUDA, machine_of
 from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
 
+#: Kinds of image that we cannot look into, but know that no NVIDIA GPU runs.
+OTHER_VENDORS_KINDS = ("amdgpu", "spir-v", "spir", "host-object", "other-device")
+
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _SPIR_V_MAGIC = b"\x03\x02\x23\x07"
 

@@ -28,7 +28,9 @@ def members(folder: str, unpacking: Unpacking) -> Iterator[Member]:
         for name in folders:
             target = os.path.realpath(os.path.join(parent, name))
             if os.path.commonpath([root, target]) != root:
-                cause = f"it is a link to the folder {target}, which is not followed; name that folder, and exclude this"
+                cause = (
+                    f"it is a link to the folder {target}, which is not followed; name that folder, and exclude this"
+                )
                 yield Member.unreadable(prefix + name, UnopenedError(cause))
     yield from files_in(folder, names)
     for error in errors:

@@ -19,6 +19,7 @@ from fatbin.errors import InputError
 
 class Installed(NamedTuple):
     name: str
+    version: str = ""
     #: The folder that it is installed in.
     root: str = ""
     #: Its files, from `root`.
@@ -82,4 +83,4 @@ def _describe(name: str, distribution: metadata.Distribution) -> Installed:
     is_editable = origin.get("dir_info", {}).get("editable", False)
     project = unquote(urlparse(origin["url"]).path) if is_editable else ""
     files = tuple(os.path.normpath(file) for file in distribution.files or ())
-    return Installed(name, str(distribution.locate_file("")), files, project)
+    return Installed(name, distribution.version, str(distribution.locate_file("")), files, project)

@@ -45,6 +45,10 @@ class Ownership:
         if wheel := _WHEEL_NAME.fullmatch(re.split("[/!]", path)[-1]):
             self._add(PackageId(wheel["name"], wheel["version"] or "", path), [path])
 
+    def add_folder(self, package: PackageId) -> None:
+        """For a package that is all of the folder at its location."""
+        self._add(package, [package.location])
+
     def add_metadata(self, root: str, name: str, content: Buffer) -> None:
         """`root` and then `name` make the metadata's path. What is damaged leaves its files with no package."""
         kind = _METADATA.search(name)

@@ -1,0 +1,88 @@
+"""Reading all that a check is given into profiles, each with the package that it belongs to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fatbin.audit.profile import Profile, read_profile
+from fatbin.errors import FormatError
+from fatbin.formats.bundle import Bundle
+from fatbin.formats.exclusions import Exclusions
+from fatbin.formats.locate import ScannedFile
+from fatbin.formats.packages.ownership import PackageId
+from fatbin.formats.scan import Scanner
+from fatbin.support.files import StrPath
+from fatbin.support.progress import Meter, Progress
+from fatbin.targets.gpu import Gpu
+from fatbin.targets.ranking import Loader
+
+_STEPS_PER_INPUT = 1000
+
+
+@dataclass(frozen=True)
+class ReadInput:
+    """A path that the user named, or all the distributions that they did."""
+
+    name: str
+    #: Those of its files that have device code, need a CUDA runtime or cannot be read.
+    profiles: list[Profile]
+    owners: dict[Profile, PackageId | None]
+    #: Whether it is a folder or a package, as against one binary.
+    holds_files: bool
+
+
+def read_inputs(
+    paths: Sequence[StrPath | Bundle],
+    distributions: Sequence[str],
+    exclusions: Exclusions,
+    gpus: Sequence[Gpu],
+    loader: Loader,
+    progress: Progress,
+) -> list[ReadInput]:
+    scans: list[tuple[str, Callable[[Scanner], Iterable[ScannedFile]]]] = []
+    for path in paths:
+        name = path.name if isinstance(path, Bundle) else os.fspath(path)
+        if not exclusions.excludes(name, root=name):
+            scans.append((name, partial(Scanner.scan, path=path)))
+    if distributions:
+        scans.append((", ".join(distributions), partial(_scan_installed, names=distributions)))
+    meter = Meter(progress, "Reading", dict.fromkeys(range(len(scans)), _STEPS_PER_INPUT))
+    inputs = []
+    for index, (name, scan) in enumerate(scans):
+        scanner = Scanner(exclusions, on_progress=partial(_report_share, meter, index))
+        profiles = []
+        holds_files = True
+        for file in scan(scanner):
+            holds_files = holds_files and file.path != name
+            profile = read_profile(file, gpus, loader)
+            if profile.has_device_code or profile.failures or profile.host.runtime:
+                profiles.append(profile)
+        owners = {profile: scanner.ownership.owner(profile.path) for profile in profiles}
+        inputs.append(ReadInput(name, profiles, owners, holds_files))
+        meter.finish(index)
+    return inputs
+
+
+def _report_share(meter: Meter, index: int, share: float) -> None:
+    meter.reach(index, min(int(share * _STEPS_PER_INPUT), _STEPS_PER_INPUT - 1))
+
+
+def _scan_installed(scanner: Scanner, names: Sequence[str]) -> Iterator[ScannedFile]:
+    from fatbin.formats.packages.installed import with_dependencies
+
+    files_by_root: dict[str, list[str]] = {}
+    for installed in with_dependencies(names):
+        if scanner.exclusions.excludes(installed.name):
+            continue
+        if installed.problem:
+            yield ScannedFile.damaged(installed.name, FormatError(installed.problem), opened=False)
+        elif installed.project:
+            scanner.ownership.add_folder(PackageId(installed.name, installed.version, installed.project))
+            yield from scanner.scan(installed.project)
+        if installed.files:
+            files_by_root.setdefault(installed.root, []).extend(installed.files)
+    for root, files in files_by_root.items():
+        yield from scanner.scan_listed(root, files)

@@ -1,0 +1,152 @@
+"""All that a verdict needs of one binary. It holds none of the binary's bytes, so thousands can be kept at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fatbin.audit.host_side import HostSide, read_host_side
+from fatbin.audit.units import Units, read_units
+from fatbin.errors import FormatError
+from fatbin.formats.device.image import OTHER_VENDORS_KINDS
+from fatbin.formats.device.integrity import check_recorded
+from fatbin.formats.host.elf_host import ElfHost
+from fatbin.formats.host.host_file import FATBINS
+from fatbin.formats.host.registration import registered_kernels
+from fatbin.formats.locate import ReadFailure, ScannedFile
+from fatbin.formats.packages.registry import ZIP
+from fatbin.targets.gpu import Gpu
+from fatbin.targets.judgement import LOADABLE_KINDS
+from fatbin.targets.ranking import Loader
+from fatbin.targets.target import Target
+
+_LINKERS_KINDS = ("lto-ir", "bitcode", "relocatable-ptx")
+
+
+class Aside(Enum):
+    """Why some device code is listed, and not judged."""
+
+    LINKER_INPUT = auto()
+    UNDECODED = auto()
+    OTHER_VENDOR = auto()
+
+
+class Emptied(NamedTuple):
+    """What is known of the containers that have no image left."""
+
+    #: The kernels that the host registers, and that no other container has.
+    kernels: frozenset[str] = frozenset()
+    #: Whether there may be others, of which a stripped file shows nothing.
+    may_hide_kernels: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    path: str
+    units: Sequence[Units] = ()
+    set_aside: dict[Aside, list[Units]] = field(default_factory=dict)
+    emptied: Emptied = field(default_factory=Emptied)
+    host: HostSide = field(default_factory=HostSide)
+    failures: Sequence[ReadFailure] = ()
+    #: Whether it has any container or image, with kernels or not.
+    has_device_code: bool = False
+    #: The targets of its cubins and PTX.
+    targets: frozenset[Target] = frozenset()
+    #: Whether it is an object file, a static library or bitcode, which nothing can load as it is.
+    is_unlinked: bool = False
+    #: Whether it is a program or a shared library.
+    is_linked: bool = False
+    is_bare_ptx: bool = False
+    #: Whether `pack` takes the file, and whether `retarget` can add to it.
+    is_bundle: bool = False
+    is_rewritable: bool = False
+
+    @property
+    def has_kernels(self) -> bool:
+        return bool(self.units or self.emptied.kernels or self.emptied.may_hide_kernels)
+
+    def with_nothing_aside(self) -> Profile:
+        """For a binary that has nothing else to be judged by. Other vendors' code stays aside."""
+        returned = [*self.set_aside.get(Aside.LINKER_INPUT, ()), *self.set_aside.get(Aside.UNDECODED, ())]
+        return replace(self, units=[*self.units, *returned], set_aside={})
+
+
+def read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Profile:
+    """It can be judged on any GPU, but only for `gpus` is the PTX that they would take read."""
+    if file.failures:
+        return Profile(file.path, failures=file.failures)
+    try:
+        check_recorded(file.images)
+        return _read_profile(file, gpus, loader)
+    except FormatError as error:
+        return Profile(file.path, failures=[ReadFailure(f"{file.path}: {error}")])
+
+
+def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Profile:
+    if not file.containers:
+        return Profile(file.path, host=read_host_side(file))
+    first = file.containers[0]
+    is_bare = first.format == "bare"
+    is_linked = file.host is not None and not file.host.is_object
+    is_bitcode = is_bare and first.images[0].kind == "bitcode"
+    judged = []
+    set_aside: dict[Aside, list[Units]] = {}
+    for units in read_units(file, gpus, loader):
+        if why := _why_aside(units, is_linked):
+            set_aside.setdefault(why, []).append(units)
+        else:
+            judged.append(units)
+    is_on_disk = not file.enclosure
+    is_rewritable_host = file.host is None or isinstance(file.host, ElfHost)
+    return Profile(
+        file.path,
+        judged,
+        set_aside,
+        _read_emptied(file),
+        read_host_side(file),
+        has_device_code=True,
+        targets=frozenset(target for units in judged for target in units.targets),
+        is_unlinked=is_bitcode or (file.host is not None and not is_linked),
+        is_linked=is_linked,
+        is_bare_ptx=is_bare and first.images[0].kind == "ptx",
+        is_bundle=is_on_disk and not file.host and first.format == "fatbin" and len(file.containers) == 1,
+        is_rewritable=is_rewritable_host
+        and first.format != "recording"
+        and (file.host is not None or first.offset == 0)
+        and (is_on_disk or (file.enclosure == (ZIP,) and not is_bare)),
+    )
+
+
+def _why_aside(units: Units, is_linked: bool) -> Aside | None:
+    shape = units.shape
+    has_kernels = any(image and image.names for images in units.contents for image in images)
+    if not has_kernels and not any(label.damage for label in shape.labels):
+        kinds = {label.kind for label in shape.labels} - {*LOADABLE_KINDS, *OTHER_VENDORS_KINDS, "index"}
+        if not kinds:
+            return Aside.OTHER_VENDOR
+        return Aside.LINKER_INPUT if kinds <= set(_LINKERS_KINDS) and not is_linked else Aside.UNDECODED
+    cubins = [label for label in shape.labels if label.kind == "cubin"]
+    is_relocatable = shape.prelink or (bool(cubins) and all(label.needs_linking for label in cubins))
+    # A program that registers relocatable code has missed its device link, and fails.
+    is_registered = is_linked and not shape.pooled
+    return Aside.LINKER_INPUT if is_relocatable and not is_registered else None
+
+
+def _read_emptied(file: ScannedFile) -> Emptied:
+    kernels: set[str] = set()
+    may_hide_kernels = False
+    for part in file.members or [file]:
+        if part.host and any(found.section == FATBINS and not found.images for found in part.containers):
+            registered = registered_kernels(part.host)
+            present = Counter(
+                name
+                for found in part.containers
+                for name in set().union(*(image.kernel_names for image in found.images))
+            )
+            lost = registered.names - present
+            kernels.update(lost)
+            may_hide_kernels = may_hide_kernels or not (lost or registered.is_complete)
+    return Emptied(frozenset(kernels), may_hide_kernels)

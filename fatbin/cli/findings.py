@@ -1,0 +1,160 @@
+"""A report, folded for people: rows of verdicts by package, and findings that stand for all those like them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fatbin.audit.report import Report, Shipment
+from fatbin.audit.result import VERDICTS, Result
+from fatbin.formats.device.demangle import listed_kernels
+from fatbin.targets.driver_version import Driver
+from fatbin.targets.gpu import Gpu
+
+#: In a row, for a binary that its package takes only on other GPUs.
+VARIANT = "variant"
+
+
+class VerdictRow(NamedTuple):
+    name: str
+    #: A verdict for each GPU, or `VARIANT`.
+    cells: tuple[str, ...]
+    #: The oldest driver on which it passes: one, or a range if that depends on the GPU.
+    needs: str = ""
+    #: How many more rows, with the same cells, it stands for.
+    more: int = 0
+
+
+class CheckFinding(NamedTuple):
+    """One cause, in some binaries, on some GPUs."""
+
+    gpus: list[Gpu]
+    #: The binaries' results on the first GPU. The first of them is the example that `sentences` are about.
+    results: list[Result]
+    #: The verdict and its error code, or "warning".
+    headline: str
+    sentences: list[str]
+
+
+def verdict_rows(report: Report, *, every_binary: bool) -> list[VerdictRow]:
+    """A row for each package, and for each binary that is in none."""
+    rows = []
+    for shipment in report.shipments:
+        if package := shipment.package:
+            cells = tuple(shipment.verdict(column) for column in range(len(report.gpus)))
+            rows.append(VerdictRow(f"{package.name} {package.version}".strip(), cells, _span(shipment.needs_driver)))
+        if every_binary or not shipment.package:
+            rows += [_binary_row(shipment, binary) for binary in shipment.binaries]
+    return rows
+
+
+def folded(rows: Sequence[VerdictRow]) -> list[VerdictRow]:
+    """One row for all that have the same verdicts, worst first."""
+    alike: dict[Hashable, list[VerdictRow]] = {}
+    for row in rows:
+        alike.setdefault((row.cells, row.needs), []).append(row)
+    merged = [same[0]._replace(more=len(same) - 1) for same in alike.values()]
+    return sorted(merged, key=lambda row: sorted(map(_severity, row.cells), reverse=True), reverse=True)
+
+
+def findings(report: Report, *, fold_binaries: bool) -> list[CheckFinding]:
+    """What does not pass comes first, then warnings, then what passes but is not native."""
+    results = [result for result in report.results if not result.unreadable]
+    not_native = [result for result in results if result.verdict != "native"]
+    failing = [result for result in not_native if not report.passes(result)]
+    passing = [result for result in not_native if report.passes(result)]
+    warned = [result for result in results if result.warning]
+    return [
+        *_in_turn(_verdict_findings(failing, fold_binaries), report.gpus),
+        *_warning_findings(warned, fold_binaries),
+        *_verdict_findings(passing, fold_binaries),
+    ]
+
+
+def gpu_name(gpu: Gpu) -> str:
+    return f"{gpu.short_name}@{gpu.driver.version}"
+
+
+def path_in_source(path: str, sources: Sequence[str]) -> str:
+    """Without the folder or package that the user named, if that was the only one."""
+    if len(sources) == 1 and path.startswith((f"{sources[0].rstrip('/')}/", f"{sources[0]}!")):
+        return path[len(sources[0].rstrip("/")) + 1 :]
+    return path
+
+
+def _binary_row(shipment: Shipment, binary: Sequence[Result]) -> VerdictRow:
+    cells = tuple(
+        VARIANT if result.verdict == "native" and result.variant_kernels and not result.targets else result.verdict
+        for result in binary
+    )
+    if shipment.package:
+        return VerdictRow("  " + binary[0].path.removeprefix(shipment.source).lstrip("/!"), cells)
+    return VerdictRow(binary[0].path, cells, _span(shipment.needs_driver) if len(shipment.binaries) == 1 else "")
+
+
+def _span(drivers: Sequence[Driver | None]) -> str:
+    known = sorted(filter(None, drivers))
+    if not known:
+        return "none"
+    oldest = known[0].version
+    newest = known[-1].version
+    return oldest if oldest == newest else f"{oldest} to {newest}"
+
+
+def _severity(cell: str) -> int:
+    return (VARIANT, *VERDICTS).index(cell)
+
+
+def _verdict_findings(results: Sequence[Result], fold_binaries: bool) -> list[CheckFinding]:
+    """Binaries with one verdict and one kind of fix are folded. Then so are GPUs that differ only in their target."""
+    by_cause: dict[Hashable, list[Result]] = {}
+    for result in results:
+        fix = result.advice and (result.advice.remedy, result.advice.driver, result.advice.newer_driver)
+        binary = None if fold_binaries else result.path
+        by_cause.setdefault((result.gpu, result.verdict, result.error, fix, binary), []).append(result)
+    by_example: dict[Hashable, list[list[Result]]] = {}
+    for alike in by_cause.values():
+        alike.sort(key=lambda result: len(result.missing_kernels), reverse=True)
+        example = alike[0]
+        advice = example.advice and replace(example.advice, capabilities=(), cuda_major=None)
+        paths = frozenset(result.path for result in alike)
+        by_example.setdefault((paths, example.path, example.verdict, example.reason, advice), []).append(alike)
+    found = [_verdict_finding(each_gpu) for each_gpu in by_example.values()]
+    return sorted(found, key=lambda finding: _severity(finding.results[0].verdict), reverse=True)
+
+
+def _verdict_finding(each_gpu: Sequence[list[Result]]) -> CheckFinding:
+    gpus = [alike[0].gpu for alike in each_gpu]
+    example = min((alike[0] for alike in each_gpu), key=lambda result: result.gpu.driver)
+    sentences = [example.reason]
+    if example.verdict == "partial":
+        sentences.append(f"Missing: {listed_kernels(example.missing_kernels)}")
+    if example.advice:
+        sentences.append(
+            str(replace(example.advice, capabilities=tuple(dict.fromkeys(gpu.capability for gpu in gpus))))
+        )
+    headline = f"{example.verdict} ({example.error})" if example.error else example.verdict
+    return CheckFinding(gpus, each_gpu[0], headline, sentences)
+
+
+def _warning_findings(results: Sequence[Result], fold_binaries: bool) -> list[CheckFinding]:
+    by_gpu: dict[Hashable, list[Result]] = {}
+    for result in results:
+        by_gpu.setdefault((result.gpu, None if fold_binaries else result.path), []).append(result)
+    merged: dict[Hashable, CheckFinding] = {}
+    for alike in by_gpu.values():
+        key = (tuple(result.path for result in alike), alike[0].warning)
+        merged.setdefault(key, CheckFinding([], alike, "warning", [alike[0].warning])).gpus.append(alike[0].gpu)
+    return list(merged.values())
+
+
+def _in_turn(found: Sequence[CheckFinding], gpus: Sequence[Gpu]) -> list[CheckFinding]:
+    """Each GPU's worst finding comes before any GPU's second, so that a list that is cut still explains them all."""
+    explained: set[Gpu] = set()
+    first = []
+    later = []
+    for finding in found:
+        (later if explained.issuperset(finding.gpus) else first).append(finding)
+        explained.update(finding.gpus)
+    return sorted(first, key=lambda finding: gpus.index(finding.gpus[0])) + later
