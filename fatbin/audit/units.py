@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fatbin.audit.labels import ImageKernels, ImageLabel, read_image
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.host.host_file import CONTAINER_SECTIONS, PRELINK_FATBINS
+from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, PRELINK_FATBINS
 from fatbin.formats.locate import ScannedFile
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import LOADABLE_KINDS, Judgement
@@ -130,12 +130,20 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
         has_kernels = any(image and image.names for image in contents)
         may_have_kernels = any(label.damage or label.kind not in LOADABLE_KINDS for label in labels)
         if has_kernels or may_have_kernels:
+            if container.section == FATBINS:
+                # cuBLASLt and cuDNN register cubins of the relocatable ELF type, and the runtime loads them.
+                labels = _as_loadable(labels)
             inputs = _input_labels(file.links[container]) if container in file.links else None
             shape = UnitShape(labels, not stands_alone(container), inputs, container.section == PRELINK_FATBINS)
             if shape not in by_shape:
                 by_shape[shape] = Units(shape)
             by_shape[shape].contents.append(contents)
     return list(by_shape.values())
+
+
+@lru_cache(maxsize=1 << 10)
+def _as_loadable(labels: Labels) -> Labels:
+    return tuple(label._replace(needs_linking=False) for label in labels)
 
 
 def _split(container: Container) -> list[Sequence[StoredImage]]:

@@ -152,8 +152,8 @@ def _warning_findings(results: Sequence[Result], fold_binaries: bool) -> list[Ch
 def _in_turn(found: Sequence[CheckFinding], gpus: Sequence[Gpu]) -> list[CheckFinding]:
     """Each GPU's worst finding comes before any GPU's second, so that a list that is cut still explains them all."""
     explained: set[Gpu] = set()
-    first = []
-    later = []
+    first: list[CheckFinding] = []
+    later: list[CheckFinding] = []
     for finding in found:
         (later if explained.issuperset(finding.gpus) else first).append(finding)
         explained.update(finding.gpus)

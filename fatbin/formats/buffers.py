@@ -21,6 +21,9 @@ HEAD_SIZE = 1 << 16
 #: It is defined here so that telling a file's kind need not import `recording.py`.
 RECORDING_MAGIC = b"FATBINRC"
 
+#: A search goes this far before it pays for a call through ctypes.
+_NEAR = 1 << 16
+
 Buffer = bytes | memoryview
 
 
@@ -38,8 +41,15 @@ class Window:
     def find(self, pattern: bytes, start: int = 0, end: int | None = None) -> int:
         if end is None:
             end = len(self.view)
-        found = self._whole.find(pattern, self._start + start, self._start + end)
-        return found - self._start if found >= 0 else -1
+        near_end = min(end, start + _NEAR)
+        found = self._whole.find(pattern, self._start + start, self._start + near_end)
+        if found >= 0 or near_end == end:
+            return found - self._start if found >= 0 else -1
+        from fatbin.support import memmem
+
+        rest = near_end - len(pattern)
+        found = memmem.find(self.view[rest:end], pattern)
+        return rest + found if found >= 0 else -1
 
 
 class BufferFile:

@@ -22,6 +22,7 @@ _PTX_START = b".version"
 _PTX_HEADER = re.compile(rb"\.version[ \t]{1,8}[0-9]{1,2}\.[0-9]\s{1,80}(?://[^\n]{0,200}\n\s{0,80}){0,8}\.target\s")
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _PTX_CONTENT = re.compile(rb"\.(?:entry|func|global|const)\s")
+_BODY_END = re.compile(rb"[\n;][ \t]{0,80}\}")
 _PEEK_SIZE = 4096
 
 
@@ -84,15 +85,14 @@ def _read_cubin(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
 
 
 def _read_ptx(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
-    """A C string ends at its NUL. One of Rust's has none, and ends at its last statement before other data."""
+    """A C string ends at its NUL. Rust's strings and cuDNN's have none, and end with the last body before other data."""
     if not _PTX_HEADER.match(data.view):
         return 0, ()
     end = _next_header(data)
     stray = _NOT_TEXT.search(data.view, 0, end)
     text = bytes(data.view[: stray.start() if stray else end])
-    last_body_end = text.rfind(b"\n}")
-    if last_body_end >= 0 and not text.rstrip().endswith((b"}", b";")):
-        text = text[: last_body_end + 2]
+    if not text.rstrip().endswith((b"}", b";")):
+        text = text[: max((body.end() for body in _BODY_END.finditer(text)), default=len(text))]
     if not _PTX_CONTENT.search(text):
         return len(text), ()
     header = ptx.read_header(text)

@@ -66,7 +66,7 @@ def with_images_opened(members: Iterable[Member], unpacking: Unpacking) -> Itera
                 yield Member.holding(name, content)
     blobs |= {name: blobs[target] for name, target in links.items() if target in blobs}
 
-    used = set()
+    used: set[str] = set()
     for root in sorted({posixpath.dirname(name) for name in lists}):
         images = _images_under(root, lists, blobs)
         for image in images:
