@@ -147,14 +147,17 @@ def _read_recording(data: Buffer, offset: int, path: str, section: str) -> list[
 def _search_host_file(data: Window, found: ScannedFile) -> None:
     host = found.host = open_host_file(data.view)
     _Search(data, found, host).everywhere()
+
+    def inside(region: Region) -> list[Container]:
+        return [container for container in found.containers if region.holds(container.offset)]
+
     for region in host.regions:
-        inside = [container for container in found.containers if region.holds(container.offset)]
         if region.name in (*CONTAINER_SECTIONS, _OFFLOAD_SECTION):
             if isinstance(host, ElfHost) and not found.failures:
-                _check_covered(data.view, region, inside)
+                _check_covered(data.view, region, inside(region))
         elif region.name == _HIP_SECTION:
             found.containers += _read_hip_section(data.view, region, found.path)
-        elif region.name.startswith(_CLANG_SECTION_PREFIX) and not inside:
+        elif region.name.startswith(_CLANG_SECTION_PREFIX) and not inside(region):
             found.containers += _read_clang_section(data.view, region, found.path)
     by_offset: dict[int | None, Container] = {container.offset: container for container in found.containers}
     for wrapper in host.wrappers(device_linked_only=True):

@@ -24,7 +24,8 @@ class _InstructionSet(NamedTuple):
     first_target: int
     #: It gives the low 64 bits of each instruction.
     layout: struct.Struct
-    is_trap: Callable[[int], bool]
+    #: How an unconditional trap starts.
+    trap: bytes
     branches_or_ends: Callable[[int], bool]
 
 
@@ -33,19 +34,19 @@ _INSTRUCTION_SETS = (
     _InstructionSet(
         70,
         struct.Struct("<Q8x"),
-        lambda word: word & 0xFFFF == 0x795C,
+        bytes.fromhex("5c79"),
         lambda word: word & 0x1FF in (0x147, 0x149, 0x14A, 0x14C, 0x14D, 0x150),
     ),
     _InstructionSet(
         50,
         struct.Struct("<Q"),
-        lambda word: word == 0xE3A00000001000C0,
+        bytes.fromhex("c00010000000a0e3"),
         lambda word: word >> 52 in (0xE20, 0xE21, 0xE24, 0xE25, 0xE30),
     ),
     _InstructionSet(
         32,
         struct.Struct("<Q"),
-        lambda word: word == 0x0000000000800300,
+        bytes.fromhex("0003800000000000"),
         lambda word: word & 3 == 0 and word >> 56 in (0x10, 0x12, 0x18),
     ),
 )
@@ -53,10 +54,10 @@ _INSTRUCTION_SETS = (
 
 def code_only_traps(code: Buffer, target_number: int) -> bool:
     known = next((known for known in _INSTRUCTION_SETS if target_number >= known.first_target), None)
-    if known is None or len(code) % known.layout.size:
+    if known is None or len(code) % known.layout.size or known.trap not in bytes(code):
         return False
     for (word,) in known.layout.iter_unpack(code):
-        if known.is_trap(word):
+        if word.to_bytes(8, "little").startswith(known.trap):
             return True
         if known.branches_or_ends(word):
             return False

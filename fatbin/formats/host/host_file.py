@@ -57,6 +57,7 @@ class HostFile:
     def __init__(self, data: Buffer, regions: list[Region]) -> None:
         self.data = data
         self.regions = regions
+        self._last_region: Region | None = None
         for region in regions:
             cut(data, region.offset, region.size, f"section {region.name}")
 
@@ -78,7 +79,10 @@ class HostFile:
         return []
 
     def region_at(self, offset: int) -> Region | None:
-        return next((region for region in self.regions if region.holds(offset)), None)
+        """A search asks this of thousands of containers in one section, so the last answer is tried first."""
+        if not (self._last_region and self._last_region.holds(offset)):
+            self._last_region = next((region for region in self.regions if region.holds(offset)), None)
+        return self._last_region
 
     def offset_of(self, address: int) -> int | None:
         for region in self.regions:
