@@ -24,7 +24,8 @@ from fatbin.targets.target import Target
 #: Unpacking releases the interpreter's lock, so a large library is read by several threads. Each holds one image.
 _SMALLEST_THREADED = 32 << 20
 _MOST_THREADS = 4
-_UNITS_PER_TASK = 16
+#: Enough to share the work evenly, and few enough that handing it out costs nothing.
+_TASKS = 200
 
 Labels = tuple[ImageLabel, ...]
 #: For each image of a unit, its kernels. They are None where the image was not read.
@@ -176,7 +177,8 @@ def _map(
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    tasks = [units[start : start + _UNITS_PER_TASK] for start in range(0, len(units), _UNITS_PER_TASK)]
+    per_task = 1 + len(units) // _TASKS
+    tasks = [units[start : start + per_task] for start in range(0, len(units), per_task)]
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
         for done in pool.map(lambda task: list(map(read, task)), tasks):
             yield from done

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import MAX_UNPACKED, Buffer
 
@@ -13,6 +15,8 @@ _SMALLEST_WINDOW = 10
 _LARGEST_WINDOW = 27
 #: Level 19 looks this far back by itself. Beyond it, long-distance matching is needed.
 _USUAL_WINDOW = 23
+#: Making a decompressor for each image would add a tenth to the time.
+_of_this_thread = threading.local()
 
 
 def compress(data: bytes, codec: str, *, smallest: bool = False) -> bytes:
@@ -104,7 +108,10 @@ def _zstd(stored: Buffer, size: int) -> bytes | None:
     try:
         if zstandard.frame_content_size(stored) not in (size, -1):
             return None
-        return zstandard.ZstdDecompressor().decompress(stored, max_output_size=size)
+        if not hasattr(_of_this_thread, "zstd"):
+            _of_this_thread.zstd = zstandard.ZstdDecompressor()
+        content: bytes = _of_this_thread.zstd.decompress(stored, max_output_size=size)
+        return content
     except zstandard.ZstdError:
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -41,11 +42,18 @@ def members(folder: str, unpacking: Unpacking) -> Iterator[Member]:
 def files_in(folder: str, names: Sequence[str]) -> Iterator[Member]:
     """A file with several names is given once, by its own name and not a link's."""
     by_file: dict[tuple[int, int], tuple[str, int]] = {}
-    for name in sorted(names, key=lambda name: (os.path.islink(os.path.join(folder, name)), name)):
-        path = os.path.join(folder, name)
-        if os.path.isfile(path):
-            status = os.stat(path)
-            by_file.setdefault((status.st_dev, status.st_ino), (name, status.st_size))
+    for name in sorted(names):
+        try:
+            status = os.stat(os.path.join(folder, name))
+        except PermissionError as error:
+            yield Member.unreadable(name, UnopenedError(f"cannot read it: {error.strerror}"))
+            continue
+        except OSError:  # A link that leads nowhere holds nothing.
+            continue
+        file = status.st_dev, status.st_ino
+        is_new = file not in by_file or os.path.islink(os.path.join(folder, by_file[file][0]))
+        if is_new and stat.S_ISREG(status.st_mode):
+            by_file[file] = name, status.st_size
     total = sum(size for _, size in by_file.values()) or 1
     passed = 0
     for name, size in sorted(by_file.values()):
