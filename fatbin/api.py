@@ -146,7 +146,7 @@ def inspect_each(paths: Paths | Bundle) -> Iterator[Binary]:
 
 
 def check(
-    paths: Paths | Bundle = (),
+    paths: Paths | Bundle,
     gpus: Gpus = (),
     *,
     fleet: Paths | None = None,
@@ -157,18 +157,20 @@ def check(
     strict: bool = False,
     progress: Progress | None = None,
 ) -> list[Result]:
-    """A verdict for each binary and GPU, as `fatbin check` gives. `packages` is --package.
+    """A verdict for each binary and GPU, as `fatbin check` gives. `packages` is --package, and `paths` may then be [].
 
     With no GPU named, this machine's are checked: on `driver` if that is given, and else on their own.
     What cannot be read has a result that fails, and so has a check that finds nothing to judge.
     """
+    from fatbin.audit.explanation import not_judged
     from fatbin.audit.verdict import Rules
     from fatbin.formats.exclusions import Exclusions
 
     progress = progress or Progress()
     chosen = gpus_to_check(gpus, fleet, driver, progress)
     exclusions = Exclusions(_strings(exclude))
-    return check_report(paths, _strings(packages), chosen, Rules(loader, strict), exclusions, progress).results
+    report = check_report(paths, _strings(packages), chosen, Rules(loader, strict), exclusions, progress)
+    return report.results or [not_judged(path, why, gpu) for path, why in report.not_judged for gpu in chosen]
 
 
 def gpus_to_check(gpus: Gpus, fleet: Paths | None, driver: str | int | None, progress: Progress) -> list[Gpu]:
@@ -190,7 +192,7 @@ def check_report(
     progress: Progress,
 ) -> Report:
     """As `check`, with the verdicts by package and all else that the command prints."""
-    from fatbin.audit.inputs import read_inputs
+    from fatbin.audit.gathering import read_inputs
     from fatbin.audit.report import make_report
     from fatbin.targets.ranking import LOADERS
 

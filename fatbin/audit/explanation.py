@@ -72,9 +72,9 @@ def without_kernels(path: str, profiles: Sequence[Profile], gpu: Gpu) -> Result:
     return _advised(Result(path, gpu, "fails", reason=reason), Advice(Remedy.FIND_KERNELS))
 
 
-def only_linker_input(profile: Profile, gpu: Gpu) -> Result:
-    reason = f"It is not judged, and nothing else is checked: it holds only {why_aside(profile)}."
-    return _advised(Result(profile.path, gpu, "unverified", reason=reason), Advice(Remedy.LINK))
+def not_judged(path: str, why: str, gpu: Gpu) -> Result:
+    """For a caller who has only results to go by, in a check that found nothing to judge."""
+    return _advised(Result(path, gpu, "unverified", reason=f"It is not judged: {why}."), Advice(Remedy.LINK))
 
 
 def why_aside(profile: Profile) -> str:

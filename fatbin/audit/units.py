@@ -131,9 +131,9 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
         has_kernels = any(image and image.names for image in contents)
         may_have_kernels = any(label.damage or label.kind not in LOADABLE_KINDS for label in labels)
         if has_kernels or may_have_kernels:
-            if container.section == FATBINS:
+            if container.section == FATBINS and _has_relocatable(labels) and container in file.registered:
                 # cuBLASLt and cuDNN register cubins of the relocatable ELF type, and the runtime loads them.
-                labels = _as_loadable(labels)
+                labels = tuple(label._replace(needs_linking=False) for label in labels)
             inputs = _input_labels(file.links[container]) if container in file.links else None
             shape = UnitShape(labels, not stands_alone(container), inputs, container.section == PRELINK_FATBINS)
             if shape not in by_shape:
@@ -142,9 +142,8 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
     return list(by_shape.values())
 
 
-@lru_cache(maxsize=1 << 10)
-def _as_loadable(labels: Labels) -> Labels:
-    return tuple(label._replace(needs_linking=False) for label in labels)
+def _has_relocatable(labels: Labels) -> bool:
+    return any(label.needs_linking for label in labels)
 
 
 def _split(container: Container) -> list[Sequence[StoredImage]]:

@@ -89,6 +89,9 @@ def command(
         _show_unread(report, verbose)
         raise SystemExit(2)
     results = report.results
+    if not results:
+        output.note("Nothing was judged, so that is no pass. Link this code, and check the program or library.", "note")
+        raise SystemExit(1)
     if only_a_report:
         output.note("This machine has no GPU, so that is a report and not a test. --gpu and --fleet name GPUs.", "note")
         results = list(filter(_has_no_kernel, results))

@@ -84,9 +84,9 @@ class _Screen:
     def show(self, excluded: int) -> None:
         if self._is_one_binary:
             self._show_binary()
-        else:
+        elif self._report.shipments:
             self._show_matrix()
-        if any(gpu.driver_assumed for gpu in self._report.gpus):
+        if self._report.shipments and any(gpu.driver_assumed for gpu in self._report.gpus):
             self._say(self._wrap("* Assumed: the newest driver for that GPU. Name yours, as in a100@535."))
         for sentence in summary_sentences(self._report, excluded, self._verbose):
             self._say(self._wrap(sentence))
@@ -138,8 +138,8 @@ class _Screen:
 
     def _split_columns(self, rows: Sequence[VerdictRow]) -> list[list[int]]:
         """The GPUs of each table, as many as fit the width."""
-        sample = list({row.cells: row for row in rows}.values()) + [max(rows, key=lambda row: len(self._row_name(row)))]
-        sample.append(max(rows, key=lambda row: len(row.needs)))
+        sample = list({row.cells: row for row in rows}.values())
+        sample += [max(rows, key=lambda row: len(self._row_name(row))), max(rows, key=lambda row: len(row.needs))]
         tables: list[list[int]] = [[]]
         for column in range(len(self._report.gpus)):
             is_last = column == len(self._report.gpus) - 1

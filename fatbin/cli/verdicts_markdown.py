@@ -18,7 +18,7 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&#!~@$]|(?<![A-Za-z0-9])_|_(?![A-Za-
 
 
 def show(report: Report, excluded: int, verbose: bool) -> None:
-    lines = [*_table(report, verbose), ""]
+    lines = [*_table(report, verbose), ""] if report.shipments else []
     lines += [f"- {_escape(sentence)}" for sentence in summary_sentences(report, excluded, verbose)]
     unread = report.unread if verbose else report.unread[:_MOST_UNFOLDED]
     lines += [f"- **{_escape(path)} is unread.** {_escape(reason)}" for path, reason in unread]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from fatbin.errors import FormatError
@@ -75,6 +76,15 @@ class ScannedFile:
     @property
     def images(self) -> list[StoredImage]:
         return [image for container in self.containers for image in container.images]
+
+    @cached_property
+    def registered(self) -> set[Container]:
+        """The containers that the host code hands to the CUDA runtime."""
+        found = set()
+        for part in self.members or [self]:
+            offsets = {wrapper.container for wrapper in part.host.wrappers()} if part.host else set()
+            found |= {container for container in part.containers if container.offset in offsets}
+        return found
 
     @property
     def prelinked(self) -> set[Container]:

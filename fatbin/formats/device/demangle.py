@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import heapq
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -15,6 +16,7 @@ from fatbin.support.text import first_few
 
 _LISTED_KERNELS = 3
 _LONGEST_LISTED = 60
+_MOST_DEMANGLED = 100
 _BRACKET_OR_COMMA = re.compile(r"[][(){}<>,]")
 _OTHER_TYPES = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
 _SIGNED = {"signed char", "short", "int", "long", "long long", "__int128"}
@@ -115,12 +117,18 @@ def plain_name(symbol: str) -> str:
 
 
 def listed_kernels(symbols: Collection[str]) -> str:
-    """The plain names of the first few, and how many more there are."""
-    first = heapq.nsmallest(_LISTED_KERNELS, symbols)
-    names = (plain_name(symbol) for symbol in first)
-    return first_few(
-        [name if len(name) <= _LONGEST_LISTED else name[:_LONGEST_LISTED] + "..." for name in names], len(symbols)
-    )
+    """The names of the first few, and how many more there are. A long one stands for all of its template's."""
+    counts = Counter(_short_name(symbol) for symbol in heapq.nsmallest(_MOST_DEMANGLED, symbols))
+    names = sorted(list(counts)[:_LISTED_KERNELS])
+    unlisted = len(symbols) - sum(counts[name] for name in names)
+    return first_few(names, len(names) + unlisted)
+
+
+def _short_name(symbol: str) -> str:
+    name = plain_name(symbol)
+    if len(name) > _LONGEST_LISTED and "<" in name:
+        name = name.partition("<")[0] + "<...>"
+    return name if len(name) <= _LONGEST_LISTED else "..." + name[-_LONGEST_LISTED:]
 
 
 def signature_of(symbol: str, params: Sequence[Param]) -> str:

@@ -134,7 +134,7 @@ def test_a_new_cubin_does_not_hide_newer_ptx_of_its_major(here):
 
 def test_code_that_a_program_links_as_it_runs_is_kept(here):
     fatbin.embed(container(*(image(f"sm_{n}", flags=("-c",)) for n in (75, 80, 90))), "in.o", symbol="callback")
-    assert "link it" in fatbin.check("in.o", "h100")[0].fix
+    assert [(bool(result), "link it" in result.fix) for result in fatbin.check("in.o", "h100")] == [(False, True)]
     assert fatbin.prune("in.o", "out.o", "h100")
     assert targets(fatbin.inspect("out.o")[0].containers[0]) == ["sm_90"]
 
