@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint tables
+.PHONY: demo test test-world lint tables
 
 demo: $(BIN)/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(BIN)/.installed
 	$(BIN)/pytest -n auto --dist=loadgroup
+
+test-world: $(BIN)/.installed
+	$(BIN)/pytest tests/world
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

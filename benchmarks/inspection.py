@@ -13,16 +13,16 @@ from tests.support import peers
 GPUS = ("--gpu", "v100,a100,h100,rtx5090")
 
 
-def time_and_memory(*words):
+def time_and_memory(*words, status=0):
     """Seconds, and the peak in MB of the memory that is not mapped from a file."""
     start, peak = time.perf_counter(), 0
-    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
             if line.startswith("RssAnon"):
                 peak = max(peak, int(line.split()[1]) / 1000)
         time.sleep(0.01)
-    assert process.returncode == 0
+    assert process.returncode == status
     return time.perf_counter() - start, peak
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from os.path import dirname
 from typing import NamedTuple
 
 from fatbin.audit.report import Report, Shipment
@@ -24,6 +25,8 @@ class VerdictRow(NamedTuple):
     needs: str = ""
     #: How many more rows, with the same cells, it stands for.
     more: int = 0
+    #: A package's.
+    version: str = ""
 
 
 class CheckFinding(NamedTuple):
@@ -43,9 +46,9 @@ def verdict_rows(report: Report, *, every_binary: bool) -> list[VerdictRow]:
     for shipment in report.shipments:
         if package := shipment.package:
             cells = tuple(shipment.verdict(column) for column in range(len(report.gpus)))
-            rows.append(VerdictRow(f"{package.name} {package.version}".strip(), cells, _span(shipment.needs_driver)))
+            rows.append(VerdictRow(package.name, cells, _span(shipment.needs_driver), version=package.version))
         if every_binary or not shipment.package:
-            rows += [_binary_row(shipment, binary) for binary in shipment.binaries]
+            rows += [_binary_row(report, shipment, binary) for binary in shipment.binaries]
     return rows
 
 
@@ -76,20 +79,32 @@ def gpu_name(gpu: Gpu) -> str:
     return f"{gpu.short_name}@{gpu.driver.version}"
 
 
-def path_in_source(path: str, sources: Sequence[str]) -> str:
-    """Without the folder or package that the user named, if that was the only one."""
-    if len(sources) == 1 and path.startswith((f"{sources[0].rstrip('/')}/", f"{sources[0]}!")):
-        return path[len(sources[0].rstrip("/")) + 1 :]
+def short_path(path: str, report: Report) -> str:
+    """Without the folder or archive that it lies in, where the report leaves no doubt which that is."""
+    sources = {shipment.source for shipment in report.shipments}
+    for shipment in report.shipments:
+        package = shipment.package
+        if len(sources) == 1 and (inside := _inside(path, shipment.source)):
+            return inside
+        if package and (inside := _inside(path, package.location)):
+            return f"{package.name}: {inside}"
+        if package and package.location.endswith(".dist-info") and (inside := _inside(path, dirname(package.location))):
+            return inside
     return path
 
 
-def _binary_row(shipment: Shipment, binary: Sequence[Result]) -> VerdictRow:
+def _inside(path: str, holder: str) -> str:
+    start = holder.rstrip("/")
+    return path[len(start) + 1 :] if path.startswith((f"{start}/", f"{start}!")) else ""
+
+
+def _binary_row(report: Report, shipment: Shipment, binary: Sequence[Result]) -> VerdictRow:
     cells = tuple(
         VARIANT if result.verdict == "native" and result.variant_kernels and not result.targets else result.verdict
         for result in binary
     )
     if shipment.package:
-        return VerdictRow("  " + binary[0].path.removeprefix(shipment.source).lstrip("/!"), cells)
+        return VerdictRow("  " + short_path(binary[0].path, report).removeprefix(f"{shipment.package.name}: "), cells)
     return VerdictRow(binary[0].path, cells, _span(shipment.needs_driver) if len(shipment.binaries) == 1 else "")
 
 
@@ -121,7 +136,12 @@ def _verdict_findings(results: Sequence[Result], fold_binaries: bool) -> list[Ch
         paths = frozenset(result.path for result in alike)
         by_example.setdefault((paths, example.path, example.verdict, example.reason, advice), []).append(alike)
     found = [_verdict_finding(each_gpu) for each_gpu in by_example.values()]
-    return sorted(found, key=lambda finding: _severity(finding.results[0].verdict), reverse=True)
+    return sorted(found, key=_weight, reverse=True)
+
+
+def _weight(finding: CheckFinding) -> tuple[int, int]:
+    example = finding.results[0]
+    return _severity(example.verdict), len(example.missing_kernels)
 
 
 def _verdict_finding(each_gpu: Sequence[list[Result]]) -> CheckFinding:

@@ -12,16 +12,17 @@ from functools import cached_property
 
 from fatbin.audit.report import Report
 from fatbin.cli import output
-from fatbin.cli.findings import CheckFinding, VerdictRow, findings, folded, gpu_name, path_in_source, verdict_rows
+from fatbin.cli.findings import CheckFinding, VerdictRow, findings, folded, gpu_name, short_path, verdict_rows
 from fatbin.support.text import counted, first_few
 from fatbin.targets.gpu import Gpu
 
 _MOST_LINES = 58
 #: The tables' rows take no more than this of those lines.
-_MOST_ROW_LINES = 20
+_MOST_ROW_LINES = 28
 _WIDTH_OF_A_LOG = 120
 _NARROWEST = 40
-_WIDEST_NAME = 48
+_WIDEST_CELL = len("  unverified")
+_NARROWEST_NAME = 8
 _LISTED_FILES = 3
 _GAP = 2
 
@@ -32,11 +33,10 @@ def show(report: Report, excluded: int, verbose: bool) -> None:
 
 def summary_sentences(report: Report, excluded: int, verbose: bool) -> Iterator[str]:
     """What the table of verdicts leaves unsaid."""
-    sources = _sources(report)
     if any(result.variant_kernels for result in report.results):
         yield "Variants are kernels that the host takes only on other GPUs. --strict counts them as missing."
     if verbose or len(report.not_judged) <= _LISTED_FILES:
-        yield from (f"Not judged: {path_in_source(path, sources)}: {reason}." for path, reason in report.not_judged)
+        yield from (f"Not judged: {short_path(path, report)}: {reason}." for path, reason in report.not_judged)
     else:
         names = [_file_name(remark.path) for remark in report.not_judged]
         yield f"Not judged, in whole or in part: {first_few(names[:_LISTED_FILES], len(names))}. -v says why."
@@ -51,10 +51,6 @@ def variant_counts(report: Report) -> list[int]:
         sum(result.variant_kernels for result in results[column :: len(report.gpus)])
         for column in range(len(report.gpus))
     ]
-
-
-def _sources(report: Report) -> list[str]:
-    return list(dict.fromkeys(shipment.source for shipment in report.shipments))
 
 
 def _file_name(path: str) -> str:
@@ -77,7 +73,6 @@ class _Screen:
         self._verbose = verbose
         self._width = max(_NARROWEST, shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns)
         self._lines = 0
-        self._sources = _sources(report)
         shipments = report.shipments
         self._is_one_binary = len(shipments) == 1 and not shipments[0].package and len(shipments[0].binaries) == 1
 
@@ -150,11 +145,11 @@ class _Screen:
         return tables
 
     def _row_name(self, row: VerdictRow) -> str:
+        """It has what the GPUs leave of the width, and at least a third. A version is the first thing to go."""
         more = f" +{row.more:,} alike" if row.more else ""
-        width = (
-            self._width // 2 if self._verbose or len(self._report.gpus) <= 4 else min(_WIDEST_NAME, self._width // 3)
-        )
-        return _cut(row.name, max(width - len(more), 8)) + more
+        room = max(self._width // 3, self._width - _WIDEST_CELL * (len(self._report.gpus) + 1)) - len(more)
+        with_version = f"{row.name} {row.version}".rstrip()
+        return _cut(with_version if len(with_version) <= room else row.name, max(room, _NARROWEST_NAME)) + more
 
     def _cells(
         self, rows: Sequence[VerdictRow], columns: Sequence[int], with_needs: bool
@@ -192,7 +187,8 @@ class _Screen:
 
     def _finding_lines(self, finding: CheckFinding) -> tuple[list[str], list[str]]:
         heading = f"{', '.join(map(gpu_name, finding.gpus))}: {finding.headline}"
-        example, *others = (path_in_source(result.path, self._sources) for result in finding.results)
+        example = short_path(finding.results[0].path, self._report)
+        others = [result.path for result in finding.results[1:]]
         if others:
             names = [
                 _file_name(path) for path in others[: _LISTED_FILES - 1] if len(_file_name(path)) < self._width // 4

@@ -46,7 +46,9 @@ def _table(report: Report, verbose: bool) -> list[str]:
     has_packages = any(shipment.package for shipment in report.shipments)
     lines = [_row("Package" if has_packages else "Binary", *headings), "|---" * (len(headings) + 1) + "|"]
     for row in rows:
-        name = f"{row.name} and {row.more:,} alike" if row.more else row.name
+        name = f"{row.name} {row.version}".rstrip()
+        if row.more:
+            name += f" and {row.more:,} alike"
         lines.append(_row(_escape(name), *(f"{_MARKS[cell]} {cell}" for cell in row.cells)))
     lines.append(
         _row("All pass from driver", *(driver.version if driver else "none" for driver in report.needs_driver))

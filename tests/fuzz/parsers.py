@@ -34,6 +34,7 @@ from fatbin.targets.gpu import parse_gpus
 from fatbin.vgpu.ptx.data import global_variables, initial_bytes
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.translate import translate
+from tests.support import packing
 from tests.support.making import FIXTURES, assorted, container, image, saxpy
 from tests.support.peers import run
 
@@ -155,6 +156,21 @@ def _archives():
         yield file.getvalue()
 
 
+def _packages():
+    files = {"lib/b.fatbin": container("sm_70", "compute_70"), "info/index.json": b'{"name": "k", "version": "1"}'}
+    yield from (packing.tarred(files), packing.tarred(files, "gz"), packing.tarred(files, "zst"))
+    yield from (packing.conda(files), packing.deb(files, codec=""))
+    layers = [packing.tarred(files), packing.tarred({"lib/.wh.old": b""})]
+    yield from (packing.tarred(packing.oci_files(layers)), packing.tarred(packing.docker_files(layers)))
+
+
+def _loose():
+    cubin = image("sm_70").read()
+    with tempfile.TemporaryDirectory() as folder:
+        data = [cubin, zstandard.compress(cubin), image("compute_70").read() + b"\0"]
+        return [packing.host_object(Path(folder, "a.o"), data=data).read_bytes()]
+
+
 def _manifests():
     whole = bytes(saxpy("sm_70", compress="none"))[16:]
     header = EntryHeader.read(whole)
@@ -184,6 +200,8 @@ PARSERS = {
     "offload": (as_bundle, _offload),
     "host-file": (as_file, lambda: _host_files()[:-1]),
     "archive": (as_file, _archives),
+    "package": (as_file, _packages),
+    "loose": (as_file, _loose),
     "manifest": (as_manifest, _manifests),
     "recording": (as_recording, lambda: [RECORDING, zstandard.decompress(RECORDING[INDEX:-24])]),
     "list": (
@@ -199,6 +217,7 @@ PARSERS = {
         lambda: [
             b'name, compute_cap, driver_version\nNVIDIA A40, 8.6, 535.104.05\nn1: "Tesla T4";7,5;470\n',
             "K80\t3.7\t470".encode("utf-16"),
+            *(path.read_bytes() for path in sorted(FIXTURES.glob("fleets/*.txt"))),
         ],
     ),
 }

@@ -85,7 +85,7 @@ def _read_cubin(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
 
 
 def _read_ptx(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
-    """A C string ends at its NUL. Rust's strings and cuDNN's have none, and end with the last body before other data."""
+    """A C string ends at its NUL. Those of Rust and cuDNN have none, and end with the last function's body."""
     if not _PTX_HEADER.match(data.view):
         return 0, ()
     end = _next_header(data)

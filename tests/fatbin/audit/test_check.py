@@ -132,6 +132,7 @@ def test_the_command(here):
             "gpu": "V100",
             "capability": "7.0",
             "driver": "470",
+            "driver_assumed": False,
             "verdict": "fails",
             "error": 209,
             "targets": [],
@@ -139,11 +140,13 @@ def test_the_command(here):
             "reason": "No image for 1 kernel: sm_35 is for 3.5 to 3.7.",
             "fix": "Rebuild with --arch sm_35,sm_70.",
             "unreadable": False,
+            "variant_kernels": 0,
+            "warning": "",
         }
     ]
     cli("check", "all.fatbin", "--gpu", "k40,h100")
     cli("check", "all.fatbin", "--gpu", "k40,h100", "--no-jit", status=1)
-    assert "./old|*.fatbin  native   fails" in cli("check", ".", "--gpu", "k40,h100", status=1).stdout
+    assert "./old|*.fatbin native fails" in " ".join(cli("check", ".", "--gpu", "k40,h100", status=1).stdout.split())
     markdown = cli("check", ".", "--gpu", "k40,h100", "--markdown", status=1).stdout
     assert "| ./old&#124;&#42;.fatbin | ✅ native | ❌ fails |" in markdown
     assert "cannot read gone" in cli("check", "gone", "all.fatbin", "--gpu", "k40", status=2).stderr

@@ -3,16 +3,93 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fatbin
-from fatbin.audit.fleet import parse_fleet
+from fatbin.audit.fleet import parse_fleet, read_fleet
 from fatbin.targets.gpu import representatives
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
-from tests.support.making import cli
+from tests.support.making import FIXTURES, cli
 
 pytestmark = pytest.mark.pure
 
 HEADER = "name, compute_cap, driver_version\n"
 V100, A40 = "Tesla V100-SXM2-16GB, 7.0, 470.256.02\n", "NVIDIA A40, 8.6, 535.104.05\n"
+TABLE, LIST, LABELS, SINFO = (
+    (FIXTURES / f"fleets/{name}.txt").read_text()
+    for name in ("smi-table", "smi-list-mig", "kubernetes-labels", "sinfo")
+)
+SECOND_GPU = "|   1  Tesla V100-SXM2...    Off |   00000000:02:00.0 Off |    0 |\n| N/A 40C |  |  |\n+---+\n"
+PROCESSES = "\n+-----+\n| Processes:  |\n|=====|\n|    0   N/A  N/A    77    C   python   100MiB |\n+-----+\n"
+
+
+def summary(gpus):
+    """Each capability and CUDA version, with a star if that is assumed."""
+    return " ".join(f"{gpu.capability}@{gpu.driver.cuda}{'*' if gpu.driver_assumed else ''}" for gpu in gpus)
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("smi-table.txt", "8.6@12.5"),
+        ("smi-list-mig.txt", "8.0@13.5*"),
+        ("kubernetes-labels.txt", "9.0@12.4"),
+        ("sinfo.txt", "7.5@13.5* 8.0@13.5*"),
+        ("orin.csv", "8.7@12.6"),
+        ("other-headings.csv", "8.6@11.4"),
+        ("one-word-row.csv", "8.6@12.2 3.0@11.4*"),
+    ],
+)
+def test_each_format(file, expected):
+    assert summary(read_fleet(FIXTURES / "fleets" / file)) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("count-column.csv", "line 1"),
+        ("first-node-failed.csv", "line 1: .* query name,driver_version"),
+        ("bad-row-before-header.csv", "line 1: '47O.82'"),
+        ("joined-lines.csv", "line 1"),
+        ("two-encodings.csv", "line 3"),
+    ],
+)
+def test_files_that_are_errors(file, message):
+    with pytest.raises(fatbin.InputError, match=message):
+        read_fleet(FIXTURES / "fleets" / file)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (TABLE + SECOND_GPU + PROCESSES + "node2\n" + TABLE.replace("12.5", "12.9"), "8.6@12.5 7.0@12.5 8.6@12.9"),
+        (
+            "".join(f"a: {line}\nb: {line.replace('3080', '2080')}\n" for line in TABLE.splitlines()),
+            "8.6@12.5 7.5@12.5",
+        ),
+        (f"node1\n{LIST}node2\nGPU 0: GRID T4-16Q (UUID: GPU-1)\n", "8.0@13.5* 7.5@13.5*"),
+        (LABELS + LABELS.replace("550.54.15", "580.65.06"), "9.0@12.4 9.0@13.0"),
+        (
+            '{\n  "zone": "a",\n  "nvidia.com/gpu.product": "Tesla-T4",\n  "nvidia.com/cuda.driver.major": "535"\n}',
+            "7.5@12.2",
+        ),
+        ("zone: a\nnvidia.com/gpu.product: NVIDIA-A100-SXM4-40GB-MIG-1g.5gb\n", "8.0@13.5*"),
+        ("NAME STATUS LABELS\ncpu Ready a=b,c=\nn1 Ready a=b,nvidia.com/gpu.product=NVIDIA-L4\n", "8.9@13.5*"),
+        (SINFO + "cpu[1-9] (null)\nn7 gpu:v100:2(S:0),gpu:h100:1,shard:8\n", "7.5@13.5* 8.0@13.5* 7.0@13.0* 9.0@13.5*"),
+        (
+            "NodeName=n[1-4] Name=gpu Type=l40s File=/dev/nvidia0\nNodeName=m CPUs=8 Gres=gpu:k80:2\n",
+            "8.9@13.5* 3.7@11.4*",
+        ),
+        ("index, name, memory.total [MiB]\n0, Tesla T4, 15360 MiB\n", "7.5@13.5*"),
+        ("Orin (nvgpu), [N/A], [N/A]\np4d.24xlarge\n", "8.7@12.6* 8.0@13.5*"),
+    ],
+)
+def test_the_ways_in_which_they_are_gathered(text, expected):
+    assert summary(parse_fleet(text.encode(), "f")) == expected
+
+
+def test_a_skipped_title_is_a_note(here):
+    (here / "k.ptx").write_text(".version 7.0\n.target sm_70\n.entry k() {}")
+    said = cli("check", "k.ptx", "--fleet", "-", input=f"GPU inventory\n{HEADER}{A40}").stderr
+    assert said == "note: -, line 1: skipped 'GPU inventory' as a title\n"
 
 
 @pytest.mark.parametrize(
@@ -48,6 +125,24 @@ def test_fleet_files_as_people_save_them(text, encoding, line_end):
         (HEADER + "NVIDIA A40, 8.6, soon\n", "line 2: 'soon' is not a driver"),
         ("RTX 6000, 535.1\n", "names several GPUs"),
         ("PK\x03\x04", "save it as CSV"),
+        (HEADER + A40 + "Mystery-9000\n", "line 3"),
+        (HEADER + A40 + "node2\nnode3\n" + V100, "line 3"),
+        (HEADER + A40 + "NVIDIA A10", "line 3: the headings have 3 columns"),
+        ("No devices were found\n" + HEADER + A40, "line 1: the query failed"),
+        (HEADER + "NVIDIA H100, 8.0, 580.65.06\n", "line 2: it gives capability 8.0, but H100 has 9.0"),
+        ("Mystery 9000, 8, 535.1\n", "line 1: 8 could be a count"),
+        ("NVIDIA A40, Tesla K80\n", "line 1"),
+        ("name, compute_cap, software\n" + A40, "line 2: 535.104.05 looks like a driver"),
+        (LIST + "Unable to determine the device handle for GPU1\n", "line 3: cannot understand"),
+        (TABLE + "NVIDIA-SMI has failed\n", "line 10: cannot understand"),
+        (TABLE.replace("RTX 3080 Ti", "..."), "line 7: the name 'NVIDIA GeForce ...' is cut too short"),
+        (TABLE.replace("     On  |", "   ERR!  |"), "line 7: cannot find a GPU's name"),
+        (LABELS + "nvidia.com/gpu.product=Tesla-T4\n", "line 5: this node has other labels"),
+        (LABELS.replace("major=9", "major=8"), "line 1: it gives capability 8.0"),
+        ("n1 Ready a=b,nvidia.com/gpu.present=true\n", "line 1: the node has no nvidia.com/gpu.product"),
+        (SINFO + "node07 gpu:4\n", "line 4: .* has a GPU with no type"),
+        (SINFO + "node07 gpu:a10\n", "line 4: .* is cut short"),
+        (SINFO + "slurm_load_node: Unable to contact slurm controller\n", "line 4: cannot understand"),
     ],
 )
 def test_a_row_that_cannot_be_read_is_never_dropped(text, message):

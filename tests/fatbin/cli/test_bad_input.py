@@ -4,6 +4,7 @@ import io
 import re
 import resource
 import struct
+import tarfile
 import zipfile
 from functools import partial
 
@@ -14,6 +15,7 @@ from fatbin.formats.device import entry
 from fatbin.formats.device.entry import EntryHeader
 from fatbin.formats.device.packing import join_entries, write_entry
 from tests.support.making import cli, cli_json, container, image, saxpy
+from tests.support.packing import zipped
 
 GIB = 1 << 30
 PTX_HEAD = b".version 7.0\n.target sm_70\n.address_size 64\n"
@@ -27,13 +29,6 @@ def cap():
 
 
 capped = partial(cli, preexec_fn=cap)
-
-
-def zipped(members, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return file.getvalue()
 
 
 def claiming(size, members):
@@ -54,6 +49,13 @@ def bomb(size, claimed=None, end=b" "):
     flags = entry.FLAGS_64_BIT_LINUX | entry.CODEC_FLAGS["zstd"]
     header = EntryHeader(entry.KIND_PTX, major=7, arch=70, flags=flags, unpacked_size=claimed or size)
     return header._replace(payload_size=len(stored), compressed_size=len(stored)).pack() + stored
+
+
+def claiming_tar(size, kind=tarfile.REGTYPE):
+    info = tarfile.TarInfo("a.so")
+    info.size = size
+    info.type = kind
+    return zstandard.compress(info.tobuf(tarfile.GNU_FORMAT) + bytes(1 << 20))
 
 
 def nested(depth):
@@ -78,6 +80,8 @@ PAST_A_LIMIT = {
     "deep archives": (lambda: nested(5), "nested more than 4 deep"),
     "a huge zip file": (lambda: claiming(GIB, 17), "the limit is 17,179,869,184"),
     "many large zip files": (lambda: zipped(dict.fromkeys("abc", claiming(GIB, 9))), "the limit is 17,179,869,184"),
+    "a huge member of a tar file": (lambda: claiming_tar(17 * GIB), "the limit is 17,179,869,184"),
+    "a huge name in a tar file": (lambda: claiming_tar(3 * GIB, tarfile.GNUTYPE_LONGNAME), "the limit is 16,777,216"),
     "a crowded zip file": (lambda: crowded_zip(3_000_000), "the limit is 250,000"),
     "a crowded library": (lambda: b"!<arch>\n" + b"%-48s%-10d`\n" % (b"/", 0) * 250_001, "more than 250,000 members"),
     "a codec with no bound": (lambda: zipped({"a.so": container("sm_70")}, zipfile.ZIP_BZIP2), "bzip2"),

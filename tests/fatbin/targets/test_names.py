@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from fatbin import InputError
@@ -5,7 +7,9 @@ from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpu, parse_gpus
-from fatbin.targets.tables import architecture, products
+from fatbin.targets.products import find_product
+from fatbin.targets.tables import architecture, instances, pci_products, products
+from tools.pci_products import products as read_pci_ids
 
 pytestmark = pytest.mark.pure
 
@@ -38,6 +42,21 @@ pytestmark = pytest.mark.pure
         ("hopper", "9.0"),
         ("thor", "11.0"),
         ("thor@12.9", "10.1"),
+        ("Quadro P400", "6.1"),
+        ("k4200", "3.0"),
+        ("Quadro K2200", "5.0"),
+        ("GeForce GTX 750 Ti", "5.0"),
+        ("GeForce GT 1030", "6.1"),
+        ("GeForce MX450", "7.5"),
+        ("GRID V100DX-16Q", "7.0"),
+        ("GRID RTX6000P-6Q", "7.5"),
+        ("NVIDIA RTXA6000-48Q", "8.6"),
+        ("NVIDIA A100-2-10C", "8.0"),
+        ("p4", "6.1"),
+        ("p4d.24xlarge", "8.0"),
+        ("ml.g5.xlarge", "8.6"),
+        ("a2-highgpu-1g", "8.0"),
+        ("Standard_NC4as_T4_v3", "7.5"),
         ("sm_86", "8.6"),
         ("86", "8.6"),
         ("13.0", "13.0"),
@@ -63,6 +82,32 @@ def test_an_ambiguous_name_lists_its_meanings(name, meanings):
     with pytest.raises(InputError, match="names several") as caught:
         parse_gpu(name)
     assert all(f"({capability})" in str(caught.value) for capability in meanings.split())
+
+
+def test_the_generated_table_agrees_with_ours_and_each_instance_has_a_product():
+    generated = {(product.name, product.capability) for product in pci_products()}
+    in_both = [product for product in products() if product.name in dict(generated)]
+    assert len(in_both) > 70
+    assert [product for product in in_both if (product.name, product.capability) not in generated] == []
+    assert all(find_product(name).name == name for name in instances().values())
+
+
+def test_the_table_is_generated_from_chips():
+    pci_ids = (
+        "\n10de  NVIDIA\n\t1cb3  GP107GL [Quadro P400]\n\t25b6  GA107GL [A2 / A16]\n\t0dd8  GF106GL [Quadro 2000]\n"
+    )
+    pci_ids += "\t1af1  GA100 [A100 NVSwitch]\n10df  Another\n\t0001  GA102 [RTX 1]\n"
+    assert list(read_pci_ids(pci_ids)) == [("Quadro P400", "6.1"), ("A2", "8.6"), ("A16", "8.6")]
+
+
+@pytest.mark.parametrize(
+    ("typed", "suggested"),
+    [("rxt 4090", ["RTX 4090"]), ("Tesle V100", ["Tesla V100"]), ("rtx 6090", []), ("h1000", []), ("Quadro 2000", [])],
+)
+def test_no_card_of_another_generation_is_suggested(typed, suggested):
+    with pytest.raises(InputError, match="unknown GPU") as caught:
+        parse_gpu(typed)
+    assert re.findall(r"did you mean (.*)\?", str(caught.value)) == suggested
 
 
 @pytest.mark.parametrize("text", ["k40 v100", "v1000", "", "v100@", "v100@new", "v100@390"])
