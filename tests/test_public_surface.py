@@ -14,9 +14,11 @@ import fatbin
 from fatbin.cli import cli as root
 from fatbin.vgpu.launcher import environment
 from tests.support.making import FIXTURES, SAXPY, cli, saxpy
+from tests.support.packing import wheel
 from tests.support.peers import run
 
 PINNED = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+BITCODE = b"BC\xc0\xde nvptx64"
 RECORDING = FIXTURES / "formats/saxpy-v1.recording"
 
 
@@ -77,7 +79,7 @@ def json_surface():
     fatbin.build("changed.cu", arch="compute_35").save("changed.fatbin")
     for line in (
         f"inspect saxpy.fatbin {RECORDING} --kernels",
-        "check saxpy.fatbin --gpu v100",
+        f"check {wheel('k', {'k': bytes(saxpy()), 'cut': bytes(saxpy())[:99], 'k.bc': BITCODE})} --gpu v100",
         "plan --gpu v100",
         "prune saxpy.fatbin --gpu v100 --dry-run",
         "retarget saxpy.fatbin --gpu t4 --dry-run",
@@ -85,7 +87,7 @@ def json_surface():
         "doctor",
         "toolchain list",
     ):
-        printed = cli(*line.split(), "--json", env=environment("v100"), status=(0, 1)).stdout
+        printed = cli(*line.split(), "--json", env=environment("v100"), status=(0, 1, 2)).stdout
         yield from keys(json.loads(printed), f"json {line.split()[0]} ")
 
 
@@ -108,7 +110,7 @@ def test_the_values_that_results_hold():
         (module.image.kernels[0], "name params registers shared local constant code_size mode"),
         (module.image.kernels[0].params[0], "offset size type declared"),
         (module.image.target, "virtual number suffix capability"),
-        (result.gpu, "name capability driver"),
+        (result.gpu, "name capability driver driver_assumed"),
         (result.gpu.capability, "major minor"),
         (result.gpu.driver, "version cuda"),
         (fatbin.plan("v100").toolkits[0], "oldest newest targets"),

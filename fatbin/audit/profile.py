@@ -146,7 +146,6 @@ def _read_emptied(file: ScannedFile) -> Emptied:
                 for found in part.containers
                 for name in set().union(*(image.kernel_names for image in found.images))
             )
-            lost = registered.names - present
-            kernels.update(lost)
-            may_hide_kernels = may_hide_kernels or not (lost or registered.is_complete)
+            kernels.update(registered.names - present)
+            may_hide_kernels = may_hide_kernels or not registered.is_complete
     return Emptied(frozenset(kernels), may_hide_kernels)

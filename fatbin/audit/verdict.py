@@ -74,7 +74,7 @@ class Assessment:
 
     @property
     def verdict(self) -> Verdict:
-        if self.failures or self.blocker or (self.unserved and not self.served):
+        if self.failures or self.blocker or (self.unserved and not any(unit.used for unit in self.served)):
             return "fails"
         return "partial" if self.unserved else self.verdict_on_served
 

@@ -17,8 +17,10 @@ from fatbin.support.text import counted, first_few
 from fatbin.targets.gpu import Gpu
 
 _MOST_LINES = 58
-#: The tables' rows take no more than this of those lines.
-_MOST_ROW_LINES = 28
+#: The tables take no more than this of those lines.
+_MOST_TABLE_LINES = 38
+#: Two of headings, two of totals, and a blank one.
+_LINES_AROUND_ROWS = 5
 _WIDTH_OF_A_LOG = 120
 _NARROWEST = 40
 _WIDEST_CELL = len("  unverified")
@@ -116,13 +118,12 @@ class _Screen:
     def _show_matrix(self) -> None:
         rows = verdict_rows(self._report, every_binary=self._verbose)
         tables = self._split_columns(rows)
-        most_rows = max(1, _MOST_ROW_LINES // len(tables))
         left_out = 0
-        if len(rows) > most_rows and not self._verbose:
+        if len(rows) > self._most_rows(tables) and not self._verbose:
             rows = folded(rows)
-            left_out = sum(1 + row.more for row in rows[most_rows:])
-            rows = rows[:most_rows]
             tables = self._split_columns(rows)
+            left_out = sum(1 + row.more for row in rows[self._most_rows(tables) :])
+            rows = rows[: self._most_rows(tables)]
         for index, columns in enumerate(tables):
             if index:
                 self._say([""])
@@ -130,6 +131,10 @@ class _Screen:
             self._table(headings, cells)
         if left_out:
             self._say(self._wrap(f"And {left_out:,} more, which fare no worse; -v shows them."))
+
+    @staticmethod
+    def _most_rows(tables: Sequence[object]) -> int:
+        return max(1, _MOST_TABLE_LINES // len(tables) - _LINES_AROUND_ROWS)
 
     def _split_columns(self, rows: Sequence[VerdictRow]) -> list[list[int]]:
         """The GPUs of each table, as many as fit the width."""

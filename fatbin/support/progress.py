@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 
 
 class Progress:
-    """Subclass this to hear from `build` and `retarget`. Its methods may be called from several threads.
+    """Subclass this to hear from `build`, `check` and `retarget`. Its methods may be called from several threads.
 
     As it stands, it sends diagnostics and notes to the "fatbin" logger as warnings, and ignores the rest.
     """

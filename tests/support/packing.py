@@ -44,7 +44,7 @@ def library(path, *fatbins, data=(), soname=None, needs=None, prefix=""):
     inputs = [host_object(f"{path}.o", fatbins, data, f"{prefix}as")]
     if needs:
         inputs.append(library(f"{path}.needed", soname=needs, prefix=prefix))
-    run(f"{prefix}ld", "-shared", *(["-soname", soname] if soname else []), *inputs, "-o", path)
+    run(f"{prefix}ld", "-shared", "--build-id", *(["-soname", soname] if soname else []), *inputs, "-o", path)
     for file in inputs:
         file.unlink()
     return path

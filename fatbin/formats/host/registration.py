@@ -32,13 +32,12 @@ def registered_kernels(host: HostFile) -> Registered:
     mangled = (name.decode() for name in _MANGLED_STRING.findall(strings))
     names = Counter(name for name in mangled if demangle(name).endswith(")"))  # The others are variables.
     stubs = {stub["rest"][: int(stub["length"] or len(stub["rest"]))] for stub in _STUB.finditer(symbols)}
-    plain_strings = set(strings.split(b"\0"))
     mangled_text = " ".join(names)
-    for name in (stub.decode() for stub in stubs & plain_strings):
-        if f"_Z{len(name)}{name}" not in mangled_text:
+    for name in (stub.decode() for stub in stubs if stub):
+        is_mangled = f"_Z{len(name)}{name}" in mangled_text or name.startswith(("ZN", "ZL"))
+        if not is_mangled and f"{name}\0".encode() in strings:
             names[name] = 1
-    has_all_symbols = any(region.name == ".strtab" for region in host.regions)
-    return Registered(names, is_complete=has_all_symbols or bool(stubs))
+    return Registered(names, is_complete=any(region.name == ".strtab" for region in host.regions))
 
 
 def _content(host: HostFile, prefixes: tuple[str, ...]) -> bytes:

@@ -98,7 +98,9 @@ def _entries(data: Window, budget: UnpackBudget, must_end: bool) -> Iterator[Tar
     file: Any = _WatchedFile(stream or BufferFile(data.view))
     with _tar_errors():
         archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
-    while info := _next(archive):
+    size_unpacked = stream.tell if stream else data.view.__len__
+    info = None
+    while info := _next(archive, info, size_unpacked, must_end):
         lies_in_the_file = stream is None and not info.issparse()
         budget.take(1, 0)
         budget.check_room_for(0 if lies_in_the_file else info.size)
@@ -115,9 +117,17 @@ def _entries(data: Window, budget: UnpackBudget, must_end: bool) -> Iterator[Tar
     _check_end(file, must_end)
 
 
-def _next(archive: Any) -> TarInfo | None:
+def _next(archive: Any, last: TarInfo | None, size_unpacked: Callable[[], int], must_end: bool) -> TarInfo | None:
+    import tarfile
+
     with _tar_errors():
-        info: TarInfo | None = archive.next()
+        try:
+            info: TarInfo | None = archive.next()
+        except tarfile.ReadError:
+            # umoci, for one, ends a layer with the last byte of its last file, and pads nothing.
+            if must_end or last is None or size_unpacked() != last.offset_data + last.size:
+                raise
+            return None
     archive.members.clear()  # It would keep every header.
     return info
 

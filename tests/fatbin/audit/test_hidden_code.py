@@ -96,12 +96,15 @@ def test_a_container_that_nvprune_emptied(here):
         )
         run(nvprune, "-gencode=arch=compute_90,code=sm_90", "whole.o", "-o", f"{name}.o")
     run("ar", "rcs", "all.a", "lost.o", "kept.o", "idle.o")
-    run("g++", "-shared", "-s", "lost.o", "kept.o", "idle.o", "-o", "all.so")
+    run("g++", "-shared", "lost.o", "kept.o", "idle.o", "-o", "all.so")
     run("g++", "-shared", "kept.o", "idle.o", "-o", "fine.so")
     for path in ("all.a", "all.so"):
         result = verdict(path, "h100")
         assert (result.verdict, result.error, result.missing_kernels) == ("partial", 209, ("_Z4samev", "plain"))
     assert (verdict("lost.o", "h100").verdict, verdict("fine.so", "h100").verdict) == ("fails", "native")
+    run("strip", "all.so")
+    assert "_Z4samev" in verdict("all.so", "h100").missing_kernels
+    assert not verdict("all.so", "h100").passes(allow=["same"])
 
 
 def test_an_emptied_container_in_a_file_with_no_symbols_is_unverified():
@@ -111,7 +114,8 @@ def test_an_emptied_container_in_a_file_with_no_symbols_is_unverified():
 
 def test_a_kernel_that_an_if_removed(here):
     (here / "k.cu").write_text(
-        "__global__ void always() {}\n#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900\n__global__ void newer() {}\n#endif"
+        "__global__ void always() {}\n"
+        "#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900\n__global__ void newer() {}\n#endif"
     )
     nvcc("-c", "-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=compute_90", "k.cu")
     ampere, hopper = fatbin.check("k.o", "a100,h100")
