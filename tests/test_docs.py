@@ -35,6 +35,7 @@ def build_with_cmake(text):
 def test_the_examples_work(page, here, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.setenv("COLUMNS", "120")
     for file in (SAXPY, ROOT / "examples/saxpy.py"):
         shutil.copy(file, here)
     saxpy().save("saxpy.fatbin")
