@@ -21,6 +21,7 @@ HEAD_SIZE = 1 << 16
 #: It is defined here so that telling a file's kind need not import `recording.py`.
 RECORDING_MAGIC = b"FATBINRC"
 
+_LONGEST_MAGIC = 64
 #: A search goes this far before it pays for a call through ctypes.
 _NEAR = 1 << 16
 
@@ -81,7 +82,7 @@ class BufferFile:
 
 
 def starts_with(data: Buffer, *magics: bytes) -> bool:
-    return any(data[: len(magic)] == magic for magic in magics)
+    return bytes(data[:_LONGEST_MAGIC]).startswith(magics)
 
 
 def unpack(layout: struct.Struct, data: Buffer, offset: int, what: str) -> tuple[Any, ...]:

@@ -18,10 +18,11 @@ _LONGEST_LINE = 1 << 16
 _LONGEST_QUOTE = 60
 #: What pdsh, clush and `srun --label` put before each line.
 _NODE_LABEL = re.compile(r"\s*(?P<node>[\w.\[\],-]{1,200}):(?: |$)")
-#: What `tail` and `dshbak` put above a node's lines.
-_BANNER = re.compile(r"==> .* <==|-{3,}")
-#: No fleet file has control characters. Text in a second encoding is decoded as these, or as long runs of ideographs.
-_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\ufffd]|\xff\xfe|^[\u0900-\ud7ff]{20}")
+#: What `tail` and `dshbak` put above a node's lines, and Markdown around them.
+_BANNER = re.compile(r"==> .* <==|-{3,}|```\w*")
+#: No fleet file has control characters. Text in a second encoding is decoded as these, or as a long line of ideographs.
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\ufffd]|\xff\xfe|^[^\x00-\x7f]{20,}$")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Line(NamedTuple):
@@ -88,6 +89,7 @@ def split_lines(data: bytes) -> list[Line]:
     for number, text in enumerate(re.split(r"\r\n|\r|\n", decode_text(data)), 1):
         if len(text) > _LONGEST_LINE:
             raise LineError(number, f"it is longer than {_LONGEST_LINE:,} characters, which is the limit")
+        text = _COLOUR.sub("", text)
         if _NOT_TEXT.search(text):
             raise LineError(number, "it is not text, or is in another encoding than the rest; save the file as UTF-8")
         text = text.replace("\ufeff", "").replace("\xa0", " ")
