@@ -2,10 +2,11 @@
 
 A check goes through these in turn:
 
-- `profile` keeps what a verdict needs of a binary, so that its bytes can be let go;
+- `gathering` scans the inputs, and `profile` and `units` keep what a verdict needs of each binary;
+- `triage` groups the binaries by package, and sets aside what cannot be judged;
 - `coverage` asks the ranking which kernels a GPU gets, and `variants` which of the others are not missed;
-- `verdict` sums that up for a binary, and `report` for packages;
-- `explanation` and `remedies` word it.
+- `verdict` sums that up for a binary, and `package_verdict` for a package;
+- `explanation` and `remedies` word it, and `report` holds the whole.
 
 docs/extending.md says where each kind of rule goes.
 """

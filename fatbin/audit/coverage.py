@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 
@@ -13,9 +13,9 @@ from fatbin.audit.labels import ImageLabel
 from fatbin.audit.profile import Emptied, Profile
 from fatbin.audit.units import Labels, Units, ranked
 from fatbin.errors import FormatError
-from fatbin.formats.device.image import OTHER_VENDORS_KINDS
+from fatbin.formats.device.image import is_opaque
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import LOADABLE_KINDS, Candidate, Doubt, Judgement, Refusal, Standing
+from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing
 from fatbin.targets.ranking import Loader, fit
 from fatbin.targets.reasons import explain
 from fatbin.targets.status import Status
@@ -81,15 +81,15 @@ def cover(profile: Profile, gpu: Gpu, loader: Loader) -> list[Coverage]:
     return [coverage for coverage in (*alone, *_merge_by_name(pooled)) if coverage.kernels]
 
 
+def kernels_of(coverages: Iterable[Coverage]) -> frozenset[str]:
+    return frozenset().union(*(coverage.kernels for coverage in coverages))
+
+
 def might_run(image: Candidate, gpu: Gpu) -> bool:
     """Whether it is code that we cannot look into, and whose label does not rule out this GPU."""
-    if not _is_opaque(image):
+    if not is_opaque(image.kind):
         return False
     return image.target is None or fit(image.target.as_ptx, gpu.capability) is Standing.LOADS
-
-
-def _is_opaque(image: Candidate) -> bool:
-    return image.kind not in (*LOADABLE_KINDS, *OTHER_VENDORS_KINDS, "index")
 
 
 def _cover_emptied(emptied: Emptied) -> Iterator[Coverage]:
@@ -113,7 +113,7 @@ def _cover_units(units: Units, gpu: Gpu, loader: Loader) -> Iterator[Coverage]:
     if not kernels and (damaged := next((label for label in shape.labels if label.damage), None)):
         raise FormatError(f"{damaged.target} cannot be read: {damaged.damage}")
     yield replace(
-        coverage, kernels=kernels or frozenset(f"<{label.kind}>" for label in shape.labels if _is_opaque(label))
+        coverage, kernels=kernels or frozenset(f"<{label.kind}>" for label in shape.labels if is_opaque(label.kind))
     )
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fatbin.audit import remedies
-from fatbin.audit.coverage import Coverage, Lack, Support
+from fatbin.audit.coverage import Coverage, Lack, Support, kernels_of
 from fatbin.audit.labels import ImageLabel
-from fatbin.audit.profile import Aside, Profile
+from fatbin.audit.profile import NotJudged, Profile
 from fatbin.audit.result import Result
 from fatbin.audit.variants import names_another_gpu
 from fatbin.audit.verdict import Assessment, Blocker
@@ -27,9 +27,9 @@ from fatbin.targets.target import Target, Version
 #: More targets for other GPUs than this are counted, and not listed.
 _MOST_TARGETS_LISTED = 3
 _ASIDE = {
-    Aside.LINKER_INPUT: "input to a linker",
-    Aside.UNDECODED: "code that fatbin cannot decode",
-    Aside.OTHER_VENDOR: "code for other vendors' devices",
+    NotJudged.LINKER_INPUT: "input to a linker",
+    NotJudged.UNDECODED: "code that fatbin cannot decode",
+    NotJudged.OTHER_VENDOR: "code for other vendors' devices",
 }
 
 
@@ -49,9 +49,9 @@ def result_of(assessment: Assessment, newer_driver: Driver | None = None) -> Res
             result,
             error=_error(assessment),
             targets=tuple(sorted(targets)),
-            missing_kernels=_kernels_of(assessment.unserved),
+            missing_kernels=tuple(sorted(kernels_of(assessment.unserved))),
             reason=_reason(assessment),
-            verdict_on_rest=assessment.verdict_on_served if assessment.verdict == "partial" else None,
+            verdict_on_rest=assessment.verdict_on_rest,
             variant_kernels=len(assessment.variants),
             warning=_warning(assessment),
         )
@@ -100,7 +100,7 @@ def _advised(result: Result, advice: Advice | None) -> Result:
 def _blocked(result: Result, assessment: Assessment) -> Result:
     gpu = assessment.gpu
     host = assessment.profile.host
-    result = replace(result, missing_kernels=_kernels_of(assessment.coverages))
+    result = replace(result, missing_kernels=tuple(sorted(kernels_of(assessment.coverages))))
     if assessment.blocker is Blocker.PROCESSOR:
         return replace(
             result, reason=f"It is built for {host.processor}, and {gpu.short_name} has an {gpu.processor} host."
@@ -135,7 +135,7 @@ def _reason(assessment: Assessment) -> str:
     worst = [coverage for coverage in assessment.served if coverage.support is support]
     if support is Support.JIT:
         built_for = sorted({image.target.capability for coverage in worst for image in coverage.used if image.target})
-        kernels = counted(len(_kernels_of(worst)), "kernel")
+        kernels = counted(len(kernels_of(worst)), "kernel")
         return f"{kernels} must be compiled on first use, from PTX built for {', '.join(map(str, built_for))}."
     if support is Support.UNVERIFIED:
         return _sentence(map(_doubt, worst))
@@ -155,7 +155,7 @@ def _lacks(unserved: Sequence[Coverage], gpu: Gpu) -> Iterable[str]:
         coverages = [coverage for coverage in unserved if coverage.lack is lack]
         if not coverages:
             continue
-        kernels = counted(len(_kernels_of(coverages)), "kernel")
+        kernels = counted(len(kernels_of(coverages)), "kernel")
         if lack is Lack.NO_IMAGE:
             yield f"No image for {kernels}: {_sentence(_refusals(_refused(coverages), gpu))}"
         elif lack is Lack.REMOVED:
@@ -198,10 +198,10 @@ def _other_targets(targets: Sequence[Target], gpu: Gpu, follow_others: bool) -> 
 def _warning(assessment: Assessment) -> str:
     """NVIDIA's libraries, and kernels named for another GPU, trap where the host never launches them."""
     gpu = assessment.gpu
-    if assessment.profile.host.is_nvidias:
+    if assessment.profile.host.is_nvidia_library:
         return ""
     affected = [coverage for coverage in assessment.served if coverage.trapping]
-    kernels = {name for coverage in affected for name in coverage.trapping if not names_another_gpu(name, gpu)}
+    kernels = {name for unit in affected for name in unit.trapping if not names_another_gpu(name, unit.units, gpu)}
     if not kernels:
         return ""
     verb = "traps" if len(kernels) == 1 else "trap"
@@ -211,10 +211,6 @@ def _warning(assessment: Assessment) -> str:
     if specific in architectures() and specific not in used:
         return f"{warning} If the source needs this GPU's own features, build for {specific}."
     return warning
-
-
-def _kernels_of(coverages: Sequence[Coverage]) -> tuple[str, ...]:
-    return tuple(sorted(frozenset().union(*(coverage.kernels for coverage in coverages))))
 
 
 def _sentence(clauses: Iterable[str]) -> str:

@@ -45,7 +45,9 @@ def read_inputs(
     scans: list[tuple[str, Callable[[Scanner], Iterable[ScannedFile]]]] = []
     for path in paths:
         name = path.name if isinstance(path, Bundle) else os.fspath(path)
-        if not exclusions.excludes(name, root=name):
+        if exclusions.excludes(name, root=name):
+            progress.note(f"{name} is excluded whole")
+        else:
             scans.append((name, partial(Scanner.scan, path=path)))
     if distributions:
         scans.append((", ".join(distributions), partial(_scan_installed, names=distributions)))
@@ -82,6 +84,9 @@ def _scan_installed(scanner: Scanner, names: Sequence[str]) -> Iterator[ScannedF
         elif installed.project:
             scanner.ownership.add_folder(PackageId(installed.name, installed.version, installed.project))
             yield from scanner.scan(installed.project)
+        for path in installed.lost_binaries():
+            if not scanner.exclusions.excludes(path, installed.root):
+                yield ScannedFile.damaged(path, FormatError(f"{installed.name} lists it, and it is gone"), opened=False)
         if installed.files:
             files_by_root.setdefault(installed.root, []).extend(installed.files)
     for root, files in files_by_root.items():

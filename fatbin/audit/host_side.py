@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.locate import ScannedFile
+from fatbin.formats.packages.member import base_name
 from fatbin.support.csv_data import read_table
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.target import Version
@@ -31,12 +32,12 @@ class Runtime(NamedTuple):
 
 
 class HostSide(NamedTuple):
-    """As it stands, it is that of a bundle or a bare image, which asks nothing."""
+    """The defaults describe a file with no host code."""
 
     processor: str = ""
     runtime: Runtime | None = None
     #: Whether it is one of the libraries in host_dispatch.csv.
-    is_nvidias: bool = False
+    is_nvidia_library: bool = False
 
     def runs_beside(self, gpu: Gpu) -> bool:
         return not self.processor or not gpu.processor or self.processor == gpu.processor
@@ -52,15 +53,15 @@ def read_host_side(file: ScannedFile) -> HostSide:
     if not file.containers:
         return HostSide(host.processor, runtime)
     has_soname = isinstance(host, ElfHost) and not host.is_object
-    name = host.soname() if has_soname else re.split(r"[/!\\]", file.path)[-1]
-    return HostSide(host.processor, runtime, _is_nvidias(name))
+    name = host.soname() if has_soname else base_name(file.path)
+    return HostSide(host.processor, runtime, _is_nvidia_library(name))
 
 
-def _is_nvidias(name: str) -> bool:
+def _is_nvidia_library(name: str) -> bool:
     library = _LIBRARY_NAME.match(name)
-    return library is not None and any(fnmatchcase(library["name"], glob) for glob in _nvidias_libraries())
+    return library is not None and any(fnmatchcase(library["name"], glob) for glob in _nvidia_libraries())
 
 
 @cache
-def _nvidias_libraries() -> list[str]:
+def _nvidia_libraries() -> list[str]:
     return [row["library"] for row in read_table(__file__, "host_dispatch.csv")]

@@ -33,7 +33,7 @@ class ImageLabel(NamedTuple):
 
     @property
     def relocatable(self) -> bool:
-        """The ranking learns of a cubin's damage by asking this."""
+        """Raises for a damaged cubin, as `StoredImage.relocatable` does and as the ranking expects."""
         if self.damage:
             raise LabelError(self.damage) if self.mislabelled else FormatError(self.damage)
         return self.needs_linking

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fatbin.audit.host_side import HostSide, read_host_side
 from fatbin.audit.units import Units, read_units
 from fatbin.errors import FormatError
-from fatbin.formats.device.image import OTHER_VENDORS_KINDS
+from fatbin.formats.device.image import is_opaque
 from fatbin.formats.device.integrity import check_recorded
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import FATBINS
@@ -19,14 +19,13 @@ from fatbin.formats.host.registration import registered_kernels
 from fatbin.formats.locate import ReadFailure, ScannedFile
 from fatbin.formats.packages.registry import ZIP
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.ranking import Loader
 from fatbin.targets.target import Target
 
 _LINKERS_KINDS = ("lto-ir", "bitcode", "relocatable-ptx")
 
 
-class Aside(Enum):
+class NotJudged(Enum):
     """Why some device code is listed, and not judged."""
 
     LINKER_INPUT = auto()
@@ -47,7 +46,7 @@ class Emptied(NamedTuple):
 class Profile:
     path: str
     units: Sequence[Units] = ()
-    set_aside: dict[Aside, list[Units]] = field(default_factory=dict)
+    set_aside: dict[NotJudged, list[Units]] = field(default_factory=dict)
     emptied: Emptied = field(default_factory=Emptied)
     host: HostSide = field(default_factory=HostSide)
     failures: Sequence[ReadFailure] = ()
@@ -57,8 +56,6 @@ class Profile:
     targets: frozenset[Target] = frozenset()
     #: Whether it is an object file, a static library or bitcode, which nothing can load as it is.
     is_unlinked: bool = False
-    #: Whether it is a program or a shared library.
-    is_linked: bool = False
     is_bare_ptx: bool = False
     #: Whether `pack` takes the file, and whether `retarget` can add to it.
     is_bundle: bool = False
@@ -70,12 +67,13 @@ class Profile:
 
     def with_nothing_aside(self) -> Profile:
         """For a binary that has nothing else to be judged by. Other vendors' code stays aside."""
-        returned = [*self.set_aside.get(Aside.LINKER_INPUT, ()), *self.set_aside.get(Aside.UNDECODED, ())]
-        return replace(self, units=[*self.units, *returned], set_aside={})
+        returned = [*self.set_aside.get(NotJudged.LINKER_INPUT, ()), *self.set_aside.get(NotJudged.UNDECODED, ())]
+        staying = {why: units for why, units in self.set_aside.items() if why is NotJudged.OTHER_VENDOR}
+        return replace(self, units=[*self.units, *returned], set_aside=staying)
 
 
 def read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Profile:
-    """It can be judged on any GPU, but only for `gpus` is the PTX that they would take read."""
+    """Read the cubins, and the PTX that `gpus` would take."""
     if file.failures:
         return Profile(file.path, failures=file.failures)
     try:
@@ -93,14 +91,12 @@ def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Pro
     is_linked = file.host is not None and not file.host.is_object
     is_bitcode = is_bare and first.images[0].kind == "bitcode"
     judged = []
-    set_aside: dict[Aside, list[Units]] = {}
+    set_aside: dict[NotJudged, list[Units]] = {}
     for units in read_units(file, gpus, loader):
         if why := _why_aside(units, is_linked):
             set_aside.setdefault(why, []).append(units)
         else:
             judged.append(units)
-    is_on_disk = not file.enclosure
-    is_rewritable_host = file.host is None or isinstance(file.host, ElfHost)
     return Profile(
         file.path,
         judged,
@@ -110,29 +106,35 @@ def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Pro
         has_device_code=True,
         targets=frozenset(target for units in judged for target in units.targets),
         is_unlinked=is_bitcode or (file.host is not None and not is_linked),
-        is_linked=is_linked,
         is_bare_ptx=is_bare and first.images[0].kind == "ptx",
-        is_bundle=is_on_disk and not file.host and first.format == "fatbin" and len(file.containers) == 1,
-        is_rewritable=is_rewritable_host
-        and first.format != "recording"
-        and (file.host is not None or first.offset == 0)
-        and (is_on_disk or (file.enclosure == (ZIP,) and not is_bare)),
+        is_bundle=not file.enclosure and not file.host and first.format == "fatbin" and len(file.containers) == 1,
+        is_rewritable=_can_be_retargeted(file),
     )
 
 
-def _why_aside(units: Units, is_linked: bool) -> Aside | None:
+def _can_be_retargeted(file: ScannedFile) -> bool:
+    """The editors of `fatbin.rewrite` decide that. This foretells it for the sake of advice, and a test compares."""
+    first = file.containers[0]
+    if file.enclosure and (file.enclosure != (ZIP,) or first.format == "bare"):
+        return False
+    if file.host:
+        return isinstance(file.host, ElfHost)
+    return first.format in ("fatbin", "bare") and first.offset == 0
+
+
+def _why_aside(units: Units, is_linked: bool) -> NotJudged | None:
     shape = units.shape
     has_kernels = any(image and image.names for images in units.contents for image in images)
     if not has_kernels and not any(label.damage for label in shape.labels):
-        kinds = {label.kind for label in shape.labels} - {*LOADABLE_KINDS, *OTHER_VENDORS_KINDS, "index"}
+        kinds = {label.kind for label in shape.labels if is_opaque(label.kind)}
         if not kinds:
-            return Aside.OTHER_VENDOR
-        return Aside.LINKER_INPUT if kinds <= set(_LINKERS_KINDS) and not is_linked else Aside.UNDECODED
+            return NotJudged.OTHER_VENDOR
+        return NotJudged.LINKER_INPUT if kinds <= set(_LINKERS_KINDS) and not is_linked else NotJudged.UNDECODED
     cubins = [label for label in shape.labels if label.kind == "cubin"]
     is_relocatable = shape.prelink or (bool(cubins) and all(label.needs_linking for label in cubins))
     # A program that registers relocatable code has missed its device link, and fails.
     is_registered = is_linked and not shape.pooled
-    return Aside.LINKER_INPUT if is_relocatable and not is_registered else None
+    return NotJudged.LINKER_INPUT if is_relocatable and not is_registered else None
 
 
 def _read_emptied(file: ScannedFile) -> Emptied:

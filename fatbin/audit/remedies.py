@@ -31,7 +31,7 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         return Advice(Remedy.USE_ARM_BUILD)
     if assessment.blocker and newer_driver:
         is_update = newer_driver.cuda >= gpu.driver.cuda
-        return Advice(Remedy.UPDATE_DRIVER if is_update else Remedy.INSTALL_DRIVER, driver=newer_driver)
+        return Advice(Remedy.UPDATE_DRIVER if is_update else Remedy.INSTALL_LAST_DRIVER, driver=newer_driver)
     if assessment.blocker is Blocker.DRIVER:
         return Advice(Remedy.REBUILD_AND_INSTALL_DRIVER, (gpu.capability,), driver=advise_on_driver(gpu).driver)
     if assessment.blocker is Blocker.RUNTIME:
@@ -43,7 +43,7 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         return Advice(Remedy.REPLACE_DAMAGED_FILE)
     if not is_device_linked and any(judgement.refusal is Refusal.RELOCATABLE for judgement in judgements):
         return Advice(Remedy.LINK)
-    if profile.host.is_nvidias:
+    if profile.host.is_nvidia_library:
         if newer_driver:
             return Advice(Remedy.UPDATE_DRIVER, driver=newer_driver)
         return Advice(Remedy.USE_OTHER_RELEASE, (gpu.capability,))

@@ -1,10 +1,10 @@
-"""What `fatbin.check` returns. Every member here is public for good."""
+"""What `fatbin.check` returns. Every member of `Result` is public for good."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fatbin.formats.device.demangle import matches
 from fatbin.targets.advice import Advice
@@ -45,17 +45,25 @@ class Result:
 
     def passes(self, *, jit: bool = True, allow: Sequence[str] = ()) -> bool:
         """Whether `fatbin check` exits 0 for it. `allow` has globs for kernels that may be missing, mangled or not."""
-        if_allowed = None if self.driver_too_old else self.verdict_on_rest
-        return is_pass(self.verdict, if_allowed, self.missing_kernels, jit, allow)
+        return PassRule(self.verdict, self.verdict_on_rest, self.missing_kernels, self.driver_too_old).passes(
+            jit, allow
+        )
 
     def __bool__(self) -> bool:
         return self.passes()
 
 
-def is_pass(
-    verdict: Verdict, if_allowed: Verdict | None, missing: Iterable[str], jit: bool, allow: Sequence[str]
-) -> bool:
-    """`if_allowed` takes the place of `verdict` if `allow` covers every missing kernel."""
-    if if_allowed and allow and all(matches(name, allow) for name in missing):
-        verdict = if_allowed
-    return verdict == "native" or (verdict == "jit" and jit)
+class PassRule(NamedTuple):
+    """What decides whether a binary passes. `Result` documents the fields."""
+
+    verdict: Verdict
+    verdict_on_rest: Verdict | None
+    missing_kernels: Iterable[str]
+    driver_too_old: bool
+
+    def passes(self, jit: bool, allow: Sequence[str]) -> bool:
+        verdict = self.verdict
+        can_be_allowed = bool(allow) and not self.driver_too_old
+        if self.verdict_on_rest and can_be_allowed and all(matches(name, allow) for name in self.missing_kernels):
+            verdict = self.verdict_on_rest
+        return verdict == "native" or (verdict == "jit" and jit)

@@ -44,7 +44,7 @@ class UnitShape(NamedTuple):
     prelink: bool = False
 
 
-class Taken(NamedTuple):
+class ChosenKernels(NamedTuple):
     """What a GPU gets from the image that it takes."""
 
     kernels: frozenset[str]
@@ -59,18 +59,22 @@ class Units:
 
     shape: UnitShape
     contents: list[_Contents] = field(default_factory=list)
-    _taken: dict[int, Taken] = field(default_factory=dict, repr=False)
+    _taken: dict[int, ChosenKernels] = field(default_factory=dict, repr=False)
     _nearest: dict[tuple[int, ...], frozenset[str]] = field(default_factory=dict, repr=False)
 
     @property
     def targets(self) -> set[Target]:
         return {label.target for label in self.shape.labels if label.target and label.kind in LOADABLE_KINDS}
 
-    def taken(self, label: ImageLabel) -> Taken:
+    @property
+    def majors(self) -> set[int]:
+        return {target.capability.major for target in self.targets}
+
+    def taken(self, label: ImageLabel) -> ChosenKernels:
         index = self.shape.labels.index(label)
         if index not in self._taken:
             each = [_take(images, index) for images in self.contents]
-            self._taken[index] = Taken(*(_union(names) for names in zip(*each, strict=True)))
+            self._taken[index] = ChosenKernels(*(_union(names) for names in zip(*each, strict=True)))
         return self._taken[index]
 
     def nearest_kernels(self, gpu: Gpu) -> frozenset[str]:
@@ -87,12 +91,12 @@ class Units:
         return self._nearest[order]
 
 
-def _take(images: _Contents, index: int) -> Taken:
+def _take(images: _Contents, index: int) -> ChosenKernels:
     own = images[index]
     if own is None:
-        return Taken(_first_names(images), frozenset(), frozenset())
+        return ChosenKernels(_first_names(images), frozenset(), frozenset())
     fuller = [other.names for other in images if other and other.names is not own.names and other.names > own.names]
-    return Taken(own.names, own.trapping, _union(fuller) - own.names)
+    return ChosenKernels(own.names, own.trapping, _union(fuller) - own.names)
 
 
 def _first_names(images: Iterable[ImageKernels | None]) -> frozenset[str]:

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 
 from fatbin.audit.coverage import Coverage, Lack, Support
 from fatbin.audit.profile import Profile
@@ -42,9 +42,9 @@ def is_for_other_gpus(coverage: Coverage) -> bool:
     return coverage.lack is Lack.NO_IMAGE and coverage.refusals <= _FOR_OTHER_GPUS
 
 
-def names_another_gpu(kernel: str, gpu: Gpu) -> bool:
+def names_another_gpu(kernel: str, units: Units | None, gpu: Gpu) -> bool:
     """Whether the name carries a GPU, as in `sm75`, `Sm80` or `volta_`, and none that it carries is this one."""
-    carried = _gpus_named_in(kernel)
+    carried = _gpus_named_in(kernel, units)
     row = architecture(gpu.capability.number)
     own = {str(gpu.capability.number), row.generation.lower() if row else ""}
     return bool(carried) and carried.isdisjoint(own)
@@ -53,15 +53,15 @@ def names_another_gpu(kernel: str, gpu: Gpu) -> bool:
 def _variants_in(coverage: Coverage, profile: Profile, gpu: Gpu) -> frozenset[str]:
     if coverage.lack is Lack.NO_IMAGE and not is_for_other_gpus(coverage):
         return frozenset()
-    if profile.host.is_nvidias:
+    if profile.host.is_nvidia_library:
         return coverage.kernels
     if coverage.lack is Lack.NO_IMAGE and coverage.units and _is_built_so_on_purpose(coverage.units, gpu):
         return coverage.kernels
-    return frozenset(kernel for kernel in coverage.kernels if names_another_gpu(kernel, gpu))
+    return frozenset(kernel for kernel in coverage.kernels if names_another_gpu(kernel, coverage.units, gpu))
 
 
 def _is_built_so_on_purpose(units: Units, gpu: Gpu) -> bool:
-    """Nobody gets an `a` or `f` target, or only newer ones than the general code has, by forgetting one."""
+    """Whether each target is an `a` or `f` target, or is newer than the GPU."""
     return all(target.suffix or target.capability > gpu.capability for target in units.targets)
 
 
@@ -82,7 +82,7 @@ def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: G
         return True
     most_gpus = max(map(len, counts))
     widest = [numbers for numbers in counts if len(numbers) == most_gpus]
-    if profile.host.is_nvidias:
+    if profile.host.is_nvidia_library:
         return any(serves[numbers] for numbers in widest)
     commonest = max(counts[numbers] for numbers in widest)
     return all(serves[numbers] for numbers in widest if counts[numbers] == commonest)
@@ -90,13 +90,24 @@ def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: G
 
 def _is_particular(units: Units, gpu: Gpu) -> bool:
     has_only_suffixes = all(target.suffix for target in units.targets)
-    return has_only_suffixes or all(map(_gpus_named_in, units.nearest_kernels(gpu)))
+    return has_only_suffixes or all(_gpus_named_in(kernel, units) for kernel in units.nearest_kernels(gpu))
 
 
-@lru_cache(maxsize=1 << 14)
-def _gpus_named_in(kernel: str) -> frozenset[str]:
-    """Target numbers, and generations in lower case."""
-    return frozenset((number or generation).lower() for number, generation in gpu_in_name().findall(kernel))
+def _gpus_named_in(kernel: str, units: Units | None) -> set[str]:
+    """Target numbers, and generations in lower case.
+
+    Generations are named after scientists, and so are algorithms. One counts only if the code is built for its major.
+    """
+    named = set()
+    for number, generation in gpu_in_name().findall(kernel):
+        if number or (units and not _majors_of(generation.lower()).isdisjoint(units.majors)):
+            named.add((number or generation).lower())
+    return named
+
+
+@cache
+def _majors_of(generation: str) -> set[int]:
+    return {row.target.capability.major for row in architectures().values() if row.generation.lower() == generation}
 
 
 @cache

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fatbin.audit.coverage import Coverage, Support, cover
+from fatbin.audit.coverage import Coverage, Support, cover, kernels_of
 from fatbin.audit.profile import Profile
-from fatbin.audit.result import Verdict, is_pass
+from fatbin.audit.result import PassRule, Verdict
 from fatbin.audit.variants import split_variants
 from fatbin.errors import FormatError
 from fatbin.formats.locate import ReadFailure
@@ -82,17 +82,17 @@ class Assessment:
     def driver_too_old(self) -> bool:
         return self.blocker is Blocker.RUNTIME or any(coverage.awaits_driver for coverage in self.unserved)
 
+    @property
+    def verdict_on_rest(self) -> Verdict | None:
+        return self.verdict_on_served if self.verdict == "partial" else None
+
     def passes(self, rules: Rules) -> bool:
-        can_be_allowed = self.verdict == "partial" and not self.driver_too_old
         missing = (kernel for coverage in self.unserved for kernel in coverage.kernels)
-        return is_pass(
-            self.verdict, self.verdict_on_served if can_be_allowed else None, missing, rules.jit, rules.allow
-        )
+        return PassRule(self.verdict, self.verdict_on_rest, missing, self.driver_too_old).passes(rules.jit, rules.allow)
 
     def as_variant(self) -> Assessment:
         """For a whole binary that its package takes only on other GPUs."""
-        kernels = frozenset().union(*(coverage.kernels for coverage in self.coverages))
-        return replace(self, coverages=(), variants=kernels)
+        return replace(self, coverages=(), variants=kernels_of(self.coverages))
 
 
 def assess(profile: Profile, gpu: Gpu, rules: Rules) -> Assessment:

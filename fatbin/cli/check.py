@@ -13,7 +13,6 @@ from fatbin.cli.display import Display
 from fatbin.cli.flags import gpu_options, json_option
 from fatbin.errors import NoGpuError
 from fatbin.formats.exclusions import Exclusions
-from fatbin.targets.advice import Remedy
 from fatbin.targets.gpu import on_driver, representatives
 from fatbin.targets.ranking import Loader
 
@@ -88,14 +87,13 @@ def command(
     if report.unread:
         _show_unread(report, verbose)
         raise SystemExit(2)
-    results = report.results
-    if not results:
+    if not report.groups:
         output.note("Nothing was judged, so that is no pass. Link this code, and check the program or library.", "note")
         raise SystemExit(1)
     if only_a_report:
         output.note("This machine has no GPU, so that is a report and not a test. --gpu and --fleet name GPUs.", "note")
-        results = list(filter(_has_no_kernel, results))
-    if not all(map(report.passes, results)):
+        raise SystemExit(1 if any(group.is_empty for group in report.groups) else 0)
+    if not all(map(report.passes, report.results)):
         raise SystemExit(1)
 
 
@@ -106,35 +104,30 @@ def _show_unread(report: Report, verbose: bool) -> None:
         output.note(output.one_line(reason), "error")
     if len(listed) < len(reasons):
         output.note(f"{len(reasons) - len(listed):,} more files are unread; -v lists them", "error")
-    if any(path not in {shipment.source for shipment in report.shipments} for path, _ in report.unread):
+    if any(path not in {group.source for group in report.groups} for path, _ in report.unread):
         output.note("What is unread fails the check. If it has no device code, leave it out with --exclude.", "note")
-
-
-def _has_no_kernel(result: Result) -> bool:
-    """Such a file is wrong whatever the GPU, so it fails even a report."""
-    return result.advice is not None and result.advice.remedy is Remedy.FIND_KERNELS
 
 
 def _as_json(report: Report) -> dict[str, object]:
     packages = [
         {
-            "name": shipment.package.name,
-            "version": shipment.package.version,
-            "path": shipment.package.location,
+            "name": group.package.name,
+            "version": group.package.version,
+            "path": group.package.location,
             **output.gpu_keys(gpu),
             "driver_assumed": gpu.driver_assumed,
-            "verdict": shipment.verdict(column),
+            "verdict": group.verdict(column),
             "needs_driver": needs.version if needs else None,
         }
-        for shipment in report.shipments
-        if shipment.package
-        for column, (gpu, needs) in enumerate(zip(report.gpus, shipment.needs_driver, strict=True))
+        for group in report.groups
+        if group.package
+        for column, (gpu, needs) in enumerate(zip(report.gpus, group.needs_driver, strict=True))
     ]
     return {
         "results": list(map(_result_as_json, report.results)),
         "packages": packages,
-        "unread": [remark._asdict() for remark in report.unread],
-        "not_judged": [remark._asdict() for remark in report.not_judged],
+        "unread": [note._asdict() for note in report.unread],
+        "not_judged": [note._asdict() for note in report.not_judged],
     }
 
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from os.path import dirname
 from typing import NamedTuple
 
-from fatbin.audit.report import Report, Shipment
+from fatbin.audit.report import GroupResults, Report
 from fatbin.audit.result import VERDICTS, Result
 from fatbin.formats.device.demangle import listed_kernels
+from fatbin.formats.packages.member import base_name
+from fatbin.support.text import counted, first_few
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 
 #: In a row, for a binary that its package takes only on other GPUs.
 VARIANT = "variant"
+LISTED_FILES = 3
 
 
 class VerdictRow(NamedTuple):
@@ -43,12 +46,12 @@ class CheckFinding(NamedTuple):
 def verdict_rows(report: Report, *, every_binary: bool) -> list[VerdictRow]:
     """A row for each package, and for each binary that is in none."""
     rows = []
-    for shipment in report.shipments:
-        if package := shipment.package:
-            cells = tuple(shipment.verdict(column) for column in range(len(report.gpus)))
-            rows.append(VerdictRow(package.name, cells, _span(shipment.needs_driver), version=package.version))
-        if every_binary or not shipment.package:
-            rows += [_binary_row(report, shipment, binary) for binary in shipment.binaries]
+    for group in report.groups:
+        if package := group.package:
+            cells = tuple(group.verdict(column) for column in range(len(report.gpus)))
+            rows.append(VerdictRow(package.name, cells, _span(group.needs_driver), version=package.version))
+        if every_binary or not group.package:
+            rows += [_binary_row(report, group, binary) for binary in group.binaries]
     return rows
 
 
@@ -69,9 +72,31 @@ def findings(report: Report, *, fold_binaries: bool) -> list[CheckFinding]:
     passing = [result for result in not_native if report.passes(result)]
     warned = [result for result in results if result.warning]
     return [
-        *_in_turn(_verdict_findings(failing, fold_binaries), report.gpus),
+        *_worst_of_each_gpu_first(_verdict_findings(failing, fold_binaries), report.gpus),
         *_warning_findings(warned, fold_binaries),
         *_verdict_findings(passing, fold_binaries),
+    ]
+
+
+def summary_sentences(report: Report, excluded: int, verbose: bool) -> Iterator[str]:
+    """What the table of verdicts leaves unsaid."""
+    if any(result.variant_kernels for result in report.results):
+        yield "Variants are kernels that the host takes only on other GPUs. --strict counts them as missing."
+    if verbose or len(report.not_judged) <= LISTED_FILES:
+        yield from (f"Not judged: {short_path(path, report)}: {reason}." for path, reason in report.not_judged)
+    else:
+        names = [base_name(note.path) for note in report.not_judged]
+        yield f"Not judged, in whole or in part: {first_few(names[:LISTED_FILES], len(names))}. -v says why."
+    if excluded:
+        yield f"Excluded: {counted(excluded, 'file or folder', 'files and folders')}."
+
+
+def variant_counts(report: Report) -> list[int]:
+    """For each GPU."""
+    results = report.results
+    return [
+        sum(result.variant_kernels for result in results[column :: len(report.gpus)])
+        for column in range(len(report.gpus))
     ]
 
 
@@ -81,10 +106,10 @@ def gpu_name(gpu: Gpu) -> str:
 
 def short_path(path: str, report: Report) -> str:
     """Without the folder or archive that it lies in, where the report leaves no doubt which that is."""
-    sources = {shipment.source for shipment in report.shipments}
-    for shipment in report.shipments:
-        package = shipment.package
-        if len(sources) == 1 and (inside := _inside(path, shipment.source)):
+    sources = {group.source for group in report.groups}
+    for group in report.groups:
+        package = group.package
+        if len(sources) == 1 and (inside := _inside(path, group.source)):
             return inside
         if package and (inside := _inside(path, package.location)):
             return f"{package.name}: {inside}"
@@ -98,14 +123,14 @@ def _inside(path: str, holder: str) -> str:
     return path[len(start) + 1 :] if path.startswith((f"{start}/", f"{start}!")) else ""
 
 
-def _binary_row(report: Report, shipment: Shipment, binary: Sequence[Result]) -> VerdictRow:
+def _binary_row(report: Report, group: GroupResults, binary: Sequence[Result]) -> VerdictRow:
     cells = tuple(
         VARIANT if result.verdict == "native" and result.variant_kernels and not result.targets else result.verdict
         for result in binary
     )
-    if shipment.package:
-        return VerdictRow("  " + short_path(binary[0].path, report).removeprefix(f"{shipment.package.name}: "), cells)
-    return VerdictRow(binary[0].path, cells, _span(shipment.needs_driver) if len(shipment.binaries) == 1 else "")
+    if group.package:
+        return VerdictRow("  " + short_path(binary[0].path, report).removeprefix(f"{group.package.name}: "), cells)
+    return VerdictRow(binary[0].path, cells, _span(group.needs_driver) if len(group.binaries) == 1 else "")
 
 
 def _span(drivers: Sequence[Driver | None]) -> str:
@@ -114,7 +139,8 @@ def _span(drivers: Sequence[Driver | None]) -> str:
         return "none"
     oldest = known[0].version
     newest = known[-1].version
-    return oldest if oldest == newest else f"{oldest} to {newest}"
+    span = oldest if oldest == newest else f"{oldest} to {newest}"
+    return span if len(known) == len(drivers) else f"{span}, or none"
 
 
 def _severity(cell: str) -> int:
@@ -122,21 +148,28 @@ def _severity(cell: str) -> int:
 
 
 def _verdict_findings(results: Sequence[Result], fold_binaries: bool) -> list[CheckFinding]:
-    """Binaries with one verdict and one kind of fix are folded. Then so are GPUs that differ only in their target."""
+    alike = _fold_binaries(results) if fold_binaries else [[result] for result in results]
+    return sorted(map(_verdict_finding, _fold_gpus(alike)), key=_weight, reverse=True)
+
+
+def _fold_binaries(results: Sequence[Result]) -> list[list[Result]]:
+    """Gather those of one GPU that have one verdict and one kind of fix. The one that lacks most comes first."""
     by_cause: dict[Hashable, list[Result]] = {}
-    for result in results:
-        fix = result.advice and (result.advice.remedy, result.advice.driver, result.advice.newer_driver)
-        binary = None if fold_binaries else result.path
-        by_cause.setdefault((result.gpu, result.verdict, result.error, fix, binary), []).append(result)
-    by_example: dict[Hashable, list[list[Result]]] = {}
-    for alike in by_cause.values():
-        alike.sort(key=lambda result: len(result.missing_kernels), reverse=True)
-        example = alike[0]
-        advice = example.advice and replace(example.advice, capabilities=(), cuda_major=None)
-        paths = frozenset(result.path for result in alike)
-        by_example.setdefault((paths, example.path, example.verdict, example.reason, advice), []).append(alike)
-    found = [_verdict_finding(each_gpu) for each_gpu in by_example.values()]
-    return sorted(found, key=_weight, reverse=True)
+    for result in sorted(results, key=lambda result: len(result.missing_kernels), reverse=True):
+        kind_of_fix = replace(result.advice, built=()) if result.advice else None
+        by_cause.setdefault((result.gpu, result.verdict, result.error, kind_of_fix), []).append(result)
+    return list(by_cause.values())
+
+
+def _fold_gpus(alike: Sequence[list[Result]]) -> list[list[list[Result]]]:
+    """Gather the lists of the same binaries whose words differ only in the target to add."""
+    by_words: dict[Hashable, list[list[Result]]] = {}
+    for results in alike:
+        example = results[0]
+        fix_for_any_gpu = replace(example.advice, capabilities=(), cuda_major=None) if example.advice else None
+        paths = tuple(result.path for result in results)
+        by_words.setdefault((paths, example.verdict, example.reason, fix_for_any_gpu), []).append(results)
+    return list(by_words.values())
 
 
 def _weight(finding: CheckFinding) -> tuple[int, int]:
@@ -169,8 +202,8 @@ def _warning_findings(results: Sequence[Result], fold_binaries: bool) -> list[Ch
     return list(merged.values())
 
 
-def _in_turn(found: Sequence[CheckFinding], gpus: Sequence[Gpu]) -> list[CheckFinding]:
-    """Each GPU's worst finding comes before any GPU's second, so that a list that is cut still explains them all."""
+def _worst_of_each_gpu_first(found: Sequence[CheckFinding], gpus: Sequence[Gpu]) -> list[CheckFinding]:
+    """So that a list that is cut short still explains every GPU."""
     explained: set[Gpu] = set()
     first: list[CheckFinding] = []
     later: list[CheckFinding] = []

@@ -7,12 +7,24 @@ from __future__ import annotations
 
 import shutil
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from fatbin.audit.report import Report
 from fatbin.cli import output
-from fatbin.cli.findings import CheckFinding, VerdictRow, findings, folded, gpu_name, short_path, verdict_rows
+from fatbin.cli.findings import (
+    LISTED_FILES,
+    CheckFinding,
+    VerdictRow,
+    findings,
+    folded,
+    gpu_name,
+    short_path,
+    summary_sentences,
+    variant_counts,
+    verdict_rows,
+)
+from fatbin.formats.packages.member import base_name
 from fatbin.support.text import counted, first_few
 from fatbin.targets.gpu import Gpu
 
@@ -25,38 +37,11 @@ _WIDTH_OF_A_LOG = 120
 _NARROWEST = 40
 _WIDEST_CELL = len("  unverified")
 _NARROWEST_NAME = 8
-_LISTED_FILES = 3
 _GAP = 2
 
 
 def show(report: Report, excluded: int, verbose: bool) -> None:
     _Screen(report, verbose).show(excluded)
-
-
-def summary_sentences(report: Report, excluded: int, verbose: bool) -> Iterator[str]:
-    """What the table of verdicts leaves unsaid."""
-    if any(result.variant_kernels for result in report.results):
-        yield "Variants are kernels that the host takes only on other GPUs. --strict counts them as missing."
-    if verbose or len(report.not_judged) <= _LISTED_FILES:
-        yield from (f"Not judged: {short_path(path, report)}: {reason}." for path, reason in report.not_judged)
-    else:
-        names = [_file_name(remark.path) for remark in report.not_judged]
-        yield f"Not judged, in whole or in part: {first_few(names[:_LISTED_FILES], len(names))}. -v says why."
-    if excluded:
-        yield f"Excluded: {counted(excluded, 'file or folder', 'files and folders')}."
-
-
-def variant_counts(report: Report) -> list[int]:
-    """For each GPU."""
-    results = report.results
-    return [
-        sum(result.variant_kernels for result in results[column :: len(report.gpus)])
-        for column in range(len(report.gpus))
-    ]
-
-
-def _file_name(path: str) -> str:
-    return path[max(path.rfind("/"), path.rfind("!")) + 1 :]
 
 
 def _driver_cell(gpu: Gpu) -> str:
@@ -75,15 +60,15 @@ class _Screen:
         self._verbose = verbose
         self._width = max(_NARROWEST, shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns)
         self._lines = 0
-        shipments = report.shipments
-        self._is_one_binary = len(shipments) == 1 and not shipments[0].package and len(shipments[0].binaries) == 1
+        groups = report.groups
+        self._is_one_binary = len(groups) == 1 and not groups[0].package and len(groups[0].binaries) == 1
 
     def show(self, excluded: int) -> None:
         if self._is_one_binary:
             self._show_binary()
-        elif self._report.shipments:
+        elif self._report.groups:
             self._show_matrix()
-        if self._report.shipments and any(gpu.driver_assumed for gpu in self._report.gpus):
+        if self._report.groups and any(gpu.driver_assumed for gpu in self._report.gpus):
             self._say(self._wrap("* Assumed: the newest driver for that GPU. Name yours, as in a100@535."))
         for sentence in summary_sentences(self._report, excluded, self._verbose):
             self._say(self._wrap(sentence))
@@ -91,7 +76,7 @@ class _Screen:
 
     def _show_binary(self) -> None:
         """With one binary, there is room to say which images are used."""
-        (binary,) = self._report.shipments[0].binaries
+        (binary,) = self._report.groups[0].binaries
         self._say(self._wrap(binary[0].path), bold=True)
         headings = ["GPU", ">capability", "driver", "verdict", "needs"]
         rows: list[list[str | output.Cell]] = [
@@ -195,9 +180,7 @@ class _Screen:
         example = short_path(finding.results[0].path, self._report)
         others = [result.path for result in finding.results[1:]]
         if others:
-            names = [
-                _file_name(path) for path in others[: _LISTED_FILES - 1] if len(_file_name(path)) < self._width // 4
-            ]
+            names = [base_name(path) for path in others[: LISTED_FILES - 1] if len(base_name(path)) < self._width // 4]
             heading += (
                 f" in {example}, and likewise {first_few(names, len(others)) if names else f'{len(others):,} more'}"
             )

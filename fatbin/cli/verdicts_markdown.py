@@ -6,8 +6,7 @@ import re
 
 from fatbin.audit.report import Report
 from fatbin.cli import output
-from fatbin.cli.findings import VARIANT, findings, folded, gpu_name, verdict_rows
-from fatbin.cli.verdicts import summary_sentences, variant_counts
+from fatbin.cli.findings import VARIANT, findings, folded, gpu_name, summary_sentences, variant_counts, verdict_rows
 from fatbin.support.text import counted
 
 _MARKS = {"native": "✅", "jit": "🕒", "unverified": "❔", "partial": "⚠️", "fails": "❌", VARIANT: "⏭️"}
@@ -18,7 +17,7 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&#!~@$]|(?<![A-Za-z0-9])_|_(?![A-Za-
 
 
 def show(report: Report, excluded: int, verbose: bool) -> None:
-    lines = [*_table(report, verbose), ""] if report.shipments else []
+    lines = [*_table(report, verbose), ""] if report.groups else []
     lines += [f"- {_escape(sentence)}" for sentence in summary_sentences(report, excluded, verbose)]
     unread = report.unread if verbose else report.unread[:_MOST_UNFOLDED]
     lines += [f"- **{_escape(path)} is unread.** {_escape(reason)}" for path, reason in unread]
@@ -43,7 +42,7 @@ def _table(report: Report, verbose: bool) -> list[str]:
         _escape(f"{gpu.short_name} ({gpu.driver.version}{', assumed' if gpu.driver_assumed else ''})")
         for gpu in report.gpus
     ]
-    has_packages = any(shipment.package for shipment in report.shipments)
+    has_packages = any(group.package for group in report.groups)
     lines = [_row("Package" if has_packages else "Binary", *headings), "|---" * (len(headings) + 1) + "|"]
     for row in rows:
         name = f"{row.name} {row.version}".rstrip()

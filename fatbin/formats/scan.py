@@ -1,4 +1,7 @@
-"""Walking whatever a user points at, folders and archives included. Kinds are told by content, never by name."""
+"""Walking whatever a user points at, folders and archives included.
+
+Kinds of file are told by content. Only the metadata of packages and the parts of container images are known by name.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +84,7 @@ class Scanner:
         return self._scan_files(folder.files_in(root, kept), prefix)
 
     def scan_content(self, data: Window, path: str) -> Iterator[ScannedFile]:
+        """For bytes that are at hand already. `path` is what to call them."""
         return self._scan_content(data, path, _Place())
 
     def _scan_files(self, members: Iterable[Member], root: str) -> Iterator[ScannedFile]:

@@ -58,7 +58,6 @@ class Remedy(Enum):
     DEFINE_KERNELS = auto()
     PRUNE_AGAIN = auto()
     SAVE_AS_ASCII = auto()
-    INSTALL_DRIVER = auto()
     USE_ARM_BUILD = auto()
     USE_OLDER_RUNTIME = auto()
     USE_OTHER_RELEASE = auto()
@@ -85,14 +84,13 @@ _WORDS = {
     Remedy.FIND_KERNELS: "Check that this is the file that holds the CUDA kernels",
     Remedy.REBUILD_FOR_DRIVER: "Rebuild with {build} (with nvcc, {targets} needs CUDA {cuda} or older)",
     Remedy.REBUILD_WITH_LZ4: "Rebuild with {build} (with nvcc, use CUDA {cuda} or older, LZ4 and no --concat)",
-    Remedy.REBUILD_AND_INSTALL_DRIVER: "It needs both driver {driver} and a build with {targets} for that driver",
+    Remedy.REBUILD_AND_INSTALL_DRIVER: "No driver alone will do: it needs driver {driver}, and a build with {targets} for that",
     Remedy.ADD_TARGET_FOR_DRIVER: "Build {targets} with CUDA {cuda} or older, in place of any newer cubin for it",
     Remedy.ADD_TARGET_WITH_OLD_NVCC: "Build {targets} with the nvcc of CUDA 10.2",
     Remedy.ADD_PTX: "Add {ptx} to the build",
     Remedy.DEFINE_KERNELS: "Define those kernels for {targets} too, or if they are not launched there, use --allow",
     Remedy.PRUNE_AGAIN: "Go back to the file from before it was pruned, and keep an image that suits {targets}",
     Remedy.SAVE_AS_ASCII: "Save the PTX as ASCII text, with no byte-order mark and with LF or CRLF line ends",
-    Remedy.INSTALL_DRIVER: "Install driver {driver}",
     Remedy.USE_ARM_BUILD: "Use a build for Linux on aarch64",
     Remedy.USE_OLDER_RUNTIME: "Use a build that is made with CUDA {cuda} or older, and has {targets}",
     Remedy.USE_OTHER_RELEASE: "Use a release of this NVIDIA library that is built for {targets}",

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fatbin.errors import InputError
-from fatbin.targets.tables import CUDA_MAJOR_LEAD, architecture, driver_number, jetpacks, ptx_isa_of, releases
+from fatbin.targets.tables import CUDA_MAJOR_LEAD, Release, architecture, driver_number, jetpacks, ptx_isa_of, releases
 from fatbin.targets.target import Version
 
 #: The first CUDA version whose driver decompresses zstd entries.
@@ -70,7 +70,15 @@ class Driver(NamedTuple):
             return [cls(jetpack.cuda, str(jetpack.cuda)) for jetpack in for_jetson]
         oldest = cls.oldest_for(capability).cuda
         newest = cls.newest_for(capability).cuda
-        return [cls.for_cuda(release.cuda) for release in releases() if oldest <= release.cuda <= newest]
+        return [cls._first_to_serve(release) for release in releases() if oldest <= release.cuda <= newest]
+
+    @classmethod
+    def _first_to_serve(cls, release: Release) -> Driver:
+        """Its branch; or a version in that, if the branch's first ones do not load the cubins of later toolkits."""
+        if release.major_floor > release.driver:
+            branch, minor, patch = release.major_floor
+            return cls(release.cuda, f"{branch}.{minor}.{patch:02}")
+        return cls.for_cuda(release.cuda)
 
     @classmethod
     def oldest_for(cls, capability: Version) -> Driver:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import translate
 from functools import cache, lru_cache
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from fatbin.errors import InputError
 from fatbin.targets.tables import Product, architecture, instances, pci_products, products
@@ -119,10 +119,14 @@ def _named(words: _Words) -> list[Product]:
     for length in range(len(words), 0, -1):
         rest = words[length:]
         found = _by_letters().get("".join(words[:length]))
-        names_another = "".join(rest) in _by_letters()
-        if found and not names_another and all(map(_QUALIFIER.fullmatch, rest)):
+        if found and all(map(_QUALIFIER.fullmatch, rest)) and not _names_another(rest):
             return found
     return []
+
+
+def _names_another(qualifiers: _Words) -> bool:
+    """Whether a letter and a number among them make a product, as in "A100 H100", where a comma is missing."""
+    return any(letter + number in _by_letters() for letter, number in pairwise(qualifiers) if number.isdigit())
 
 
 def _abbreviated(words: _Words) -> list[Product]:

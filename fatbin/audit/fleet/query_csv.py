@@ -37,8 +37,8 @@ _FAILED_QUERY = re.compile("fail|error|not found|no devices|unable|denied|refuse
 
 
 class _Columns(NamedTuple):
-    #: The column of each of `_HEADINGS` that the table has.
-    known: dict[str, int]
+    #: The columns under each of `_HEADINGS` that the table has. Only the name may have several.
+    known: dict[str, list[int]]
     width: int
 
 
@@ -50,17 +50,27 @@ def read(lines: Sequence[Line]) -> Iterator[Listed | Skipped]:
     columns = None
     for index, (line, fields) in enumerate(rows):
         heads_a_table = index + 1 < len(rows) and len(rows[index + 1][1]) > 1
-        _refuse_failed_query(line)
+        is_above_the_table = index < first_heading or (index == 0 and heads_a_table and " " in fields[0])
         if headings[index]:
             columns = headings[index]
         elif heads_a_table and is_node_name(line):
             yield Skipped(line, "a node's name")
-        elif _may_be_title(fields) and (index < first_heading or (index == 0 and heads_a_table and " " in fields[0])):
+        elif is_above_the_table and _may_be_title(fields):
+            _refuse_failed_query(line)
             yield Skipped(line, "a title")
         else:
-            with at(line):
-                listed = _by_heading(line, fields, columns) if columns else _by_form(line, fields)
-            yield listed
+            yield _read_row(line, fields, columns)
+
+
+def _read_row(line: Line, fields: Sequence[str], columns: _Columns | None) -> Listed:
+    try:
+        listed = _by_heading(line, fields, columns) if columns else _by_form(line, fields)
+    except InputError as error:
+        _refuse_failed_query(line)
+        raise LineError(line.number, str(error)) from None
+    if not listed.capability and not meanings_of(listed.name):
+        _refuse_failed_query(line)
+    return listed
 
 
 def _split(line: Line) -> list[str]:
@@ -85,6 +95,7 @@ def _split_text(text: str) -> list[str]:
 
 
 def _refuse_failed_query(line: Line) -> None:
+    """For a line that has turned out to be no row."""
     if _NO_COMPUTE_CAP.search(line.text):
         raise LineError(line.number, "that node's driver has no compute_cap; query name,driver_version instead")
     if _FAILED_QUERY.search(line.text):
@@ -99,17 +110,16 @@ def _headings(line: Line, fields: Sequence[str]) -> _Columns | None:
         for heading, pattern in _HEADINGS.items():
             if re.fullmatch(pattern, words):
                 found.setdefault(heading, []).append(column)
-    if "name" not in found and "capability" not in found:
+    has_values = any(_CAPABILITY.fullmatch(field) or _DRIVER.fullmatch(field) for field in fields)
+    if has_values or ("name" not in found and "capability" not in found):
         return None
-    known = {}
     for heading, columns in found.items():
-        # nvidia-smi's own tables have a GPU's index under "GPU", and its product under "Name".
-        named = [column for column in columns if fields[column].lower() != "gpu"] or columns
-        if len(named) > 1:
-            raise LineError(line.number, f"{fields[named[0]]!r} and {fields[named[1]]!r} could both be the {heading}")
-        known[heading] = named[0]
+        if len(columns) > 1 and heading != "name":
+            raise LineError(
+                line.number, f"{fields[columns[0]]!r} and {fields[columns[1]]!r} could both be the {heading}"
+            )
     width = max(column for column, field in enumerate(fields) if field) + 1
-    return _Columns(known, width)
+    return _Columns(found, width)
 
 
 def _may_be_title(fields: Sequence[str]) -> bool:
@@ -121,12 +131,25 @@ def _may_be_title(fields: Sequence[str]) -> bool:
 def _by_heading(line: Line, fields: Sequence[str], columns: _Columns) -> Listed:
     if len(fields) < columns.width or any(fields[columns.width :]):
         raise InputError(f"the headings have {columns.width} columns, and {line.quoted} has {len(fields)}")
-    value = {heading: fields[column] for heading, column in columns.known.items()}
+    value = {heading: fields[its_columns[0]] for heading, its_columns in columns.known.items()}
     if "driver" not in value:
-        others = (field for column, field in enumerate(fields) if column not in columns.known.values())
+        headed = {column for its_columns in columns.known.values() for column in its_columns}
+        others = (field for column, field in enumerate(fields) if column not in headed)
         if unread := next((field for field in others if "." in field and _DRIVER.fullmatch(field)), None):
             raise InputError(f"{unread} looks like a driver, but no heading says so; head its column driver_version")
-    return _listed(line, value.get("name", ""), value.get("capability", ""), value.get("driver", ""))
+    name = _product_among([fields[column] for column in columns.known.get("name", [])])
+    return _listed(line, name, value.get("capability", ""), value.get("driver", ""))
+
+
+def _product_among(names: Sequence[str]) -> str:
+    """Under "name", "GPU" or "type" there may be a node, an index or an instance type. Products have to agree."""
+    if len(names) < 2:
+        return "".join(names)
+    words = [name for name in names if not name.isdigit()]
+    known = [name for name in words if meanings_of(name)]
+    if len({meanings_of(name)[0].capability for name in known}) > 1:
+        raise InputError(f"it names both {known[0]!r} and {known[1]!r}")
+    return next(iter(known or words), "")
 
 
 def _by_form(line: Line, fields: Sequence[str]) -> Listed:

@@ -22,8 +22,7 @@ from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
 
 #: Kinds of image that we cannot look into, but know that no NVIDIA GPU runs.
-OTHER_VENDORS_KINDS = ("amdgpu", "spir-v", "spir", "host-object", "other-device")
-
+_NOT_FOR_NVIDIA = ("amdgpu", "spir-v", "spir", "host-object", "other-device", "index")
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _SPIR_V_MAGIC = b"\x03\x02\x23\x07"
 
@@ -180,6 +179,11 @@ class StoredImage:
             except MemoryError:
                 raise FormatError("out of memory for its PTX") from None
         return self._padded()
+
+
+def is_opaque(kind: str) -> bool:
+    """Whether it is code that an NVIDIA GPU may run, and that we cannot look into."""
+    return kind not in (*LOADABLE_KINDS, *_NOT_FOR_NVIDIA)
 
 
 def identify(data: Buffer, arch: str = "", triple: str = "") -> StoredImage:

@@ -6,20 +6,23 @@ Code that handles these formats holds their magic numbers too, so only what read
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from fatbin.errors import InputError
+from fatbin.errors import FormatError
 from fatbin.formats import codecs, elf
-from fatbin.formats.buffers import Buffer, Window
-from fatbin.formats.device import ptx
+from fatbin.formats.buffers import Window
+from fatbin.formats.device import entry, ptx
 from fatbin.formats.device.container import is_container, read_container
 from fatbin.formats.device.image import StoredImage, Stream
 
 _PTX_START = b".version"
 #: It has no unbounded repeat, so that a run of near misses takes linear time.
-_PTX_HEADER = re.compile(rb"\.version[ \t]{1,8}[0-9]{1,2}\.[0-9]\s{1,80}(?://[^\n]{0,200}\n\s{0,80}){0,8}\.target\s")
+_PTX_HEADER = re.compile(
+    rb"\.version[ \t]{1,8}[0-9]{1,2}\.[0-9]\s{1,80}(?:(?://[^\n]{0,200}\n|/\*[^*]{0,400}\*/)\s{0,80}){0,8}\.target\s"
+)
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _PTX_CONTENT = re.compile(rb"\.(?:entry|func|global|const)\s")
 _BODY_END = re.compile(rb"[\n;][ \t]{0,80}\}")
@@ -32,8 +35,16 @@ class Loose(NamedTuple):
     images: tuple[StoredImage, ...]
 
 
-#: Takes the bytes from a magic number on. Returns the size of what starts there, with its images if it has any.
-_LooseReader = Callable[[Window], tuple[int, tuple[StoredImage, ...]]]
+class _Found(NamedTuple):
+    """What starts at a magic number."""
+
+    size: int = 0
+    #: The images of each container that it stands for.
+    units: Sequence[tuple[StoredImage, ...]] = ()
+
+
+#: Takes the bytes from a magic number on.
+_LooseReader = Callable[[Window], _Found]
 
 
 def find_loose(data: Window, span: range, *, with_ptx: bool) -> list[Loose]:
@@ -68,36 +79,34 @@ def gaps_in(span: range, taken: list[range]) -> Iterator[range]:
 def _search(data: Window, span: range, magic: bytes, reader: _LooseReader) -> Iterator[Loose]:
     position = data.find(magic, span.start, span.stop)
     while position >= 0:
-        try:
-            size, images = reader(data.part(position, span.stop - position))
-        except InputError:
-            size, images = 0, ()
-        if images:
-            yield Loose(position, size, images)
+        size, units = reader(data.part(position, span.stop - position))
+        yield from (Loose(position, size, images) for images in units)
         position = data.find(magic, position + max(size, len(magic)), span.stop)
 
 
-def _read_cubin(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
-    if elf.machine_of(data.view) != elf.EM_CUDA or not elf.Elf(data.view).header.shoff:
-        return 0, ()
-    image = StoredImage.from_bytes(data.view)
-    return image.stored_size, (image,)
+def _read_cubin(data: Window) -> _Found:
+    with suppress(FormatError):
+        if elf.machine_of(data.view) == elf.EM_CUDA and elf.Elf(data.view).header.shoff:
+            image = StoredImage.from_bytes(data.view)
+            return _Found(image.stored_size, [(image,)])
+    return _Found()
 
 
-def _read_ptx(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
+def _read_ptx(data: Window) -> _Found:
     """A C string ends at its NUL. Those of Rust and cuDNN have none, and end with the last function's body."""
     if not _PTX_HEADER.match(data.view):
-        return 0, ()
+        return _Found()
     end = _next_header(data)
     stray = _NOT_TEXT.search(data.view, 0, end)
     text = bytes(data.view[: stray.start() if stray else end])
     if not text.rstrip().endswith((b"}", b";")):
         text = text[: max((body.end() for body in _BODY_END.finditer(text)), default=len(text))]
-    if not _PTX_CONTENT.search(text):
-        return len(text), ()
-    header = ptx.read_header(text)
-    image = StoredImage("ptx", header.target, len(text), Stream(data.view[: len(text)]), header.isa)
-    return len(text), (image,)
+    with suppress(FormatError):  # A compiler's template has a placeholder for the target.
+        if _PTX_CONTENT.search(text):
+            header = ptx.read_header(text)
+            image = StoredImage("ptx", header.target, len(text), Stream(data.view[: len(text)]), header.isa)
+            return _Found(len(text), [(image,)])
+    return _Found(len(text))
 
 
 def _next_header(data: Window) -> int:
@@ -107,19 +116,28 @@ def _next_header(data: Window) -> int:
     return len(data.view) if position < 0 else position
 
 
-def _read_frame(data: Window) -> tuple[int, tuple[StoredImage, ...]]:
+def _read_frame(data: Window) -> _Found:
+    """Once a frame has shown itself to hold device code, damage to it is an error."""
     size = codecs.zstd_frame_size(data.view)
     if size is None:
-        return 0, ()
+        return _Found()
     frame = data.view[:size]
-    if not _is_device_code(codecs.unpack_frame(frame, most=_PEEK_SIZE)):
-        return size, ()
+    try:
+        head = codecs.unpack_frame(frame, most=_PEEK_SIZE)
+    except FormatError:
+        return _Found()
+    if is_container(head):
+        return _Found(size, list(_containers(codecs.unpack_frame(frame))))
+    if elf.machine_of(head) != elf.EM_CUDA and not ptx.is_ptx(head):
+        return _Found(size)
     content = codecs.unpack_frame(frame)
-    if is_container(content):
-        return size, read_container(content).images
-    image = StoredImage.from_bytes(content)
-    return size, (replace(image, stored_size=size, stream=Stream(frame, codecs.PROGRAMS_ZSTD, len(content))),)
+    stream = Stream(frame, codecs.PROGRAMS_ZSTD, len(content))
+    return _Found(size, [(replace(StoredImage.from_bytes(content), stored_size=size, stream=stream),)])
 
 
-def _is_device_code(head: Buffer) -> bool:
-    return elf.machine_of(head) == elf.EM_CUDA or is_container(head) or ptx.is_ptx(head)
+def _containers(content: bytes) -> Iterator[tuple[StoredImage, ...]]:
+    position = 0
+    while position >= 0:
+        container = read_container(content, position)
+        yield container.images
+        position = content.find(entry.MAGIC, position + container.size)

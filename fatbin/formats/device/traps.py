@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 from fatbin.formats.buffers import Buffer
@@ -69,5 +70,7 @@ def ptx_only_traps(text: bytes, body_start: int) -> bool:
     if flow is None or not flow["trap"] or flow["guard"]:
         return False
     before = text[body_start : flow.start()]
-    is_in_this_kernel = before.count(b"}") <= before.count(b"{")
-    return is_in_this_kernel and b"//" not in before.rpartition(b"\n")[2]
+    depths = accumulate(1 if brace == b"{" else -1 for brace in re.findall(rb"[{}]", before))
+    is_in_this_kernel = -1 not in depths
+    is_commented_out = b"//" in before.rpartition(b"\n")[2]
+    return is_in_this_kernel and not is_commented_out

@@ -22,7 +22,7 @@ from fatbin.formats.packages.tar_archive import TarEntry
 #: Docker allows 127 layers in an image.
 MAX_BLOBS = 512
 
-_BLOB = re.compile(r"(?:^|/)(?:blobs/sha(?:256|512)/[0-9a-f]+|[^/]+/layer\.tar|[0-9a-f]{64}\.tar(?:\.\w+)?)$")
+_BLOB = re.compile(r"(?:^|/)(?:blobs/sha(?:256|512)/[0-9a-f]+|[0-9a-f]{12,}/layer\.tar|[0-9a-f]{64}\.tar(?:\.\w+)?)$")
 _DOCKER_MANIFEST = "manifest.json"
 _OCI_INDEX = "index.json"
 _LARGEST_JSON = 4 << 20
@@ -38,51 +38,48 @@ class _LayeredImage(NamedTuple):
     layers: tuple[str, ...]
 
 
-def is_image_part(name: str) -> bool:
-    return _BLOB.search(name) is not None or posixpath.basename(name) in (_DOCKER_MANIFEST, _OCI_INDEX)
-
-
 def with_images_opened(members: Iterable[Member], unpacking: Unpacking) -> Iterator[Member]:
-    """The parts of an image are held back to the end, since its manifest may come after its layers."""
+    """An image's parts are known by name, and held back to the end, since its manifest may come after its layers."""
     blobs: dict[str, Window] = {}
     links: dict[str, str] = {}
     lists: dict[str, Any] = {}
     for member in members:
-        if not is_image_part(member.name):
+        is_blob = _BLOB.search(member.name) is not None
+        if not is_blob and posixpath.basename(member.name) not in (_DOCKER_MANIFEST, _OCI_INDEX):
             yield member
-        elif member.link:
-            links[member.name] = member.link
-        elif _BLOB.search(member.name):
+            continue
+        if is_blob:
             unpacking.budget.allow_for_image()
             if len(blobs) == MAX_BLOBS:
                 raise FormatError(f"it has more than {MAX_BLOBS} layers and manifests of images, which is the limit")
-            yield from _hold(member, blobs)
+        try:
+            content = member.read(whole)
+        except FormatError as error:
+            yield Member.unreadable(member.name, error)
+            continue
+        if content is None:  # `docker save` stores a layer once, and links to it where it comes again.
+            links[member.name] = member.link
+        elif is_blob:
+            blobs[member.name] = content
+        elif _lists_images(document := _json(content)):
+            lists[member.name] = document
         else:
-            held: dict[str, Window] = {}
-            yield from _hold(member, held)
-            for name, content in held.items():
-                if _lists_images(document := _json(content)):
-                    lists[name] = document
-                yield Member.holding(name, content)
-    blobs |= {name: blobs[target] for name, target in links.items() if target in blobs}
+            yield Member.holding(member.name, content)
+    layers = blobs | {name: blobs[target] for name, target in links.items() if target in blobs}
 
-    used: set[str] = set()
-    for root in sorted({posixpath.dirname(name) for name in lists}):
-        images = _images_under(root, lists, blobs)
+    roots = sorted({posixpath.dirname(name) for name in lists})
+    for root in roots:
+        images = _images_under(root, lists, layers)
         for image in images:
             folder = posixpath.join(root, image.label if len(images) > 1 else "", "")
-            yield from _files_of(image, folder, blobs, unpacking)
-            used.update(image.layers)
-    yield from (Member.holding(name, content) for name, content in blobs.items() if name not in used and not lists)
+            yield from _files_of(image, folder, layers, unpacking)
+    # A store keeps layers that no image uses any more. Those of no store are read as the archives that they are.
+    yield from (Member.holding(name, content) for name, content in blobs.items() if _store_of(name) not in roots)
 
 
-def _hold(member: Member, held: dict[str, Window]) -> Iterator[Member]:
-    """Read the member into `held`, or else yield its error."""
-    try:
-        if content := member.read(whole):
-            held[member.name] = content
-    except FormatError as error:
-        yield Member.unreadable(member.name, error)
+def _store_of(blob: str) -> str:
+    """The folder in which this blob's manifests would lie."""
+    return _BLOB.sub("", blob)
 
 
 def _json(content: Window) -> Any:
@@ -107,9 +104,11 @@ def _images_under(root: str, lists: Mapping[str, Any], blobs: Mapping[str, Windo
         else:
             images = list(_oci_images(root, docker or lists[posixpath.join(root, _OCI_INDEX)], blobs))
     except (KeyError, TypeError, AttributeError, IndexError):
-        raise FormatError("the container image has a manifest that is damaged or missing") from None
-    by_layers = {image.layers: image for image in reversed(images)}
-    distinct = list(reversed(by_layers.values()))
+        raise FormatError("the container image has a manifest that is damaged") from None
+    by_layers: dict[tuple[str, ...], _LayeredImage] = {}
+    for image in images:
+        by_layers.setdefault(image.layers, image)
+    distinct = list(by_layers.values())
     if len({image.label for image in distinct}) < len(distinct):
         return [image._replace(label=f"{image.label}#{number}") for number, image in enumerate(distinct, 1)]
     return distinct
@@ -130,8 +129,10 @@ def _oci_images(
 
     saved = {blob_name(descriptor): descriptor for descriptor in index["manifests"] if blob_name(descriptor) in blobs}
     lacks_an_image = any("platform" not in item and blob_name(item) not in blobs for item in index["manifests"])
-    if not saved or lacks_an_image or depth > _DEEPEST_INDEX:
-        raise KeyError("manifests")
+    if not saved or lacks_an_image:
+        raise FormatError("the container image's index lists a manifest that is missing")
+    if depth > _DEEPEST_INDEX:
+        raise FormatError(f"the container image's indexes are nested more than {_DEEPEST_INDEX} deep")
     for name, descriptor in saved.items():
         manifest = _json(blobs[name])
         tag = descriptor.get("annotations", {}).get("org.opencontainers.image.ref.name", label)
@@ -152,7 +153,7 @@ def _files_of(image: _LayeredImage, folder: str, blobs: Mapping[str, Window], un
     for name in reversed(image.layers):
         try:
             if name not in blobs:
-                raise FormatError("the image's manifest lists this layer, and it is missing")
+                raise FormatError("the image's manifest lists this layer, and it is missing or has an unknown name")
             for member in tar_archive.visible_members(blobs[name], in_folder, overlay.shows):
                 yield member._replace(name=folder + member.name, share=(passed + member.share * sizes[name]) / total)
         except FormatError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -45,10 +46,10 @@ def files_in(folder: str, names: Sequence[str]) -> Iterator[Member]:
     for name in sorted(names):
         try:
             status = os.stat(os.path.join(folder, name))
-        except PermissionError as error:
-            yield Member.unreadable(name, UnopenedError(f"cannot read it: {error.strerror}"))
-            continue
-        except OSError:  # A link that leads nowhere holds nothing.
+        except OSError as error:
+            leads_nowhere = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+            if not leads_nowhere:
+                yield Member.unreadable(name, UnopenedError(f"cannot read it: {error.strerror}"))
             continue
         file = status.st_dev, status.st_ino
         is_new = file not in by_file or os.path.islink(os.path.join(folder, by_file[file][0]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from glob import escape, glob
@@ -15,6 +16,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from fatbin.errors import InputError
+from fatbin.formats.packages.ownership import recorded_files
+
+_BINARY_NAME = re.compile(r"\.(so(\.[0-9.]+)?|dll|pyd|cubin|fatbin|ptx)$")
 
 
 class Installed(NamedTuple):
@@ -28,6 +32,11 @@ class Installed(NamedTuple):
     project: str = ""
     #: If its files cannot be known, why.
     problem: str = ""
+
+    def lost_binaries(self) -> list[str]:
+        """The paths of the libraries and images that it lists, and that are gone. People delete other files to save room."""
+        paths = (os.path.join(self.root, file) for file in self.files if _BINARY_NAME.search(file))
+        return [path for path in paths if not os.path.exists(path)]
 
 
 def with_dependencies(names: Iterable[str]) -> list[Installed]:
@@ -46,6 +55,8 @@ def with_dependencies(names: Iterable[str]) -> list[Installed]:
         if distribution is None:
             found.setdefault(name, Installed(name, problem=f"{dependent} depends on it, and it is not installed"))
             continue
+        if not dependent and not requirement.specifier.contains(distribution.version, prereleases=True):
+            raise InputError(f"{requirement} is not installed; the version that is, is {distribution.version}")
         if name not in found:
             found[name] = _describe(name, distribution)
         for extra in ["", *sorted(requirement.extras)]:
@@ -77,10 +88,11 @@ def _requirements(distribution: metadata.Distribution, extra: str) -> Iterator[R
 
 
 def _describe(name: str, distribution: metadata.Distribution) -> Installed:
-    if not distribution.read_text("RECORD"):
+    record = distribution.read_text("RECORD")
+    if not record:
         return Installed(name, problem="it was installed with no RECORD of its files; give its folder as a path")
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     is_editable = origin.get("dir_info", {}).get("editable", False)
     project = unquote(urlparse(origin["url"]).path) if is_editable else ""
-    files = tuple(os.path.normpath(file) for file in distribution.files or ())
+    files = tuple(map(os.path.normpath, recorded_files(record)))
     return Installed(name, distribution.version, str(distribution.locate_file("")), files, project)

@@ -98,6 +98,15 @@ def member_path(archive: str, member: str) -> str:
     return archive + "!" + member.replace("\n", "\\n") if member else archive
 
 
+def holder_of(path: str) -> str:
+    """The path of the folder or archive that a file lies in; empty if `path` names none."""
+    return path[: max(path.rfind("!"), path.rfind("/"), 0)]
+
+
+def base_name(path: str) -> str:
+    return path[max(path.rfind("!"), path.rfind("/")) + 1 :]
+
+
 def read_if_wanted(file: Readable, wanted: Wanted) -> Window | None:
     head = file.read(HEAD_SIZE)
     return read_rest(file, head) if wanted(head) else None

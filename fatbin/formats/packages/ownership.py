@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fatbin.formats.buffers import Buffer, text
+from fatbin.formats.packages.member import base_name, holder_of
 from fatbin.formats.packages.wrapped_tar import DEB_METADATA
 
 _METADATA = re.compile(
@@ -42,7 +43,7 @@ class Ownership:
 
     def add_archive(self, path: str) -> None:
         """A wheel's name says what it is, until its metadata does."""
-        if wheel := _WHEEL_NAME.fullmatch(re.split("[/!]", path)[-1]):
+        if wheel := _WHEEL_NAME.fullmatch(base_name(path)):
             self._add(PackageId(wheel["name"], wheel["version"] or "", path), [path])
 
     def add_folder(self, package: PackageId) -> None:
@@ -73,14 +74,14 @@ class Ownership:
                 if kind["python"]:
                     self._add(PackageId(_field(document, "Name"), _field(document, "Version"), location), [])
                 elif not is_of_the_wheel:
-                    self._add_record(location, [_beside(root, folder, file) for file in _recorded(document)])
+                    self._add_record(location, [_beside(root, folder, file) for file in recorded_files(document)])
 
     def owner(self, path: str) -> PackageId | None:
         """The innermost package that holds the file."""
         while path:
             if path in self._locations:
                 return self._packages[self._locations[path]]
-            path = path[: max(path.rfind("!"), path.rfind("/"), 0)]
+            path = holder_of(path)
         return None
 
     def _add(self, package: PackageId, files: list[str]) -> None:
@@ -88,11 +89,11 @@ class Ownership:
         self._locations.update(dict.fromkeys(files, package.location))
 
     def _add_record(self, location: str, files: list[str]) -> None:
-        name, _, version = re.split("[/!]", location)[-1].removesuffix(".dist-info").partition("-")
+        name, _, version = base_name(location).removesuffix(".dist-info").partition("-")
         self._add(self._packages.get(location, PackageId(name, version, location)), files)
 
 
-def _recorded(record: str) -> list[str]:
+def recorded_files(record: str) -> list[str]:
     return [row[0] for row in csv.reader(record.splitlines()) if row]
 
 

@@ -20,7 +20,7 @@ IMAGES = [
     *(("sm_90", "12.9"), ("sm_90a", "13"), ("sm_100f", "12.9"), ("sm_120", "13")),
     *(("compute_52", "6.0"), ("compute_75", "8.8"), ("compute_80", "7.0"), ("compute_90", "9.2")),
 ]
-GPUS = "k40 k40@535 quadro-k4200 jetson-nano v100@470 v100 t4@525 a100@570 orin l4@520 h100@470 h100@535 b200 13.0"
+GPUS = "k40 k40@535 quadro-k4200 jetson-nano v100@470 v100 t4@450.51 t4@525 a100@570 orin l4@520 h100@470 h100@535 b200 13.0"
 KINDS = ("bundle", "library", "runtime", "data", "wheel", "tar")
 
 units = st.lists(st.sampled_from(IMAGES), min_size=1, max_size=3, unique_by=lambda item: item[0])
@@ -61,6 +61,7 @@ def rebuilt(arch):
     st.sampled_from(GPUS.split()),
 )
 @example([[("sm_80", "13")], [("sm_70", "12.9"), ("sm_90", "12.9")]], "library", "zstd", "h100@535")
+@example([[("sm_70", "11.8")]], "bundle", "lz4", "t4@450.51")
 @example([[("compute_52", "6.0")]], "wheel", "lz4", "v100@470")
 @example([[("sm_80", "11.8")]], "bundle", "zstd", "l4@520")
 @example([[("sm_100f", "12.9"), ("sm_90a", "13")]], "bundle", "lz4", "l4@520")

@@ -32,6 +32,7 @@ LOOSE = {
     "a frame of no stated size": lambda: without_its_size(image("sm_80", "hidden").read()),
     "a fatbin in a frame": lambda: zstandard.compress(unit("sm_80", "hidden") + bytes(999), 19),
     "a C string": lambda: b"// made by hand\n" + ptx_text("sm_90a", "hidden").replace(b"90a", b"80") + b"\0",
+    "a remark in the header": lambda: ptx_text("sm_80", "hidden").replace(b".target", b"/* a */ .target") + b"\0",
     "a Rust string": lambda: ptx_text("sm_80", "hidden") + "{} précis".encode(),
 }
 
@@ -43,6 +44,12 @@ def test_an_image_among_a_programs_data_is_found(kind):
     assert verdict("k.so", "t4", strict=True).missing_kernels == ("hidden",)
     (found,) = (item for item in fatbin.inspect("k.so")[0].containers if item.format == "loose")
     assert (found.section, found.images[0].kernel_names) == (".rodata", {"hidden"})
+
+
+def test_every_container_of_a_frame_is_read_and_damage_in_it_is_an_error():
+    both = unit("sm_90", "x") + unit("sm_70", "y")
+    assert verdict(library("k.so", data=[zstandard.compress(both + bytes(999), 19)]), "h100").missing_kernels == ("y",)
+    assert verdict(library("k.so", data=[zstandard.compress(image("sm_90").read()[:-99])]), "h100").unreadable
 
 
 def test_what_only_looks_like_an_image_is_not():
@@ -131,6 +138,11 @@ def test_a_kernel_that_only_traps():
     assert "1 kernel only traps on this GPU: fast." in said
     assert "build for sm_120a" in said
     assert verdict("specific.fatbin", "rtx5090").warning == ""
+
+
+def test_a_trap_belongs_to_its_own_kernel(here):
+    (here / "k.ptx").write_bytes(ptx_text("sm_80", "empty", body="") + b".entry last() { trap; }")
+    assert verdict("k.ptx", "a100").warning.endswith(": last.")
 
 
 GUARD = ".reg .pred p; .reg .b32 r; mov.u32 r, %tid.x; setp.eq.u32 p, r, 0;\n"

@@ -41,6 +41,7 @@ def packages(*arguments, **options):
         ("sm_80", "gemm_sm90", "h100", False),
         ("sm_80", "prism75", "h100", False),
         ("sm_80", "adam_step", "h100", False),
+        ("sm_80", "maxwell_solver", "h100", False),
     ],
 )
 def test_the_evidence_for_a_variant(targets, kernel, gpu, is_variant):
@@ -123,7 +124,7 @@ def test_other_vendors_libraries_do_not_spoil_a_wheel(here):
     amd = amd.replace(struct.pack("<HH", 2, 190), struct.pack("<HH", 2, 224))
     others = {"xpu.so": (here / "sycl.o").read_bytes(), "rocm.so": amd}
     assert packages(wheel("k", {"cuda.so": unit(GENERAL), **others}), "--gpu", "a100") == [
-        ("k", "1.0", "A100", "native", "450")
+        ("k", "1.0", "A100", "native", "450.80.02")
     ]
     assert outcome(wheel("others", others), "a100")[0] == "fails"
 
@@ -174,7 +175,7 @@ def site(here):
 def test_each_package_has_a_verdict_and_an_oldest_driver(site):
     assert packages("site", "--gpu", "h100@570,v100", "--exclude", "old.fatbin", status=1) == [
         ("my-blas", "12.1", "H100", "native", "520"),
-        ("my-blas", "12.1", "V100", "native", "450"),
+        ("my-blas", "12.1", "V100", "native", "450.80.02"),
         ("my-torch", "2.0", "H100", "fails", "580"),
         ("my-torch", "2.0", "V100", "fails", None),
     ]
@@ -210,3 +211,19 @@ def test_exclusions_are_counted_and_cannot_make_a_pass_of_nothing():
     assert not all(fatbin.check("dist", "h100", exclude="*.fatbin"))
     with pytest.raises(fatbin.InputError, match="every file is excluded"):
         fatbin.check("dist", "h100", exclude="*")
+
+
+def test_only_a_neighbour_makes_a_whole_file_a_variant():
+    library("image/usr/lib/libcublas.so.12", unit(GENERAL), soname="libcublas.so.12")
+    library("image/usr/lib/hopper.so", unit("sm_90a"))
+    files = {"tool/general": unit(GENERAL), "tool/hopper": unit("sm_90a"), "app/hopper": unit("sm_90a")}
+    write_files("image", {**files, "old/k": unit("sm_70"), "new/k": unit("sm_80")})
+    failing = [result.path.removeprefix("image/") for result in fatbin.check("image", "a100") if not result]
+    assert failing == ["app/hopper", "old/k", "usr/lib/hopper.so"]
+
+
+def test_a_distribution_that_is_not_as_it_was_asked_for(site, here):
+    assert "2.0" in cli("check", "--package", "my-torch==9", "--gpu", "h100", env=site, status=2).stderr
+    (here / "site/torch/linalg.so").unlink()
+    (lost,) = cli_json("check", "--package", "my-torch", "--gpu", "h100", env=site, status=2)["unread"]
+    assert lost["path"].endswith("torch/linalg.so")

@@ -190,6 +190,12 @@ def test_an_image_that_lacks_a_layer_is_unread(good, bad):
         assert sorted(verdicts(path).values()) == ["native", "unread"]
 
 
+def test_a_good_image_hides_no_layers_beside_it(good, bad):
+    write_files("folder/a", oci_files([tarred({"good.so": good})]))
+    write_files("folder/b", {**docker_files([tarred({"bad.so": bad})]), "manifest.json": b'[{"Lay'})
+    assert verdicts("folder") == {"folder/a/good.so": "native", "bad.so": "fails"}
+
+
 def test_installed_packages_are_found_in_an_image(bad):
     files = packing.distribution_files("k", "3.0", {"k/bad.so": bad})
     layer = tarred({f"usr/lib/site-packages/{name}": content for name, content in files.items()}, "gz")

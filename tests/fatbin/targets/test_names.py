@@ -110,7 +110,9 @@ def test_no_card_of_another_generation_is_suggested(typed, suggested):
     assert re.findall(r"did you mean (.*)\?", str(caught.value)) == suggested
 
 
-@pytest.mark.parametrize("text", ["k40 v100", "v1000", "", "v100@", "v100@new", "v100@390"])
+@pytest.mark.parametrize(
+    "text", ["k40 v100", "a100 h100 80gb", "T4 A10 L4", "v1000", "", "v100@", "v100@new", "v100@390"]
+)
 def test_a_wrong_gpu_is_refused(text):
     with pytest.raises(InputError):
         parse_gpus(text)
