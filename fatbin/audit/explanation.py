@@ -105,6 +105,10 @@ def _blocked(result: Result, assessment: Assessment) -> Result:
         return replace(
             result, reason=f"It is built for {host.processor}, and {gpu.short_name} has an {gpu.processor} host."
         )
+    if assessment.blocker is Blocker.NO_DEVICE_LINK:
+        return replace(
+            result, reason="It holds relocatable code (-rdc) that missed its device link, so it cannot load."
+        )
     if assessment.blocker is Blocker.DRIVER:
         return replace(result, error=Status.NO_DEVICE.value, reason=f"The {gpu.driver_mismatch()}.")
     assert host.runtime
@@ -206,10 +210,11 @@ def _warning(assessment: Assessment) -> str:
         return ""
     verb = "traps" if len(kernels) == 1 else "trap"
     warning = f"{counted(len(kernels), 'kernel')} only {verb} on this GPU: {listed_kernels(kernels)}."
-    specific = gpu.target._replace(suffix="a")
     used = {image.target.as_cubin for coverage in affected for image in coverage.used if image.target}
-    if specific in architectures() and specific not in used:
-        return f"{warning} If the source needs this GPU's own features, build for {specific}."
+    is_built_for_older = any(target.capability < gpu.capability for target in used)
+    better = gpu.target if is_built_for_older else gpu.target._replace(suffix="a")
+    if better in architectures() and better not in used:
+        return f"{warning} If the source needs this GPU's own features, build for {better}."
     return warning
 
 

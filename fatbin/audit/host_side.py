@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fatbin.formats.host.elf_host import ElfHost
+from fatbin.formats.host.host_file import PRELINK_FATBINS
 from fatbin.formats.locate import ScannedFile
 from fatbin.formats.packages.member import base_name
 from fatbin.support.csv_data import read_table
@@ -38,6 +39,8 @@ class HostSide(NamedTuple):
     runtime: Runtime | None = None
     #: Whether it is one of the libraries in host_dispatch.csv.
     is_nvidia_library: bool = False
+    #: Whether relocatable code was linked into it by the host's linker alone. It then has an undefined symbol.
+    lacks_device_link: bool = False
 
     def runs_beside(self, gpu: Gpu) -> bool:
         return not self.processor or not gpu.processor or self.processor == gpu.processor
@@ -52,9 +55,11 @@ def read_host_side(file: ScannedFile) -> HostSide:
     runtime = max(runtimes, key=lambda runtime: runtime.major, default=None)
     if not file.containers:
         return HostSide(host.processor, runtime)
-    has_soname = isinstance(host, ElfHost) and not host.is_object
-    name = host.soname() if has_soname else base_name(file.path)
-    return HostSide(host.processor, runtime, _is_nvidia_library(name))
+    is_linked_elf = isinstance(host, ElfHost) and not host.is_object
+    name = host.soname() if is_linked_elf else base_name(file.path)
+    has_relocatable_code = any(container.section == PRELINK_FATBINS for container in file.containers)
+    lacks_device_link = is_linked_elf and has_relocatable_code and not file.links
+    return HostSide(host.processor, runtime, _is_nvidia_library(name), lacks_device_link)
 
 
 def _is_nvidia_library(name: str) -> bool:

@@ -51,15 +51,16 @@ def _neighbourhood(profile: Profile, group: BinaryGroup) -> Hashable:
 
 
 def _sibling_keys(assessment: Assessment, group: BinaryGroup) -> Iterator[Hashable]:
-    """Siblings have one path but for the GPU that it names, or are neighbours with the same kernels."""
+    """Siblings have one path in one archive but for the GPU that it names, or are neighbours with the same kernels."""
     profile = assessment.profile
     numbers = {target.number for target in profile.targets}
     if len(numbers) != 1:
         return
     own_number = rf"(?<![0-9]){numbers.pop()}[af]?(?![0-9])"
-    without_gpu = gpu_in_name().sub("*", re.sub(own_number, "*", profile.path))
-    if without_gpu != profile.path:
-        yield without_gpu
+    archive, _, path = profile.path.rpartition("!")
+    without_gpu = gpu_in_name().sub("*", re.sub(own_number, "*", path))
+    if without_gpu != path:
+        yield archive, without_gpu
     yield _neighbourhood(profile, group), kernels_of(assessment.coverages)
 
 

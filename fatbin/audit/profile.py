@@ -33,6 +33,9 @@ class NotJudged(Enum):
     OTHER_VENDOR = auto()
 
 
+_LAST_RESORTS = (NotJudged.LINKER_INPUT, NotJudged.UNDECODED)
+
+
 class Emptied(NamedTuple):
     """What is known of the containers that have no image left."""
 
@@ -57,9 +60,10 @@ class Profile:
     #: Whether it is an object file, a static library or bitcode, which nothing can load as it is.
     is_unlinked: bool = False
     is_bare_ptx: bool = False
-    #: Whether `pack` takes the file, and whether `retarget` can add to it.
+    #: Whether `pack` takes the file.
     is_bundle: bool = False
-    is_rewritable: bool = False
+    #: The file or wheel to give `retarget`, if that can add to this binary.
+    file_to_retarget: str = ""
 
     @property
     def has_kernels(self) -> bool:
@@ -67,8 +71,8 @@ class Profile:
 
     def with_nothing_aside(self) -> Profile:
         """For a binary that has nothing else to be judged by. Other vendors' code stays aside."""
-        returned = [*self.set_aside.get(NotJudged.LINKER_INPUT, ()), *self.set_aside.get(NotJudged.UNDECODED, ())]
-        staying = {why: units for why, units in self.set_aside.items() if why is NotJudged.OTHER_VENDOR}
+        returned = [units for why in _LAST_RESORTS for units in self.set_aside.get(why, ())]
+        staying = {why: units for why, units in self.set_aside.items() if why not in _LAST_RESORTS}
         return replace(self, units=[*self.units, *returned], set_aside=staying)
 
 
@@ -108,8 +112,12 @@ def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Pro
         is_unlinked=is_bitcode or (file.host is not None and not is_linked),
         is_bare_ptx=is_bare and first.images[0].kind == "ptx",
         is_bundle=not file.enclosure and not file.host and first.format == "fatbin" and len(file.containers) == 1,
-        is_rewritable=_can_be_retargeted(file),
+        file_to_retarget=_file_on_disk(file) if _can_be_retargeted(file) else "",
     )
+
+
+def _file_on_disk(file: ScannedFile) -> str:
+    return file.path.rpartition("!")[0] if file.enclosure else file.path
 
 
 def _can_be_retargeted(file: ScannedFile) -> bool:

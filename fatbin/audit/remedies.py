@@ -29,6 +29,8 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         return None
     if assessment.blocker is Blocker.PROCESSOR:
         return Advice(Remedy.USE_ARM_BUILD)
+    if assessment.blocker is Blocker.NO_DEVICE_LINK:
+        return Advice(Remedy.DEVICE_LINK)
     if assessment.blocker and newer_driver:
         is_update = newer_driver.cuda >= gpu.driver.cuda
         return Advice(Remedy.UPDATE_DRIVER if is_update else Remedy.INSTALL_LAST_DRIVER, driver=newer_driver)
@@ -67,7 +69,8 @@ def _for_missing(assessment: Assessment, newer_driver: Driver | None) -> Advice:
         return Advice(remedy, newer_driver=newer_driver)
     if refusals & {Refusal.ZSTD, Refusal.SOLID_GROUP}:
         return _rebuild(assessment, Remedy.REBUILD_WITH_LZ4, newer_driver)
-    if Refusal.CUBIN_TOO_NEW in refusals:
+    toolkits = {label.toolkit for units in assessment.profile.units for label in units.shape.labels if label.toolkit}
+    if not all(map(gpu.driver.loads_cubins_of, toolkits)):  # The same nvcc again would not do.
         return _rebuild(assessment, Remedy.REBUILD_FOR_DRIVER, newer_driver)
     return _rebuild(assessment, Remedy.REBUILD, newer_driver)
 
@@ -117,10 +120,10 @@ def _for_jit(assessment: Assessment) -> Advice | None:
     if not _can_build_for(gpu):
         return Advice(Remedy.ADD_TARGET_WITH_OLD_NVCC, (gpu.capability,))
     shapes = [unit.units.shape for unit in assessment.served if unit.support is Support.JIT and unit.units]
-    if assessment.profile.is_rewritable and not any(shape.pooled or shape.inputs is not None for shape in shapes):
-        return Advice(
-            Remedy.ADD_TARGET_OR_RETARGET, (gpu.capability,), driver=None if gpu.driver_assumed else gpu.driver
-        )
+    file = assessment.profile.file_to_retarget
+    if file and not any(shape.pooled or shape.inputs is not None for shape in shapes):
+        driver = None if gpu.driver_assumed else gpu.driver
+        return Advice(Remedy.ADD_TARGET_OR_RETARGET, (gpu.capability,), driver=driver, file=file)
     return Advice(Remedy.ADD_TARGET, (gpu.capability,))
 
 

@@ -25,6 +25,12 @@ class FileNote(NamedTuple):
     reason: str
 
 
+class VariantKernels(NamedTuple):
+    path: str
+    gpu: Gpu
+    kernels: frozenset[str]
+
+
 class GroupResults(NamedTuple):
     """The results of a package's binaries, or of those in one input that belong to no package."""
 
@@ -53,6 +59,7 @@ class Report:
     unread: list[FileNote]
     #: Device code that is only listed, and packages that have none.
     not_judged: list[FileNote]
+    variants: list[VariantKernels]
 
     @property
     def results(self) -> list[Result]:
@@ -70,12 +77,14 @@ def make_report(inputs: Sequence[ReadInput], gpus: Sequence[Gpu], rules: Rules) 
 
     groups = []
     unread: list[FileNote] = []
+    variants = []
     for group in triaged.groups:
         oldest = [by_group[group] for by_group in oldest_by_gpu]
         known_to_pass = [overall or own for overall, own in zip(oldest_overall, oldest, strict=True)]
         binaries = []
         for assessments in _assess_by_binary(group, gpus, rules):
             unread += _unread(assessments)
+            variants += [VariantKernels(on.profile.path, on.gpu, on.variants) for on in assessments if on.variants]
             if _is_shown(assessments):
                 binaries.append(_results(assessments, group, known_to_pass, rules))
         if binaries:
@@ -91,7 +100,7 @@ def make_report(inputs: Sequence[ReadInput], gpus: Sequence[Gpu], rules: Rules) 
 
     not_judged = [FileNote(profile.path, explanation.why_aside(profile)) for profile in triaged.listed]
     not_judged += [FileNote(source.name, "it has no kernel") for source in triaged.empty_but_passing]
-    return Report(gpus, rules, groups, oldest_overall, unread, not_judged)
+    return Report(gpus, rules, groups, oldest_overall, unread, not_judged, variants)
 
 
 def _assess_by_binary(group: BinaryGroup, gpus: Sequence[Gpu], rules: Rules) -> list[Sequence[Assessment]]:

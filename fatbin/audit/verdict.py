@@ -41,6 +41,7 @@ class Blocker(Enum):
     """What stops a binary whatever its images."""
 
     PROCESSOR = auto()
+    NO_DEVICE_LINK = auto()
     DRIVER = auto()
     RUNTIME = auto()
 
@@ -111,6 +112,8 @@ def assess(profile: Profile, gpu: Gpu, rules: Rules) -> Assessment:
 def _blocker(profile: Profile, gpu: Gpu) -> Blocker | None:
     if not profile.host.runs_beside(gpu):
         return Blocker.PROCESSOR
+    if profile.host.lacks_device_link:
+        return Blocker.NO_DEVICE_LINK
     if gpu.driver_mismatch():
         return Blocker.DRIVER
     if profile.host.runtime and not profile.host.runtime.starts_on(gpu):

@@ -88,7 +88,7 @@ def command(
         _show_unread(report, verbose)
         raise SystemExit(2)
     if not report.groups:
-        output.note("Nothing was judged, so that is no pass. Link this code, and check the program or library.", "note")
+        output.note("Nothing was judged, so that is no pass. Check what is linked from this code.", "note")
         raise SystemExit(1)
     if only_a_report:
         output.note("This machine has no GPU, so that is a report and not a test. --gpu and --fleet name GPUs.", "note")

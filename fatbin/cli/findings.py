@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from os.path import dirname
@@ -18,6 +19,7 @@ from fatbin.targets.gpu import Gpu
 #: In a row, for a binary that its package takes only on other GPUs.
 VARIANT = "variant"
 LISTED_FILES = 3
+_LONGEST_LISTED_NAME = 60
 
 
 class VerdictRow(NamedTuple):
@@ -46,8 +48,11 @@ class CheckFinding(NamedTuple):
 def verdict_rows(report: Report, *, every_binary: bool) -> list[VerdictRow]:
     """A row for each package, and for each binary that is in none."""
     rows = []
+    namesakes = Counter((group.package.name, group.package.version) for group in report.groups if group.package)
     for group in report.groups:
         if package := group.package:
+            if namesakes[package.name, package.version] > 1:
+                package = package._replace(name=package.location, version="")
             cells = tuple(group.verdict(column) for column in range(len(report.gpus)))
             rows.append(VerdictRow(package.name, cells, _span(group.needs_driver), version=package.version))
         if every_binary or not group.package:
@@ -74,21 +79,48 @@ def findings(report: Report, *, fold_binaries: bool) -> list[CheckFinding]:
     return [
         *_worst_of_each_gpu_first(_verdict_findings(failing, fold_binaries), report.gpus),
         *_warning_findings(warned, fold_binaries),
-        *_verdict_findings(passing, fold_binaries),
+        *map(_marked_if_allowed, _verdict_findings(passing, fold_binaries)),
     ]
+
+
+def _marked_if_allowed(passing: CheckFinding) -> CheckFinding:
+    if passing.results[0].verdict != "partial":
+        return passing
+    return passing._replace(headline=f"{passing.headline}, which --allow lets pass")
 
 
 def summary_sentences(report: Report, excluded: int, verbose: bool) -> Iterator[str]:
     """What the table of verdicts leaves unsaid."""
-    if any(result.variant_kernels for result in report.results):
-        yield "Variants are kernels that the host takes only on other GPUs. --strict counts them as missing."
+    if report.variants:
+        most_first = sorted(report.variants, key=lambda variants: len(variants.kernels), reverse=True)
+        files = _few_names([variants.path for variants in most_first])
+        yield f"Variants, kernels that the host takes only on other GPUs, are in {files}. --strict makes them missing."
+    if verbose:
+        for path, gpu, kernels in report.variants:
+            yield f"Variants on {gpu_name(gpu)} in {short_path(path, report)}: {listed_kernels(kernels)}."
     if verbose or len(report.not_judged) <= LISTED_FILES:
         yield from (f"Not judged: {short_path(path, report)}: {reason}." for path, reason in report.not_judged)
     else:
-        names = [base_name(note.path) for note in report.not_judged]
-        yield f"Not judged, in whole or in part: {first_few(names[:LISTED_FILES], len(names))}. -v says why."
+        yield f"Not judged, in whole or in part: {_few_names([note.path for note in report.not_judged])}. -v says why."
+    if any(_passes_in_part(report, group) for group in report.groups if group.package):
+        yield "If a package does not load a file on these machines, --exclude leaves that out."
     if excluded:
         yield f"Excluded: {counted(excluded, 'file or folder', 'files and folders')}."
+
+
+def _passes_in_part(report: Report, group: GroupResults) -> bool:
+    """Whether on some GPU one of its binaries fails outright, and another passes."""
+    by_gpu = zip(*group.binaries, strict=True)
+    return any(
+        any(result.verdict == "fails" for result in results) and any(map(report.passes, results)) for results in by_gpu
+    )
+
+
+def _few_names(paths: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(paths))
+    names = dict.fromkeys(base_name(path) for path in distinct[:LISTED_FILES])
+    short_names = [name for name in names if len(name) <= _LONGEST_LISTED_NAME]
+    return first_few(short_names, len(distinct)) if short_names else counted(len(distinct), "file")
 
 
 def variant_counts(report: Report) -> list[int]:
@@ -156,7 +188,7 @@ def _fold_binaries(results: Sequence[Result]) -> list[list[Result]]:
     """Gather those of one GPU that have one verdict and one kind of fix. The one that lacks most comes first."""
     by_cause: dict[Hashable, list[Result]] = {}
     for result in sorted(results, key=lambda result: len(result.missing_kernels), reverse=True):
-        kind_of_fix = replace(result.advice, built=()) if result.advice else None
+        kind_of_fix = replace(result.advice, built=(), file="") if result.advice else None
         by_cause.setdefault((result.gpu, result.verdict, result.error, kind_of_fix), []).append(result)
     return list(by_cause.values())
 

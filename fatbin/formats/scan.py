@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fatbin.errors import FormatError, InputError
-from fatbin.formats.buffers import MAX_UNPACKED_IN_ALL, Window
+from fatbin.formats.buffers import HEAD_SIZE, MAX_UNPACKED_IN_ALL, Window
 from fatbin.formats.bundle import Bundle
 from fatbin.formats.exclusions import Exclusions
 from fatbin.formats.host.host_file import PRELINK_FATBINS
@@ -19,7 +19,8 @@ from fatbin.formats.packages import folder
 from fatbin.formats.packages.container_image import with_images_opened
 from fatbin.formats.packages.member import MAX_NESTING, Member, UnpackBudget, Unpacking, member_path, whole
 from fatbin.formats.packages.ownership import Ownership, is_metadata
-from fatbin.formats.packages.registry import PackageFormat, format_of, why_unsupported
+from fatbin.formats.packages.registry import ZIP, PackageFormat, format_of, why_unsupported
+from fatbin.formats.packages.zip_archive import ends_with_zip
 from fatbin.support.files import StrPath, map_file
 
 
@@ -40,7 +41,9 @@ def scan(path: StrPath | Bundle) -> Iterator[ScannedFile]:
 def may_hold_device_code(head: bytes) -> bool:
     """Inside a folder or an archive, text is passed over unless it is PTX. All else is read to its end."""
     is_binary = b"\0" in head
-    return is_binary or may_be_device_code(head) or format_of(head) is not None or why_unsupported(head) is not None
+    may_be_installer = head.startswith(b"#!") and len(head) == HEAD_SIZE
+    is_package = format_of(head) is not None or why_unsupported(head) is not None
+    return is_binary or may_be_installer or is_package or may_be_device_code(head)
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,9 @@ class Scanner:
                 if cause := why_unsupported(data.view):
                     raise FormatError(cause)
                 yield _finish(locate(data, path), place)
-                return
+                if not ends_with_zip(data.view):
+                    return
+                package = ZIP
             if len(place.enclosure) >= MAX_NESTING:
                 raise FormatError(f"archives are nested more than {MAX_NESTING} deep, which is the limit")
             files = self._scan_archive(package, data, path, place)

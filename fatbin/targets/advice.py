@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -62,6 +63,7 @@ class Remedy(Enum):
     USE_OLDER_RUNTIME = auto()
     USE_OTHER_RELEASE = auto()
     CHECK_UNSTRIPPED = auto()
+    DEVICE_LINK = auto()
 
 
 _WORDS = {
@@ -70,7 +72,7 @@ _WORDS = {
     Remedy.REBUILD_WITH_OLDER_CUDA: "Rebuild {targets} with CUDA {cuda} (--cuda {cuda})",
     Remedy.ADD_TARGET: "Add {targets} to the build",
     Remedy.ADD_TARGET_OR_PTX: "Add {targets} to the build, or {ptx}",
-    Remedy.ADD_TARGET_OR_RETARGET: "Add {targets} to the build, or run fatbin retarget --gpu {gpus}",
+    Remedy.ADD_TARGET_OR_RETARGET: "Add {targets} to the build, or run `fatbin retarget --gpu {gpus} {file} -o new/`",
     Remedy.ALLOW_CUBINS: "Unset CUDA_FORCE_PTX_JIT, or rebuild with {build} and PTX (the default)",
     Remedy.ALLOW_JIT: "Unset CUDA_DISABLE_PTX_JIT, or rebuild with {build} and PTX (the default)",
     Remedy.RESTORE_JIT: "{jit_fix}, or rebuild with {build}",
@@ -84,7 +86,7 @@ _WORDS = {
     Remedy.FIND_KERNELS: "Check that this is the file that holds the CUDA kernels",
     Remedy.REBUILD_FOR_DRIVER: "Rebuild with {build} (with nvcc, {targets} needs CUDA {cuda} or older)",
     Remedy.REBUILD_WITH_LZ4: "Rebuild with {build} (with nvcc, use CUDA {cuda} or older, LZ4 and no --concat)",
-    Remedy.REBUILD_AND_INSTALL_DRIVER: "No driver alone will do: it needs driver {driver}, and a build with {targets} for that",
+    Remedy.REBUILD_AND_INSTALL_DRIVER: "It needs both driver {driver}, and a build with {targets} for that driver",
     Remedy.ADD_TARGET_FOR_DRIVER: "Build {targets} with CUDA {cuda} or older, in place of any newer cubin for it",
     Remedy.ADD_TARGET_WITH_OLD_NVCC: "Build {targets} with the nvcc of CUDA 10.2",
     Remedy.ADD_PTX: "Add {ptx} to the build",
@@ -94,6 +96,7 @@ _WORDS = {
     Remedy.USE_ARM_BUILD: "Use a build for Linux on aarch64",
     Remedy.USE_OLDER_RUNTIME: "Use a build that is made with CUDA {cuda} or older, and has {targets}",
     Remedy.USE_OTHER_RELEASE: "Use a release of this NVIDIA library that is built for {targets}",
+    Remedy.DEVICE_LINK: "Link it with nvcc, or add the object that nvcc -dlink makes",
     Remedy.CHECK_UNSTRIPPED: "Check the file from before it was stripped",
 }
 
@@ -115,6 +118,8 @@ class Advice:
     newer_driver: Driver | None = None
     #: Whether a long target list is given whole, so that it can be pasted.
     lists_all: bool = False
+    #: The file that a command is to be run on.
+    file: str = ""
 
     def __str__(self) -> str:
         targets = [Target(False, capability.number) for capability in self.capabilities]
@@ -127,6 +132,7 @@ class Advice:
             build=build,
             targets=_comma_list(targets),
             gpus=_comma_list(f"{capability}{at_driver}" for capability in self.capabilities),
+            file=shlex.quote(f"./{self.file}" if self.file.startswith("-") else self.file),
             ptx=self.ptx,
             cuda=self.cuda_major,
             driver=self.driver and self.driver.version,

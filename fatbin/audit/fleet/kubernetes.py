@@ -12,11 +12,13 @@ from itertools import groupby
 from fatbin.audit.fleet.lines import Line, LineError, Listed, Skipped, at, not_understood
 from fatbin.errors import InputError
 from fatbin.targets.driver_version import Driver
+from fatbin.targets.products import meanings_of
 from fatbin.targets.target import Version
 
 _PREFIX = "nvidia.com/"
 _LABEL = re.compile(r'"?(?P<key>[\w./-]+)"?(?:=|: ?)"?(?P<value>[\w.-]*)"?')
 _TABLE_HEADINGS = re.compile(r"NAME\s.*\sLABELS")
+_SIGN_OF_A_GPU = re.compile(r"10de\.present=true|accelerator=.*nvidia|^nvidia\.com/gpu=(?!false)")
 _BRACKETS = re.compile(r"[][{},\s]*")
 
 #: A node's labels that start with `_PREFIX`, without it.
@@ -24,7 +26,7 @@ _Labels = dict[str, str]
 
 
 def matches(line: str) -> bool:
-    return f"{_PREFIX}gpu." in line
+    return f"{_PREFIX}gpu" in line or "kubernetes.io/" in line
 
 
 def read(lines: Sequence[Line]) -> Iterator[Listed | Skipped]:
@@ -35,8 +37,18 @@ def read(lines: Sequence[Line]) -> Iterator[Listed | Skipped]:
             yield from _read_label_lines([(line, labels[0]) for line, labels in run])
             continue
         for line, labels in run:
-            ours = {key.removeprefix(_PREFIX): value for key, value in labels if key.startswith(_PREFIX)}
-            yield _node(line, ours)
+            yield _whole_node(line, dict(labels))
+
+
+def _whole_node(line: Line, labels: dict[str, str]) -> Listed | Skipped:
+    """Without feature discovery, the labels of a cloud may name the GPU, or at least show that there is one."""
+    ours = {key.removeprefix(_PREFIX): value for key, value in labels.items() if key.startswith(_PREFIX)}
+    from_cloud = [value for key, value in labels.items() if key.endswith(("accelerator", "/instance-type"))]
+    if product := next(filter(meanings_of, from_cloud), None):
+        ours.setdefault("gpu.product", product)
+    if any(_SIGN_OF_A_GPU.search(f"{key}={value}") for key, value in labels.items()):
+        ours["gpu.present"] = "true"
+    return _node(line, ours)
 
 
 def _labels(line: Line) -> list[tuple[str, str]]:

@@ -10,42 +10,63 @@ from collections.abc import Iterator, Sequence
 
 from fatbin.audit.fleet.lines import Line, LineError, Listed, Skipped, not_understood
 
-_ANY_GPU = re.compile(r"(?:^|[\s,=|])(?:gres[:/])?gpu:(?=\S)([^\s,|(]*)", re.IGNORECASE)
-#: sinfo cuts its column anywhere, so there the count has to follow. A node's line in slurm.conf may leave it out.
-_TYPED_GPU = re.compile(r"(?P<type>[^:]+)(?::no_consume)?:[0-9]+")
-_TYPED_GPU_IN_SETTING = re.compile(r"(?P<type>[^:]*[A-Za-z][^:]*)(?::no_consume)?(?::[0-9]+)?")
-_SETTING = re.compile(r"\bGres=", re.IGNORECASE)
-_UNTYPED_IN_SETTING = re.compile(r"\bGres=(?:\S*,)?gpu(?![:\w])", re.IGNORECASE)
-_CONFIGURED = re.compile(r"\bName=gpu\b", re.IGNORECASE)
-_CONFIGURED_TYPE = re.compile(r"\bType=(\S+)", re.IGNORECASE)
-_HEADINGS = re.compile(r"[A-Z_:/()|\s]*\bGRES\b[A-Z_:/()|\s]*")
-#: A node with no resources, or with others than GPUs, or a setting.
-_WITHOUT_GPU = re.compile(r"\(null\)|(?:^|[\s|])\w+(?::\w+)?:[0-9]+[KMG]?(?:$|[\s,|(])|^\s*\w+=")
+_SIGN_OF_A_GPU = re.compile(r"(?:^|[\s,=|\"])(?:gres[:/])?gpu:\S|\b(?:Name|Gres)=\"?gpu\b", re.IGNORECASE)
+_SETTING = re.compile(r"(?<![\w/])(\w+)=\"?([^\s\"]*)")
+#: Such as `gpu:a100:4` or `shard:8`, once any list of sockets has been taken off.
+_RESOURCE = re.compile(
+    r"(?:gres[:/])?(?P<name>\w+)(?::(?P<type>[^:]*[A-Za-z][^:]*?))??(?::no_consume)?(?P<count>:[0-9]+[KMG]?)?"
+)
+_LONGEST_RESOURCE = 200
+_SOCKETS = re.compile(r"\([^()]*\)")
+_HEADINGS = re.compile(r"[A-Z_:/()|\s]*")
 
 
 def matches(line: str) -> bool:
-    return bool(_ANY_GPU.search(line) or _CONFIGURED.search(line))
+    return _SIGN_OF_A_GPU.search(line) is not None
 
 
 def read(lines: Sequence[Line]) -> Iterator[Listed | Skipped]:
     for line in lines:
-        if types := _types(line):
-            yield from (Listed(line, name) for name in types)
-        elif _WITHOUT_GPU.search(line.text):
+        if "GRES" in line.text and _HEADINGS.fullmatch(line.text):
+            continue
+        settings = {name.lower(): value for name, value in _SETTING.findall(line.text)}
+        types = _types_in_settings(line, settings) if settings else _types_in_row(line)
+        yield from (Listed(line, name) for name in types)
+        if not types:
             yield Skipped(line, "naming no GPU")
-        elif not _HEADINGS.fullmatch(line.text):
-            raise not_understood(line)
 
 
-def _types(line: Line) -> list[str]:
-    if _CONFIGURED.search(line.text):
-        found = [_CONFIGURED_TYPE.search(line.text)]
-    elif _UNTYPED_IN_SETTING.search(line.text):
-        found = [None]
-    else:
-        typed = _TYPED_GPU_IN_SETTING if _SETTING.search(line.text) else _TYPED_GPU
-        found = [typed.fullmatch(resource) for resource in _ANY_GPU.findall(line.text)]
-    types = [match[1] for match in found if match]
-    if len(types) < len(found):
-        raise LineError(line.number, f"{line.quoted} has a GPU with no type, or is cut short; ask nvidia-smi there")
+def _types_in_settings(line: Line, settings: dict[str, str]) -> list[str]:
+    is_gpu = settings.get("name", "").lower() == "gpu"
+    finds_its_own = "nodename" in settings and settings.get("autodetect", "off") != "off" and "name" not in settings
+    if is_gpu and "type" in settings:
+        return [settings["type"]]
+    if is_gpu or finds_its_own:
+        raise _no_type(line)
+    return _gpu_types(line, settings.get("gres", ""), may_be_cut=False)
+
+
+def _types_in_row(line: Line) -> list[str]:
+    """Of sinfo's columns, a list of resources starts with a name and a colon, as a time limit does not."""
+    lists = [cell for cell in re.split(r"[\s|]+", line.text) if re.match(r"[A-Za-z][\w/]*:\S|\(null\)$", cell)]
+    if not lists:
+        raise not_understood(line)
+    return [name for resources in lists for name in _gpu_types(line, resources, may_be_cut=True)]
+
+
+def _gpu_types(line: Line, resources: str, may_be_cut: bool) -> list[str]:
+    """sinfo cuts a column anywhere, so there each resource has to end with its count."""
+    types = []
+    for text in filter(None, _SOCKETS.sub("", resources).split(",")):
+        resource = _RESOURCE.fullmatch(text) if len(text) <= _LONGEST_RESOURCE else None
+        if not resource or (may_be_cut and not resource["count"]):
+            raise LineError(line.number, f"{line.quoted} is cut short; give sinfo's column more room, as %G does")
+        if resource["name"].lower() == "gpu":
+            if not resource["type"]:
+                raise _no_type(line)
+            types.append(resource["type"])
     return types
+
+
+def _no_type(line: Line) -> LineError:
+    return LineError(line.number, f"{line.quoted} has a GPU with no type; ask nvidia-smi on that node")

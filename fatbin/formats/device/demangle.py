@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import heapq
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -16,7 +15,7 @@ from fatbin.support.text import first_few
 
 _LISTED_KERNELS = 3
 _LONGEST_LISTED = 60
-_MOST_DEMANGLED = 100
+_MOST_DEMANGLED = 30
 _BRACKET_OR_COMMA = re.compile(r"[][(){}<>,]")
 _OTHER_TYPES = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
 _SIGNED = {"signed char", "short", "int", "long", "long long", "__int128"}
@@ -117,11 +116,9 @@ def plain_name(symbol: str) -> str:
 
 
 def listed_kernels(symbols: Collection[str]) -> str:
-    """The names of the first few, and how many more there are. A long one stands for all of its template's."""
-    counts = Counter(_short_name(symbol) for symbol in heapq.nsmallest(_MOST_DEMANGLED, symbols))
-    names = sorted(list(counts)[:_LISTED_KERNELS])
-    unlisted = len(symbols) - sum(counts[name] for name in names)
-    return first_few(names, len(names) + unlisted)
+    """The first few names that differ once they are cut short, and how many more kernels there are."""
+    names = dict.fromkeys(_short_name(symbol) for symbol in heapq.nsmallest(_MOST_DEMANGLED, symbols))
+    return first_few(sorted(list(names)[:_LISTED_KERNELS]), len(symbols))
 
 
 def _short_name(symbol: str) -> str:

@@ -22,7 +22,11 @@ from fatbin.formats.packages.tar_archive import TarEntry
 #: Docker allows 127 layers in an image.
 MAX_BLOBS = 512
 
-_BLOB = re.compile(r"(?:^|/)(?:blobs/sha(?:256|512)/[0-9a-f]+|[0-9a-f]{12,}/layer\.tar|[0-9a-f]{64}\.tar(?:\.\w+)?)$")
+#: A file of an OCI layout's store, which has no other use.
+_BLOB = re.compile(r"(?:^|/)blobs/sha(?:256|512)/[0-9a-f]+$")
+#: `docker save` and its imitators store layers under names of their own choice.
+_MAY_BE_LAYER = re.compile(r"\.(?:tar(?:\.\w+)?|tgz)$")
+_MOST_POSSIBLE_LAYERS = 256
 _DOCKER_MANIFEST = "manifest.json"
 _OCI_INDEX = "index.json"
 _LARGEST_JSON = 4 << 20
@@ -45,7 +49,9 @@ def with_images_opened(members: Iterable[Member], unpacking: Unpacking) -> Itera
     lists: dict[str, Any] = {}
     for member in members:
         is_blob = _BLOB.search(member.name) is not None
-        if not is_blob and posixpath.basename(member.name) not in (_DOCKER_MANIFEST, _OCI_INDEX):
+        may_be_layer = _MAY_BE_LAYER.search(member.name) is not None and len(blobs) < _MOST_POSSIBLE_LAYERS
+        is_list = posixpath.basename(member.name) in (_DOCKER_MANIFEST, _OCI_INDEX)
+        if not (is_blob or may_be_layer or is_list) or unpacking.excludes(member.name):
             yield member
             continue
         if is_blob:
@@ -59,7 +65,7 @@ def with_images_opened(members: Iterable[Member], unpacking: Unpacking) -> Itera
             continue
         if content is None:  # `docker save` stores a layer once, and links to it where it comes again.
             links[member.name] = member.link
-        elif is_blob:
+        elif not is_list:
             blobs[member.name] = content
         elif _lists_images(document := _json(content)):
             lists[member.name] = document
@@ -68,18 +74,18 @@ def with_images_opened(members: Iterable[Member], unpacking: Unpacking) -> Itera
     layers = blobs | {name: blobs[target] for name, target in links.items() if target in blobs}
 
     roots = sorted({posixpath.dirname(name) for name in lists})
+    used: set[str] = set()
     for root in roots:
+        unpacking.budget.allow_for_image()
         images = _images_under(root, lists, layers)
         for image in images:
-            folder = posixpath.join(root, image.label if len(images) > 1 else "", "")
-            yield from _files_of(image, folder, layers, unpacking)
-    # A store keeps layers that no image uses any more. Those of no store are read as the archives that they are.
-    yield from (Member.holding(name, content) for name, content in blobs.items() if _store_of(name) not in roots)
-
-
-def _store_of(blob: str) -> str:
-    """The folder in which this blob's manifests would lie."""
-    return _BLOB.sub("", blob)
+            prefix = posixpath.join(root, f"{image.label}!" if len(images) > 1 else "")
+            yield from _files_of(image, prefix, layers, unpacking)
+            used.update(links.get(name, name) for name in image.layers)
+    for name, content in blobs.items():
+        is_left_over_in_a_store = _BLOB.sub("", name) in roots  # Such as a layer that no image uses any more.
+        if name not in used and not is_left_over_in_a_store:
+            yield Member.holding(name, content)
 
 
 def _json(content: Window) -> Any:
@@ -143,9 +149,9 @@ def _oci_images(
             yield _LayeredImage(its_label, tuple(layers))
 
 
-def _files_of(image: _LayeredImage, folder: str, blobs: Mapping[str, Window], unpacking: Unpacking) -> Iterator[Member]:
+def _files_of(image: _LayeredImage, prefix: str, blobs: Mapping[str, Window], unpacking: Unpacking) -> Iterator[Member]:
     """Layers are read newest first, so that a file that a later one replaces or deletes is never unpacked."""
-    in_folder = replace(unpacking, excludes=lambda name: unpacking.excludes(folder + name))
+    inside = replace(unpacking, excludes=lambda name: unpacking.excludes(prefix + name))
     sizes = {name: len(blobs[name].view) for name in image.layers if name in blobs}
     total = sum(sizes.values()) or 1
     passed = 0
@@ -153,9 +159,9 @@ def _files_of(image: _LayeredImage, folder: str, blobs: Mapping[str, Window], un
     for name in reversed(image.layers):
         try:
             if name not in blobs:
-                raise FormatError("the image's manifest lists this layer, and it is missing or has an unknown name")
-            for member in tar_archive.visible_members(blobs[name], in_folder, overlay.shows):
-                yield member._replace(name=folder + member.name, share=(passed + member.share * sizes[name]) / total)
+                raise FormatError("the image's manifest lists this layer, and it is missing or excluded")
+            for member in tar_archive.visible_members(blobs[name], inside, overlay.shows):
+                yield member._replace(name=prefix + member.name, share=(passed + member.share * sizes[name]) / total)
         except FormatError as error:
             yield Member.unreadable(name, error)
         passed += sizes.get(name, 0)

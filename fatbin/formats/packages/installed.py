@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from glob import escape, glob
 from importlib import metadata
 from typing import NamedTuple
@@ -34,35 +34,42 @@ class Installed(NamedTuple):
     problem: str = ""
 
     def lost_binaries(self) -> list[str]:
-        """The paths of the libraries and images that it lists, and that are gone. People delete other files to save room."""
+        """The paths of the libraries and images that it lists, and that are gone. Other files are often deleted."""
         paths = (os.path.join(self.root, file) for file in self.files if _BINARY_NAME.search(file))
         return [path for path in paths if not os.path.exists(path)]
 
 
-def with_dependencies(names: Iterable[str]) -> list[Installed]:
+class _PythonEnvironment(NamedTuple):
+    search_path: list[str]
+    #: The values of markers in which it differs from the interpreter that runs fatbin.
+    markers: dict[str, str]
+
+    def find(self, name: str) -> metadata.Distribution | None:
+        return next(iter(metadata.distributions(name=name, path=self.search_path)), None)
+
+
+def with_dependencies(names: Sequence[str]) -> list[Installed]:
     """Each of `names` may have extras, as in `jax[cuda12]`. A dependency that is not installed has a `problem`."""
-    waiting = [(_parse(name), "") for name in names]
+    named = list(map(_parse, names))
+    environment = _environment_with(named)
+    waiting = [(requirement, "") for requirement in named]
     found: dict[str, Installed] = {}
     followed: set[tuple[str, str]] = set()
     for requirement, dependent in waiting:  # The list grows as it is walked.
         name = canonicalize_name(requirement.name)
-        distribution = next(iter(metadata.distributions(name=name, path=_search_path())), None)
-        if distribution is None and not dependent:
-            raise InputError(
-                f"{requirement.name} is not installed for {sys.executable} or in an active environment; "
-                "activate the one that has it, or give its site-packages as a path"
-            )
+        distribution = environment.find(name)
         if distribution is None:
             found.setdefault(name, Installed(name, problem=f"{dependent} depends on it, and it is not installed"))
             continue
-        if not dependent and not requirement.specifier.contains(distribution.version, prereleases=True):
-            raise InputError(f"{requirement} is not installed; the version that is, is {distribution.version}")
+        if not dependent:
+            _check_as_asked(requirement, distribution)
         if name not in found:
             found[name] = _describe(name, distribution)
         for extra in ["", *sorted(requirement.extras)]:
             if (name, extra) not in followed:
                 followed.add((name, extra))
-                waiting += [(needed, name) for needed in _requirements(distribution, extra)]
+                markers = {**environment.markers, "extra": extra}
+                waiting += [(needed, name) for needed in _requirements(distribution, markers)]
     return list(found.values())
 
 
@@ -73,17 +80,43 @@ def _parse(requirement: str) -> Requirement:
         raise InputError(f"{requirement!r} is not the name of a distribution, such as torch or jax[cuda12]") from None
 
 
-def _search_path() -> list[str]:
-    """fatbin may have an environment of its own, as under pipx, so an active one is searched too."""
-    prefixes = [os.environ[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
-    active = [folder for prefix in prefixes for folder in sorted(glob(f"{escape(prefix)}/lib/python3*/site-packages"))]
-    return [*sys.path, *active]
+def _environment_with(requirements: Sequence[Requirement]) -> _PythonEnvironment:
+    """fatbin may have an environment of its own, as under pipx. conda's comes last, since its base is always active."""
+    own = _PythonEnvironment(sys.path, {})
+    for environment in (*_active("VIRTUAL_ENV"), own, *_active("CONDA_PREFIX")):
+        if all(environment.find(requirement.name) for requirement in requirements):
+            return environment
+    names = " with ".join(requirement.name for requirement in requirements)
+    raise InputError(
+        f"{names} is not installed for {sys.executable} or in an active environment; "
+        "activate the one that has it, or give its site-packages as a path"
+    )
 
 
-def _requirements(distribution: metadata.Distribution, extra: str) -> Iterator[Requirement]:
+def _active(variable: str) -> Iterator[_PythonEnvironment]:
+    prefix = os.environ.get(variable)
+    if not prefix or os.path.realpath(prefix) == os.path.realpath(sys.prefix):
+        return
+    ahead = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    for folder in glob(f"{escape(prefix)}/lib/python3.*/site-packages"):
+        library = os.path.dirname(folder)
+        if not os.path.islink(library) and (version := re.search(r"python(3\.[0-9]+)t?$", library)):
+            markers = {"python_version": version[1], "python_full_version": f"{version[1]}.99"}
+            yield _PythonEnvironment([*ahead, folder], markers)
+
+
+def _check_as_asked(requirement: Requirement, distribution: metadata.Distribution) -> None:
+    if not requirement.specifier.contains(distribution.version, prereleases=True):
+        raise InputError(f"{requirement} was asked for, and version {distribution.version} is installed")
+    known = {canonicalize_name(extra) for extra in distribution.metadata.get_all("Provides-Extra") or ()}
+    if known and (unknown := sorted(set(map(canonicalize_name, requirement.extras)) - known)):
+        raise InputError(f"{requirement.name} has no extra {unknown[0]!r}; it has {', '.join(sorted(known))}")
+
+
+def _requirements(distribution: metadata.Distribution, markers: dict[str, str]) -> Iterator[Requirement]:
     for line in distribution.requires or ():
         requirement = _parse(line)
-        if requirement.marker is None or requirement.marker.evaluate({"extra": extra}):
+        if requirement.marker is None or requirement.marker.evaluate(markers):
             yield requirement
 
 

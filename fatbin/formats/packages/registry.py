@@ -7,9 +7,11 @@ To add one, write a module beside this with a test of a file's first bytes and a
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from fatbin.formats import elf
 from fatbin.formats.buffers import HEAD_SIZE, Buffer, Window, starts_with
 from fatbin.formats.packages import ar_archive, tar_archive, wrapped_tar, zip_archive
 from fatbin.formats.packages.member import Member, Unpacking
@@ -43,11 +45,14 @@ _UNSUPPORTED = {
     b"MSCF\0\0\0\0": f"a cabinet file, {_UNPACK_IT}",
     b"07070100": f"a cpio archive, {_UNPACK_IT}",
     b"LZIP\x01": f"an lzip file, {_UNPACK_IT}",
-    b"\x5d\0\0\x80\0": f"an LZMA file, {_UNPACK_IT}",
     b"\x1f\x9d\x90": f"a file of Unix compress, {_UNPACK_IT}",
     ar_archive.THIN_MAGIC: "a thin archive, which only names its members; give fatbin those",
     b"version https://git-lfs": "a Git LFS pointer, and not the file; run git lfs pull",
 }
+_LZMA = re.compile(rb"\x5d\0\0..\xff{8}", re.DOTALL)
+_APPIMAGE = re.compile(rb"\x7fELF....AI[\1\2]", re.DOTALL)
+#: The record that ends its archive: a magic number, four numbers, and the name of Python's library.
+_PYINSTALLER = re.compile(rb"MEI\x0c\x0b\x0a\x0b\x0e.{16}(lib)?[Pp]ython", re.DOTALL)
 
 
 def format_of(head: Buffer) -> PackageFormat | None:
@@ -59,6 +64,12 @@ def why_unsupported(data: Buffer) -> str | None:
     for magic, what in _UNSUPPORTED.items():
         if starts_with(data, magic):
             return f"it is {what}"
-    if starts_with(data, b"#!") and b"\0" in bytes(data[:HEAD_SIZE]) and not format_of(data):
+    if _LZMA.match(data):
+        return f"it is an LZMA file, {_UNPACK_IT}"
+    if starts_with(data, b"#!") and re.search(b"\0", data) and not format_of(data):
         return f"it is a script with a payload, such as an installer or an Apptainer image, {_UNPACK_IT}"
+    if _APPIMAGE.match(data):
+        return f"it is an AppImage, {_UNPACK_IT}"
+    if starts_with(data, elf.MAGIC, b"MZ") and _PYINSTALLER.search(data[-HEAD_SIZE:]):
+        return "it is a PyInstaller program, whose archive fatbin cannot open; check the files that it was made from"
     return None

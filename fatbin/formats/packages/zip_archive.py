@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 #: The second is an archive with no members.
 _MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+#: Of the record that ends a zip file we need the magic number, and the size of the directory before it.
+_END_RECORD = struct.Struct("<4s8xI6x")
 #: A zip file that can be run, as zipapp and pex make it.
 _AFTER_SHEBANG = re.compile(rb"#![^\n]{1,200}\nPK\x03\x04")
 #: zipfile unpacks these with no bound on memory, whatever size the member claims.
@@ -29,6 +32,16 @@ _ZIP64_COUNT_FIELD = slice(20, 28)
 
 def is_zip(head: Buffer) -> bool:
     return starts_with(head, *_MAGICS) or _AFTER_SHEBANG.match(head) is not None
+
+
+def ends_with_zip(data: Buffer) -> bool:
+    """Whether a zip file with no comment has been appended, as to a program that carries its own files."""
+    end_record = bytes(data[-_END_RECORD.size :])
+    if len(end_record) < _END_RECORD.size:
+        return False
+    magic, directory_size = _END_RECORD.unpack(end_record)
+    directory = len(data) - _END_RECORD.size - directory_size
+    return bool(magic == _MAGICS[1] and directory >= 0 and starts_with(data[directory:], b"PK\x01\x02"))
 
 
 def members(data: Window, unpacking: Unpacking) -> Iterator[Member]:
@@ -59,7 +72,6 @@ def read_member(archive: ZipFile, info: ZipInfo, wanted: Wanted) -> Window | Non
 @contextmanager
 def zip_errors() -> Iterator[None]:
     """zipfile lets the errors of every layer below it through."""
-    import struct
     import zipfile
     import zlib
 

@@ -45,8 +45,7 @@ class InputFile:
     @cached_property
     def scanned(self) -> ScannedFile:
         """Its device code. Do not ask this of a file that holds separate binaries."""
-        (file,) = Scanner().scan_content(self.data, self.path)
-        return file
+        return next(Scanner().scan_content(self.data, self.path))
 
     @property
     def has_device_code(self) -> bool:

@@ -20,7 +20,8 @@ IMAGES = [
     *(("sm_90", "12.9"), ("sm_90a", "13"), ("sm_100f", "12.9"), ("sm_120", "13")),
     *(("compute_52", "6.0"), ("compute_75", "8.8"), ("compute_80", "7.0"), ("compute_90", "9.2")),
 ]
-GPUS = "k40 k40@535 quadro-k4200 jetson-nano v100@470 v100 t4@450.51 t4@525 a100@570 orin l4@520 h100@470 h100@535 b200 13.0"
+GPUS = "k40 k40@535 quadro-k4200 jetson-nano v100@470 v100"
+GPUS += " t4@450.51 t4@525 a100@570 orin l4@520 h100@470 h100@535 b200 13.0"
 KINDS = ("bundle", "library", "runtime", "data", "wheel", "tar")
 
 units = st.lists(st.sampled_from(IMAGES), min_size=1, max_size=3, unique_by=lambda item: item[0])
@@ -82,9 +83,9 @@ def test_advice_works_when_it_is_followed(sources, kind, compress, gpu):
         assert all(fatbin.check(rebuilt(",".join(sorted({*had, added[1]}))), gpu))
     if driver := re.search(r"(?:pdate the driver to|Install driver) ([0-9.]*[0-9])", result.fix):
         assert all(fatbin.check(path, f"{gpu.partition('@')[0]}@{driver[1]}"))
-    if named := re.search(r"fatbin retarget --gpu (\S+)\.", result.fix):
-        assert fatbin.retarget(path, "retargeted/", named[1])
-        assert [result.verdict for result in fatbin.check("retargeted/" + Path(path).name, gpu)] == ["native"]
+    if command := re.search(r"`fatbin retarget --gpu (\S+) (\S+) -o (\S+)`", result.fix):
+        retargeted = fatbin.retarget(command[2], command[3], command[1])
+        assert [result.verdict for result in fatbin.check(retargeted.output, gpu)] == ["native"]
     if "--compress lz4" in result.fix:
         assert all(fatbin.check(fatbin.pack([path], compress="lz4"), gpu))
     if "Load it with dispatch" in result.fix:

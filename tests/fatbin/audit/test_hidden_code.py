@@ -130,6 +130,15 @@ def test_a_kernel_that_an_if_removed(here):
     assert (ampere.passes(allow=["newer"]), hopper.verdict) == (True, "jit")
 
 
+def test_a_library_that_missed_its_device_link(here):
+    nvcc("-dc", "-Xcompiler=-fPIC", "-arch=sm_80", FIXTURES / "kernels/saxpy.cu")
+    run("g++", "-shared", "saxpy.o", "-o", "k.so")
+    assert "U __cudaRegisterLinkedBinary" in run("nm", "-D", "k.so").stdout
+    assert [(result.verdict, "-dlink" in result.fix) for result in fatbin.check("k.so", "a100,h100")] == [
+        ("fails", True)
+    ] * 2
+
+
 def test_a_kernel_that_only_traps():
     source = FIXTURES / "cases/only_a_trap.cu"
     fatbin.build(source, arch="sm_120", output="plain.fatbin")

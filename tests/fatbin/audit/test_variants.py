@@ -227,3 +227,11 @@ def test_a_distribution_that_is_not_as_it_was_asked_for(site, here):
     (here / "site/torch/linalg.so").unlink()
     (lost,) = cli_json("check", "--package", "my-torch", "--gpu", "h100", env=site, status=2)["unread"]
     assert lost["path"].endswith("torch/linalg.so")
+
+
+def test_the_active_environment_comes_before_fatbins_own(here):
+    app = distribution_files("click", "99", {"k.fatbin": unit("sm_90")}, ["kernels; python_version >= '3.99'"])
+    kernels = distribution_files("kernels", "1", {"old.fatbin": unit("sm_70")})
+    write_files("env/lib/python3.99/site-packages", {**app, **kernels})
+    found = packages("--package", "click", "--gpu", "h100", env={"VIRTUAL_ENV": str(here / "env")}, status=1)
+    assert [(name, verdict) for name, _, _, verdict, _ in found] == [("click", "native"), ("kernels", "fails")]

@@ -1,6 +1,7 @@
 """Archives, packages and container images. Those that dpkg-deb, umoci and skopeo make or unpack are the reference."""
 
 import gzip
+import lzma
 import os
 import random
 from pathlib import Path
@@ -80,6 +81,11 @@ def test_a_tar_file_does_not_end_at_a_damaged_header_or_between_members(good, ba
         assert verdicts(saved(damaged)) == {"good.so": "native", "input": "unread"}
 
 
+def test_a_zip_file_that_is_appended_to_a_program(good, bad):
+    program = packing.library("program", good).read_bytes()
+    assert verdicts(saved(program + zipped({"bad.so": bad}))) == {"input": "native", "bad.so": "fails"}
+
+
 def test_a_compressed_file_that_holds_no_tar(bad):
     write_files("folder", {"k.so.gz": gzip.compress(bad), "manual.1.gz": gzip.compress(b"text" * 999)})
     assert verdicts("folder") == {"folder/k.so.gz": "fails"}
@@ -106,8 +112,11 @@ def test_a_deb_from_dpkg_and_a_package_from_conda_forge(bad):
         b"!<thin>\n",
         b"#!/bin/sh\nexit\n\x1f\x8b\x08\0",
         b"version https://git-lfs",
+        b"#!/bin/sh\n" + b"# A long licence.\n" * 9999 + b"\x1f\x8b\x08\0",
+        lzma.compress(b"", lzma.FORMAT_ALONE, preset=1),
+        b"\x7fELF" + bytes(99) + b"MEI\x0c\x0b\x0a\x0b\x0e" + bytes(16) + b"libpython3.11.so",
     ],
-    ids=["rpm", "7z", "thin", "installer", "lfs"],
+    ids=["rpm", "7z", "thin", "installer", "lfs", "long installer", "lzma", "pyinstaller"],
 )
 def test_what_cannot_be_opened_is_unread_unless_it_is_excluded(content, good):
     write_files("folder", {"good.so": good, "other": content})
@@ -173,11 +182,11 @@ def test_images_that_umoci_builds_and_skopeo_saves(transport, good, bad):
         "/lib",
     )
     run(umoci, "insert", "--rootless", "--image", "oci:fails", "--tag", "passes", "--whiteout", "/lib/bad.so")
-    assert verdicts("oci") == {
-        "oci/fails/lib/bad.so": "fails",
-        "oci/fails/lib/good.so": "native",
-        "oci/passes/lib/good.so": "native",
-    }
+    assert [(result.path, result.verdict) for result in fatbin.check("oci", "h100")] == [
+        ("oci/fails!lib/bad.so", "fails"),
+        ("oci/fails!lib/good.so", "native"),
+        ("oci/passes!lib/good.so", "native"),
+    ]
     for tag, status in (("fails", 1), ("passes", 0)):
         run(system_tool("skopeo"), "copy", "--insecure-policy", f"oci:oci:{tag}", f"{transport}:{tag}.tar")
         cli("check", f"{tag}.tar", "--gpu", "h100", status=status)
@@ -188,6 +197,13 @@ def test_an_image_that_lacks_a_layer_is_unread(good, bad):
     for files in (oci_files([lost, tarred({"good.so": good})]), docker_files([lost, tarred({"good.so": good})])):
         path = saved(tarred({name: content for name, content in files.items() if content != lost}))
         assert sorted(verdicts(path).values()) == ["native", "unread"]
+
+
+def test_layers_may_have_any_name_and_be_links(good, bad):
+    layers = {"base.tar.gz": tarred({"good.so": good, "bad.so": bad}, "gz"), "a/layer.tar": tarred({".wh.bad.so": b""})}
+    manifest = b'[{"Layers": ["base.tar.gz", "b/layer.tar"]}]'
+    content = tarred({"manifest.json": manifest, **layers, "b/layer.tar": ("soft", "../a/layer.tar")})
+    assert verdicts(saved(content)) == {"good.so": "native"}
 
 
 def test_a_good_image_hides_no_layers_beside_it(good, bad):
