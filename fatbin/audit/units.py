@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from fatbin.audit.labels import ImageKernels, ImageLabel, read_image
@@ -62,13 +62,18 @@ class Units:
     _taken: dict[int, ChosenKernels] = field(default_factory=dict, repr=False)
     _nearest: dict[tuple[int, ...], frozenset[str]] = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def targets(self) -> set[Target]:
         return {label.target for label in self.shape.labels if label.target and label.kind in LOADABLE_KINDS}
 
-    @property
+    @cached_property
     def majors(self) -> set[int]:
         return {target.capability.major for target in self.targets}
+
+    @cached_property
+    def some_kernels(self) -> frozenset[str]:
+        """Those of each unit's first image that has any."""
+        return _union(map(_first_names, self.contents))
 
     def taken(self, label: ImageLabel) -> ChosenKernels:
         index = self.shape.labels.index(label)
@@ -150,6 +155,13 @@ def _has_relocatable(labels: Labels) -> bool:
     return any(label.needs_linking for label in labels)
 
 
+def is_worth_threads(file: ScannedFile) -> bool:
+    """A file with solid groups is not, as only one group at a time is kept unpacked."""
+    images = file.images
+    is_large = sum(image.stream.unpacked_size for image in images) >= _SMALLEST_THREADED
+    return is_large and not any(image.grouped for image in images)
+
+
 def _split(container: Container) -> list[Sequence[StoredImage]]:
     """A fatbin goes to the driver whole. LLVM's formats hold images that may be of different sources."""
     if container.format in ("llvm-offload", "clang-bundle"):
@@ -173,9 +185,7 @@ _ReadUnit = tuple[Labels, _Contents]
 def _map(
     file: ScannedFile, read: Callable[[Sequence[StoredImage]], _ReadUnit], units: Sequence[Sequence[StoredImage]]
 ) -> Iterator[_ReadUnit]:
-    images = file.images
-    is_large = sum(image.stream.unpacked_size for image in images) >= _SMALLEST_THREADED
-    if not is_large or any(image.grouped for image in images):  # Only one group at a time is kept unpacked.
+    if not is_worth_threads(file):
         yield from map(read, units)
         return
     from concurrent.futures import ThreadPoolExecutor

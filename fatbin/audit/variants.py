@@ -74,7 +74,7 @@ def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: G
     counts: Counter[frozenset[int]] = Counter()
     serves: dict[frozenset[int], bool] = {}
     for units in profile.units:
-        if not _is_particular(units, gpu):
+        if not _is_particular(units, profile):
             numbers = frozenset(target.number for target in units.targets)
             counts[numbers] += len(units.contents)
             serves[numbers] = serves.get(numbers, True) and units not in unserved
@@ -88,9 +88,11 @@ def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: G
     return all(serves[numbers] for numbers in widest if counts[numbers] == commonest)
 
 
-def _is_particular(units: Units, gpu: Gpu) -> bool:
-    has_only_suffixes = all(target.suffix for target in units.targets)
-    return has_only_suffixes or all(_gpus_named_in(kernel, units) for kernel in units.nearest_kernels(gpu))
+def _is_particular(units: Units, profile: Profile) -> bool:
+    if all(target.suffix for target in units.targets):
+        return True
+    # NVIDIA's libraries need no evidence from names, and have tens of thousands.
+    return not profile.host.is_nvidia_library and all(_gpus_named_in(kernel, units) for kernel in units.some_kernels)
 
 
 def _gpus_named_in(kernel: str, units: Units | None) -> set[str]:

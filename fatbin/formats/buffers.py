@@ -102,7 +102,7 @@ def text(data: Buffer) -> str:
 
 
 def c_string(table: bytes, offset: int) -> str:
-    end = table.find(b"\0", offset) if offset < len(table) else -1
+    end = table.find(0, offset)
     if end < 0:
         raise FormatError("a name lies outside its string table")
     return table[offset:end].decode("utf-8", "replace")

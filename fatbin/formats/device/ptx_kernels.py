@@ -42,8 +42,7 @@ def read_kernels(text: bytes) -> list[KernelInfo]:
 def kernels_and_traps(text: bytes) -> dict[str, bool]:
     """The name of each kernel that `text` defines, and whether it only traps."""
     code = _without_block_comments(text)
-    has_trap = b"trap" in code
-    return {entry["name"].decode(): has_trap and ptx_only_traps(code, body) for entry, body in _definitions(code)}
+    return {entry["name"].decode(): ptx_only_traps(code, body) for entry, body in _definitions(code)}
 
 
 def _without_block_comments(text: bytes) -> bytes:

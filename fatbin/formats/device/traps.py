@@ -66,7 +66,8 @@ def code_only_traps(code: Buffer, target_number: int) -> bool:
 
 
 def ptx_only_traps(text: bytes, body_start: int) -> bool:
-    flow = _PTX_FLOW.search(text, body_start, body_start + _LARGEST_TRAP_BODY)
+    end = body_start + _LARGEST_TRAP_BODY
+    flow = _PTX_FLOW.search(text, body_start, end) if text.find(b"trap", body_start, end) >= 0 else None
     if flow is None or not flow["trap"] or flow["guard"]:
         return False
     before = text[body_start : flow.start()]
