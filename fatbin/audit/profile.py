@@ -55,8 +55,6 @@ class Profile:
     failures: Sequence[ReadFailure] = ()
     #: Whether it has any container or image, with kernels or not.
     has_device_code: bool = False
-    #: The targets of its cubins and PTX.
-    targets: frozenset[Target] = frozenset()
     #: Whether it is an object file, a static library or bitcode, which nothing can load as it is.
     is_unlinked: bool = False
     is_bare_ptx: bool = False
@@ -64,6 +62,11 @@ class Profile:
     is_bundle: bool = False
     #: The file or wheel to give `retarget`, if that can add to this binary.
     file_to_retarget: str = ""
+
+    @property
+    def targets(self) -> set[Target]:
+        """Those of the cubins and PTX that are judged."""
+        return {target for units in self.units for target in units.targets}
 
     @property
     def has_kernels(self) -> bool:
@@ -108,7 +111,6 @@ def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Pro
         _read_emptied(file),
         read_host_side(file),
         has_device_code=True,
-        targets=frozenset(target for units in judged for target in units.targets),
         is_unlinked=is_bitcode or (file.host is not None and not is_linked),
         is_bare_ptx=is_bare and first.images[0].kind == "ptx",
         is_bundle=not file.enclosure and not file.host and first.format == "fatbin" and len(file.containers) == 1,

@@ -19,7 +19,7 @@ from fatbin.formats.packages import folder
 from fatbin.formats.packages.container_image import with_images_opened
 from fatbin.formats.packages.member import MAX_NESTING, Member, UnpackBudget, Unpacking, member_path, whole
 from fatbin.formats.packages.ownership import Ownership, is_metadata
-from fatbin.formats.packages.registry import ZIP, PackageFormat, format_of, why_unsupported
+from fatbin.formats.packages.registry import APPENDED_ZIP, PackageFormat, format_of, why_unsupported
 from fatbin.formats.packages.zip_archive import ends_with_zip
 from fatbin.support.files import StrPath, map_file
 
@@ -108,7 +108,7 @@ class Scanner:
                 yield _finish(locate(data, path), place)
                 if not ends_with_zip(data.view):
                     return
-                package = ZIP
+                package = APPENDED_ZIP
             if len(place.enclosure) >= MAX_NESTING:
                 raise FormatError(f"archives are nested more than {MAX_NESTING} deep, which is the limit")
             files = self._scan_archive(package, data, path, place)

@@ -90,7 +90,13 @@ def _node(line: Line, labels: _Labels) -> Listed | Skipped:
         capability = _capability(labels)
         if not name and not capability:
             raise InputError(f"the node has no {_PREFIX}gpu.product label; run GPU feature discovery there")
-        return Listed(line, name.replace("-", " "), capability, _driver(labels))
+        return Listed(line, _product_name(name), capability, _driver(labels))
+
+
+def _product_name(label: str) -> str:
+    """A label has hyphens for spaces. The hyphens of a GRID profile or an instance type are part of the name."""
+    spaced = label.replace("-", " ")
+    return spaced if meanings_of(spaced) else label
 
 
 def _capability(labels: _Labels) -> Version | None:

@@ -25,12 +25,15 @@ class PackageFormat(NamedTuple):
 
 
 ZIP = PackageFormat(zip_archive.is_zip, zip_archive.members)
+#: A zip file behind a script's first line, or behind a whole program, which `scan` finds by its end.
+APPENDED_ZIP = PackageFormat(zip_archive.is_zipapp, zip_archive.members)
 STATIC_LIBRARY = PackageFormat(ar_archive.is_ar, ar_archive.members, is_one_binary=True)
 #: The first that matches is taken.
 FORMATS = (
     PackageFormat(wrapped_tar.is_conda, wrapped_tar.conda_members),
     PackageFormat(wrapped_tar.is_deb, wrapped_tar.deb_members),
     ZIP,
+    APPENDED_ZIP,
     STATIC_LIBRARY,
     PackageFormat(tar_archive.is_tar_or_compressed, tar_archive.members),
 )

@@ -17,13 +17,14 @@ from fatbin.formats.packages.member import Member, Unpacking, whole
 DEB_METADATA = "DEBIAN/"
 
 _CONDA_PART = re.compile(r"(pkg|info)-[^/]*\.tar\.zst")
-_CONDA_FIRST_MEMBER = re.compile(rb"metadata\.json|(pkg|info)-[\w.+!-]*\.tar\.zst")
-#: Where the name of a zip file's first member starts.
-_FIRST_NAME = 30
+#: The first member of the zip file is one of those parts, or else the second is, after a short metadata.json.
+_CONDA_START = re.compile(
+    rb"(PK\x03\x04.{26}metadata\.json.{0,1024}?)?PK\x03\x04.{26}(pkg|info)-[\w.+!-]*\.tar\.zst", re.DOTALL
+)
 
 
 def is_conda(head: Buffer) -> bool:
-    return zip_archive.is_zip(head) and _CONDA_FIRST_MEMBER.match(head, _FIRST_NAME) is not None
+    return _CONDA_START.match(head) is not None
 
 
 def is_deb(head: Buffer) -> bool:

@@ -31,7 +31,11 @@ _ZIP64_COUNT_FIELD = slice(20, 28)
 
 
 def is_zip(head: Buffer) -> bool:
-    return starts_with(head, *_MAGICS) or _AFTER_SHEBANG.match(head) is not None
+    return starts_with(head, *_MAGICS)
+
+
+def is_zipapp(head: Buffer) -> bool:
+    return _AFTER_SHEBANG.match(head) is not None
 
 
 def ends_with_zip(data: Buffer) -> bool:

@@ -14,11 +14,10 @@ from typing import IO, NamedTuple
 from zipfile import ZipFile, ZipInfo
 
 from fatbin.errors import FormatError, reading
-from fatbin.formats.buffers import Buffer, BufferFile, cut, starts_with, unpack
+from fatbin.formats.buffers import Buffer, BufferFile, cut, unpack
 from fatbin.formats.packages import zip_archive
 from fatbin.formats.packages.member import UnpackBudget
-from fatbin.formats.packages.registry import why_unsupported
-from fatbin.formats.packages.wrapped_tar import is_conda
+from fatbin.formats.packages.registry import ZIP, format_of, why_unsupported
 from fatbin.formats.scan import may_hold_device_code
 from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.patchwork import UnsafeError
@@ -53,7 +52,7 @@ class ZipEditor(Editor):
 
     @staticmethod
     def matches(head: Buffer) -> bool:
-        return zip_archive.is_zip(head) and not starts_with(head, b"#!") and not is_conda(head)
+        return format_of(head) is ZIP
 
     def write(self, output: IO[bytes]) -> bool:
         if self.source.parent is not None:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fatbin
 from tests.support.making import container, image, ptx_text
-from tests.support.packing import library, tarred, unit, wheel
+from tests.support.packing import library, tarred, unit, wheel, zipped
 from tests.support.peers import run
 
 #: A target, with the toolkit that assembles it or the ISA version of its PTX.
@@ -96,6 +96,22 @@ def test_advice_works_when_it_is_followed(sources, kind, compress, gpu):
 def test_retarget_is_not_advised_for_a_dll():
     run("objcopy", "-O", "pei-x86-64", library("k.so", unit("compute_80")), "k.dll")
     assert ["retarget" in result.fix for result in fatbin.check(["k.so", "k.dll"], "h100")] == [True, False]
+
+
+@pytest.mark.usefixtures("here")
+def test_retarget_is_not_advised_for_a_zip_file_behind_a_script_or_a_program():
+    archive = zipped({"k.so": library("k.so", unit("compute_80")).read_bytes()})
+    for name, prefix in {"k.zip": b"", "k.pyz": b"#!/bin/python3\n", "program": library("p.so").read_bytes()}.items():
+        Path(name).write_bytes(prefix + archive)
+    results = fatbin.check(["k.zip", "k.pyz", "program"], "h100")
+    assert [(result.verdict, "retarget" in result.fix) for result in results] == [("jit", True), *[("jit", False)] * 2]
+
+
+@pytest.mark.usefixtures("here")
+def test_advice_for_relocatable_code_keeps_its_targets():
+    Path("k.fatbin").write_bytes(unit("sm_80", flags=("-c",)))
+    (result,) = fatbin.check("k.fatbin", "h100")
+    assert "--arch sm_80,sm_90" in result.fix
 
 
 @pytest.mark.usefixtures("here")

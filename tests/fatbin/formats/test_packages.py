@@ -226,3 +226,10 @@ def test_prune_leaves_what_it_cannot_write_and_says_so(bad):
     for content in (conda({"k.fatbin": bad}), deb({"k.fatbin": bad})):
         with pytest.raises(fatbin.InputError, match="unpack it first"):
             fatbin.prune(saved(content), None, "a100")
+
+
+def test_a_zip_file_is_no_conda_package_for_starting_with_metadata_json(bad):
+    Path("k.zip").write_bytes(zipped({"metadata.json": b"{}", "k.fatbin": bad}))
+    fatbin.prune("k.zip", "new.zip", "a100")
+    (found,) = fatbin.inspect("new.zip")[0].containers
+    assert [str(image.target) for image in found.images] == ["sm_80"]
