@@ -10,7 +10,7 @@ from tests.support.real_packages import TEN_GPUS, pytorch
 
 def main():
     site = pytorch()
-    cuobjdump = peers.installed("nvidia-cuda-cuobjdump==13.5.76") / "nvidia/cu13/bin/cuobjdump"
+    cuobjdump = peers.cuobjdump_path()
     libraries = [path for path in site.rglob("*.so*") if path.is_file() and not path.is_symlink()]
     peaks = []
 

@@ -28,7 +28,7 @@ def time_and_memory(*words, status=0):
 
 def main():
     library = peers.library("curand-12")
-    cuobjdump = peers.installed("nvidia-cuda-cuobjdump==13.5.76") / "nvidia/cu13/bin/cuobjdump"
+    cuobjdump = peers.cuobjdump_path()
     search = {"PYTHONPATH": str(peers.installed("cubloaty==0.2.0b1", deps=True))}
     search["PATH"] = f"{cuobjdump.parent}:{os.environ['PATH']}"
     with scratch() as folder:

@@ -2,7 +2,7 @@
 
 A check goes through these in turn:
 
-- `gathering` scans the inputs, and `profile` and `units` keep what a verdict needs of each binary;
+- `gathering` scans the inputs, with `threads`, and `profile` and `units` keep what a verdict needs of each binary;
 - `triage` groups the binaries by package, and sets aside what cannot be judged;
 - `coverage` asks the ranking which kernels a GPU gets, and `variants` which of the others are not missed;
 - `verdict` sums that up for a binary, and `package_verdict` for a package;

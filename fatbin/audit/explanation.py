@@ -61,9 +61,8 @@ def result_of(assessment: Assessment, newer_driver: Driver | None = None) -> Res
 
 def without_kernels(path: str, profiles: Sequence[Profile], gpu: Gpu) -> Result:
     """For an input that has nothing to judge."""
-    if kinds := _kinds(
-        units.shape.labels for profile in profiles for each in profile.set_aside.values() for units in each
-    ):
+    set_aside = [units for profile in profiles for each in profile.set_aside.values() for units in each]
+    if kinds := _kinds(units.shape.labels for units in set_aside):
         reason = f"Its only kernels are {' and '.join(sorted(kinds))} code."
     elif any(profile.has_device_code for profile in profiles):
         reason = "Its device code has no kernel."
@@ -78,7 +77,7 @@ def not_judged(path: str, why: str, gpu: Gpu) -> Result:
 
 
 def why_aside(profile: Profile) -> str:
-    """Such as "input to a linker (2 relocatable images)"."""
+    """Such as "input to a linker (2 relocatable modules)"."""
     parts = []
     for why, each in profile.set_aside.items():
         counts: Counter[str] = Counter()
@@ -102,13 +101,11 @@ def _blocked(result: Result, assessment: Assessment) -> Result:
     host = assessment.profile.host
     result = replace(result, missing_kernels=tuple(sorted(kernels_of(assessment.coverages))))
     if assessment.blocker is Blocker.PROCESSOR:
-        return replace(
-            result, reason=f"It is built for {host.processor}, and {gpu.short_name} has an {gpu.processor} host."
-        )
+        reason = f"It is built for {host.processor}, and {gpu.short_name} has an {gpu.processor} host."
+        return replace(result, reason=reason)
     if assessment.blocker is Blocker.NO_DEVICE_LINK:
-        return replace(
-            result, reason="It holds relocatable code (-rdc) that missed its device link, so it cannot load."
-        )
+        reason = "It holds relocatable code (-rdc) that missed its device link, so it cannot load."
+        return replace(result, reason=reason)
     if assessment.blocker is Blocker.DRIVER:
         return replace(result, error=Status.NO_DEVICE.value, reason=f"The {gpu.driver_mismatch()}.")
     assert host.runtime

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from fatbin.audit.profile import Profile, read_profile
-from fatbin.audit.units import is_worth_threads
+from fatbin.audit.threads import read_files
 from fatbin.errors import FormatError
 from fatbin.formats.bundle import Bundle
 from fatbin.formats.exclusions import Exclusions
@@ -22,8 +21,6 @@ from fatbin.targets.gpu import Gpu
 from fatbin.targets.ranking import Loader
 
 _STEPS_PER_INPUT = 1000
-#: Each holds its file open, or a temporary copy of it.
-_MOST_IN_BACKGROUND = 8
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ def read_inputs(
         scanner = Scanner(exclusions, on_progress=partial(_report_share, meter, index))
         profiles = []
         holds_files = True
-        for profile in _profiles(scan(scanner), partial(read_profile, gpus=gpus, loader=loader)):
+        for profile in read_files(scan(scanner), partial(read_profile, gpus=gpus, loader=loader)):
             holds_files = holds_files and profile.path != name
             if profile.has_device_code or profile.failures or profile.host.runtime:
                 profiles.append(profile)
@@ -69,31 +66,6 @@ def read_inputs(
         inputs.append(ReadInput(name, profiles, owners, holds_files))
         meter.finish(index)
     return inputs
-
-
-def _profiles(files: Iterable[ScannedFile], read: Callable[[ScannedFile], Profile]) -> Iterator[Profile]:
-    """In the order of `files`. Large ones are unpacked in the background, while the scan goes on."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    waiting: deque[Profile | Future[Profile]] = deque()
-    in_background = 0
-    pool = ThreadPoolExecutor(1)
-    try:
-        for file in files:
-            if is_worth_threads(file):
-                waiting.append(pool.submit(read, file))
-                in_background += 1
-            else:
-                waiting.append(read(file))
-            while in_background > _MOST_IN_BACKGROUND or (waiting and not in_background):
-                oldest = waiting.popleft()
-                if isinstance(oldest, Future):
-                    in_background -= 1
-                    oldest = oldest.result()
-                yield oldest
-        yield from (item.result() if isinstance(item, Future) else item for item in waiting)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _report_share(meter: Meter, index: int, share: float) -> None:

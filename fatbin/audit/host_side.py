@@ -55,10 +55,10 @@ def read_host_side(file: ScannedFile) -> HostSide:
     runtime = max(runtimes, key=lambda runtime: runtime.major, default=None)
     if not file.containers:
         return HostSide(host.processor, runtime)
-    is_linked_elf = isinstance(host, ElfHost) and not host.is_object
-    name = host.soname() if is_linked_elf else base_name(file.path)
+    linked_elf = host if isinstance(host, ElfHost) and not host.is_object else None
+    name = linked_elf.soname() if linked_elf else base_name(file.path)
     has_relocatable_code = any(container.section == PRELINK_FATBINS for container in file.containers)
-    lacks_device_link = is_linked_elf and has_relocatable_code and not file.links
+    lacks_device_link = linked_elf is not None and has_relocatable_code and not file.links
     return HostSide(host.processor, runtime, _is_nvidia_library(name), lacks_device_link)
 
 

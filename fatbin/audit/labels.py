@@ -51,9 +51,8 @@ def read_image(image: StoredImage) -> tuple[ImageLabel, ImageKernels | None]:
     try:
         if image.kind == "ptx":
             text = image.read()
-            return label._replace(transcoded=image.transcoded, non_ascii=not text.isascii()), _kernels(
-                kernels_and_traps(text)
-            )
+            ptx_label = label._replace(transcoded=image.transcoded, non_ascii=not text.isascii())
+            return ptx_label, _kernels(kernels_and_traps(text))
         try:
             cubin = image.open_cubin()
         except LabelError as error:

@@ -30,7 +30,7 @@ def assess_together(group: BinaryGroup, gpu: Gpu, rules: Rules) -> list[Assessme
 
     def is_variant(assessment: Assessment) -> bool:
         profile = assessment.profile
-        if not serving or not _is_wholly_for_others(assessment):
+        if not _is_wholly_for_others(assessment):
             return False
         if all(target.suffix for target in profile.targets) and _neighbourhood(profile, group) in served_neighbourhoods:
             return True

@@ -134,8 +134,7 @@ def _can_be_retargeted(file: ScannedFile) -> bool:
 
 def _why_aside(units: Units, is_linked: bool) -> NotJudged | None:
     shape = units.shape
-    has_kernels = any(image and image.names for images in units.contents for image in images)
-    if not has_kernels and not any(label.damage for label in shape.labels):
+    if not units.some_kernels and not any(label.damage for label in shape.labels):
         kinds = {label.kind for label in shape.labels if is_opaque(label.kind)}
         if not kinds:
             return NotJudged.OTHER_VENDOR

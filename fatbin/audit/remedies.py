@@ -64,11 +64,11 @@ def _for_missing(assessment: Assessment, newer_driver: Driver | None) -> Advice:
         return Advice(Remedy.DEFINE_KERNELS, (gpu.capability,))
     if refusals & {Refusal.NOT_PLAIN_TEXT, Refusal.NOT_ASCII}:
         return Advice(Remedy.SAVE_AS_ASCII)
-    if refusals & {Refusal.ZSTD, Refusal.SOLID_GROUP} and _is_only_packed_wrongly(assessment):
+    if refusals & {Refusal.ZSTD, Refusal.SOLID_GROUP}:
+        if not _is_only_packed_wrongly(assessment):
+            return _rebuild(assessment, Remedy.REBUILD_WITH_LZ4, newer_driver)
         remedy = Remedy.USE_OUR_LOADER if Refusal.SOLID_GROUP in refusals else Remedy.PACK_WITH_LZ4
         return Advice(remedy, newer_driver=newer_driver)
-    if refusals & {Refusal.ZSTD, Refusal.SOLID_GROUP}:
-        return _rebuild(assessment, Remedy.REBUILD_WITH_LZ4, newer_driver)
     toolkits = {label.toolkit for units in assessment.profile.units for label in units.shape.labels if label.toolkit}
     if not all(map(gpu.driver.loads_cubins_of, toolkits)):  # The same nvcc again would not do.
         return _rebuild(assessment, Remedy.REBUILD_FOR_DRIVER, newer_driver)

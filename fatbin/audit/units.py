@@ -5,13 +5,13 @@ docs/compatibility.md gives the rules and the reason for each.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from fatbin.audit.labels import ImageKernels, ImageLabel, read_image
+from fatbin.audit.threads import read_parts
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, PRELINK_FATBINS
@@ -20,12 +20,6 @@ from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import LOADABLE_KINDS, Judgement
 from fatbin.targets.ranking import Loader, best, rank
 from fatbin.targets.target import Target
-
-#: Unpacking releases the interpreter's lock, so a large library is read by several threads. Each holds one image.
-_SMALLEST_THREADED = 32 << 20
-_MOST_THREADS = 4
-#: Enough to share the work evenly, and few enough that handing it out costs nothing.
-_TASKS = 200
 
 Labels = tuple[ImageLabel, ...]
 #: For each image of a unit, its kernels. They are None where the image was not read.
@@ -134,13 +128,14 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
         for images in _split(container)
         if images
     ]
-    read = _map(file, _UnitReader(gpus, loader).read, [images for _, images in parts])
+    read = read_parts(file, [images for _, images in parts], _UnitReader(gpus, loader).read)
     by_shape: dict[UnitShape, Units] = {}
     for (container, _), (labels, contents) in zip(parts, read, strict=True):
         has_kernels = any(image and image.names for image in contents)
         may_have_kernels = any(label.damage or label.kind not in LOADABLE_KINDS for label in labels)
         if has_kernels or may_have_kernels:
-            if container.section == FATBINS and _has_relocatable(labels) and container in file.registered:
+            has_relocatable = any(label.needs_linking for label in labels)
+            if container.section == FATBINS and has_relocatable and container in file.registered:
                 # cuBLASLt and cuDNN register cubins of the relocatable ELF type, and the runtime loads them.
                 labels = tuple(label._replace(needs_linking=False) for label in labels)
             inputs = _input_labels(file.links[container]) if container in file.links else None
@@ -149,17 +144,6 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
                 by_shape[shape] = Units(shape)
             by_shape[shape].contents.append(contents)
     return list(by_shape.values())
-
-
-def _has_relocatable(labels: Labels) -> bool:
-    return any(label.needs_linking for label in labels)
-
-
-def is_worth_threads(file: ScannedFile) -> bool:
-    """A file with solid groups is not, as only one group at a time is kept unpacked."""
-    images = file.images
-    is_large = sum(image.stream.unpacked_size for image in images) >= _SMALLEST_THREADED
-    return is_large and not any(image.grouped for image in images)
 
 
 def _split(container: Container) -> list[Sequence[StoredImage]]:
@@ -179,24 +163,6 @@ def _input_labels(inputs: Sequence[Container]) -> tuple[Labels, ...]:
     return tuple(dict.fromkeys(each))
 
 
-_ReadUnit = tuple[Labels, _Contents]
-
-
-def _map(
-    file: ScannedFile, read: Callable[[Sequence[StoredImage]], _ReadUnit], units: Sequence[Sequence[StoredImage]]
-) -> Iterator[_ReadUnit]:
-    if not is_worth_threads(file):
-        yield from map(read, units)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    per_task = 1 + len(units) // _TASKS
-    tasks = [units[start : start + per_task] for start in range(0, len(units), per_task)]
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        for done in pool.map(lambda task: list(map(read, task)), tasks):
-            yield from done
-
-
 class _UnitReader:
     def __init__(self, gpus: Sequence[Gpu], loader: Loader) -> None:
         self._gpus = gpus
@@ -205,7 +171,7 @@ class _UnitReader:
         #: Most images have the kernels of the one before, and then share its set.
         self._known: dict[ImageKernels | None, ImageKernels | None] = {}
 
-    def read(self, images: Sequence[StoredImage]) -> _ReadUnit:
+    def read(self, images: Sequence[StoredImage]) -> tuple[Labels, _Contents]:
         found = [
             read_image(image) if image.kind == "cubin" else (ImageLabel.from_header(image), None) for image in images
         ]

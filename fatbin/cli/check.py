@@ -104,7 +104,8 @@ def _show_unread(report: Report, verbose: bool) -> None:
         output.note(output.one_line(reason), "error")
     if len(listed) < len(reasons):
         output.note(f"{len(reasons) - len(listed):,} more files are unread; -v lists them", "error")
-    if any(path not in {group.source for group in report.groups} for path, _ in report.unread):
+    sources = {group.source for group in report.groups}
+    if any(path not in sources for path, _ in report.unread):
         output.note("What is unread fails the check. If it has no device code, leave it out with --exclude.", "note")
 
 

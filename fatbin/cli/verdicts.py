@@ -181,14 +181,12 @@ class _Screen:
         others = [result.path for result in finding.results[1:]]
         if others:
             names = [base_name(path) for path in others[: LISTED_FILES - 1] if len(base_name(path)) < self._width // 4]
-            heading += (
-                f" in {example}, and likewise {first_few(names, len(others)) if names else f'{len(others):,} more'}"
-            )
+            likewise = first_few(names, len(others)) if names else f"{len(others):,} more"
+            heading += f" in {example}, and likewise {likewise}"
         elif not self._is_one_binary:
             heading += f" in {example}"
-        return self._wrap(heading), [
-            line for sentence in finding.sentences for line in self._wrap(sentence, indent=_GAP)
-        ]
+        body = [line for sentence in finding.sentences for line in self._wrap(sentence, indent=_GAP)]
+        return self._wrap(heading), body
 
     def _wrap(self, text: str, indent: int = 0) -> list[str]:
         """A target list or a path is never broken, so that it can be pasted."""

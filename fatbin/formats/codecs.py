@@ -49,16 +49,24 @@ def decompress(stored: Buffer, codec: str, size: int) -> bytes:
     return data
 
 
-def unpack_frame(frame: Buffer, most: int | None = None) -> bytes:
-    """The content of a zstd frame that may not say its size, or else only the first `most` bytes of it."""
+def peek_at_frame(frame: Buffer, size: int) -> bytes | None:
+    """The first `size` bytes of a zstd frame's content, or None if they are damaged."""
     import zstandard
 
     try:
-        if most is None and (size := zstandard.frame_content_size(frame)) > 0:
+        return zstandard.ZstdDecompressor().stream_reader(frame).read(size)
+    except zstandard.ZstdError:
+        return None
+
+
+def unpack_frame(frame: Buffer) -> bytes:
+    """The content of a zstd frame that may not say its size."""
+    import zstandard
+
+    try:
+        if (size := zstandard.frame_content_size(frame)) > 0:
             return decompress(frame, "zstd", size)
         reader = zstandard.ZstdDecompressor().stream_reader(frame)
-        if most is not None:
-            return reader.read(most)
         content = bytearray()
         while block := reader.read(1 << 20):
             content += block

@@ -40,10 +40,11 @@ def scan(path: StrPath | Bundle) -> Iterator[ScannedFile]:
 
 def may_hold_device_code(head: bytes) -> bool:
     """Inside a folder or an archive, text is passed over unless it is PTX. All else is read to its end."""
-    is_binary = b"\0" in head
+    if b"\0" in head:
+        return True
     may_be_installer = head.startswith(b"#!") and len(head) == HEAD_SIZE
     is_package = format_of(head) is not None or why_unsupported(head) is not None
-    return is_binary or may_be_installer or is_package or may_be_device_code(head)
+    return may_be_installer or is_package or may_be_device_code(head)
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,9 @@ class Scanner:
             yield from self._scan_member(member, root, member_path(path, member.name), inside)
 
     def _scan_member(self, member: Member, root: str, path: str, place: _Place) -> Iterator[ScannedFile]:
-        describes_a_package = is_metadata(member.name)
         if self.exclusions.excludes(path, root):
             return
+        describes_a_package = is_metadata(member.name)
         try:
             content = member.read(whole if describes_a_package else may_hold_device_code)
         except FormatError as error:

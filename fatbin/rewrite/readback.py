@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from fatbin.audit.coverage import kernels_of
 from fatbin.audit.explanation import result_of
 from fatbin.audit.host_side import HostSide
 from fatbin.audit.profile import Profile, read_profile
@@ -68,11 +69,11 @@ def _refuse_if_worse(old: Profile, new: Profile, gpu: Gpu, loader: Loader) -> No
 
 
 def _badness(assessment: Assessment) -> tuple[bool, int, int]:
-    """Among partial verdicts, the kernels that are served tell which is worse. The missing ones are named by whichever
-    images are left.
+    """Of two partial verdicts, the one that serves fewer kernels is worse.
+
+    A count of missing kernels would mislead, as it falls when the images that name them are pruned.
     """
-    served = {kernel for coverage in assessment.served for kernel in coverage.kernels}
-    lost = -len(served) if assessment.verdict == "partial" else 0
+    lost = -len(kernels_of(assessment.served)) if assessment.verdict == "partial" else 0
     return bool(assessment.failures), VERDICTS.index(assessment.verdict), lost
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fatbin.audit.coverage import Support, cover
+from fatbin.audit.coverage import Support, cover, kernels_of
 from fatbin.audit.profile import read_profile
 from fatbin.audit.units import stands_alone
 from fatbin.formats.device.container import Container
@@ -106,7 +106,7 @@ class RetargetPass:
         for container, gpu, task in gaps:
             outcome = task if isinstance(task, _Obstacle) else self._assembled[task.key]
             if isinstance(outcome, _Obstacle):
-                unserved[gpu.target, outcome] |= _kernels_of(container)
+                unserved[gpu.target, outcome] |= _some_kernels(container)
             elif outcome not in added[container]:
                 added[container].append(outcome)
         for gpu in self._gpus:
@@ -212,10 +212,10 @@ def _has_cubin_for(gpu: Gpu, container: Container) -> bool:
     return chosen is not None and chosen.image.kind == "cubin" and chosen.standing is Standing.LOADS
 
 
-def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> set[str]:
+def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> frozenset[str]:
     pool = ScannedFile(file.path, [container for container in file.containers if not stands_alone(container)])
     coverages = cover(read_profile(pool, [gpu], "driver"), gpu, "driver")
-    return {name for coverage in coverages if coverage.support is not Support.NATIVE for name in coverage.kernels}
+    return kernels_of(coverage for coverage in coverages if coverage.support is not Support.NATIVE)
 
 
 def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
@@ -225,5 +225,5 @@ def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
     return rebuild(container, set(container.images), added)
 
 
-def _kernels_of(container: Container) -> frozenset[str]:
+def _some_kernels(container: Container) -> frozenset[str]:
     return next((image.kernel_names for image in container.images if image.kernel_names), frozenset())

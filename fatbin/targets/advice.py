@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal
+from fatbin.targets.judgement import Candidate, Judgement, Refusal
 from fatbin.targets.status import Status
 from fatbin.targets.target import Target, Version
 
@@ -146,7 +146,6 @@ class Advice:
 def advise(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> Advice:
     """What would serve `gpu`, given the judgements of images of which none does."""
     refusals = {judgement.refusal for judgement in judgements}
-    doubts = {judgement.doubt for judgement in judgements}
     jit_errors = [judgement.error for judgement in judgements if judgement.error and judgement.error in JIT_FIXES]
     images = [judgement.image for judgement in judgements]
     built = tuple(sorted({image.target for image in images if image.kind == "cubin" and image.target}))
@@ -158,7 +157,7 @@ def advise(judgements: Sequence[Judgement[Candidate]], gpu: Gpu) -> Advice:
         return Advice(Remedy.ALLOW_JIT, wanted, built)
     if jit_errors:
         return Advice(Remedy.RESTORE_JIT, wanted, built, jit_error=jit_errors[0])
-    if Refusal.SOLID_GROUP in refusals or Doubt.SOLID_GROUP in doubts:
+    if Refusal.SOLID_GROUP in refusals:
         return Advice(Remedy.USE_OUR_LOADER)
 
     newer_driver = _oldest_helpful_update(judgements, gpu)

@@ -90,11 +90,15 @@ def nvcc(*arguments, **options):
     return run(cuda_13("nvcc"), f"-L{cuda_13('nvcc').parents[1] / 'lib'}", *arguments, **options)
 
 
+def cuobjdump_path():
+    return installed("nvidia-cuda-cuobjdump==13.5.76") / "nvidia/cu13/bin/cuobjdump"
+
+
 def cuobjdump(*arguments, old=False, **options):
     """Version 13.5, which aborts on Kepler; or 12.9."""
     if old:
         return run(from_conda("cuda-cuobjdump-12.9.82-hffce074_1") / "bin/cuobjdump", *arguments, **options)
-    return run(installed("nvidia-cuda-cuobjdump==13.5.76") / "nvidia/cu13/bin/cuobjdump", *arguments, **options)
+    return run(cuobjdump_path(), *arguments, **options)
 
 
 def nvdisasm(*arguments, **options):

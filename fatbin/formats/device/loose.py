@@ -122,9 +122,8 @@ def _read_frame(data: Window) -> _Found:
     if size is None:
         return _Found()
     frame = data.view[:size]
-    try:
-        head = codecs.unpack_frame(frame, most=_PEEK_SIZE)
-    except FormatError:
+    head = codecs.peek_at_frame(frame, _PEEK_SIZE)
+    if head is None:
         return _Found()
     if is_container(head):
         return _Found(size, list(_containers(codecs.unpack_frame(frame))))

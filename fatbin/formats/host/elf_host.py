@@ -38,7 +38,7 @@ class ElfHost(HostFile):
         return self.elf.relocatable
 
     def soname(self) -> str:
-        return "" if self.is_object else "".join(self.tables.dynamic_names("DT_SONAME")[:1])
+        return "".join(self.tables.dynamic_names("DT_SONAME")[:1])
 
     def needed_libraries(self, containing: str) -> list[str]:
         """A system has thousands of libraries, and a look at their strings rules out nearly all."""

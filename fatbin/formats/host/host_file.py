@@ -71,9 +71,6 @@ class HostFile:
         """Whether it has yet to be linked."""
         return False
 
-    def soname(self) -> str:
-        return ""
-
     def needed_libraries(self, containing: str) -> list[str]:
         """The shared libraries that it cannot load without, of those whose names contain this."""
         return []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from fatbin.errors import FormatError
@@ -81,9 +81,9 @@ class UnpackBudget:
 class Unpacking:
     """What a format needs to list the members of one archive."""
 
-    budget: UnpackBudget = field(default_factory=UnpackBudget)
+    budget: UnpackBudget
     #: Whether the user has excluded the member of this name.
-    excludes: Callable[[str], bool] = lambda name: False
+    excludes: Callable[[str], bool]
 
 
 class Readable(Protocol):
@@ -109,10 +109,10 @@ def base_name(path: str) -> str:
 
 def read_if_wanted(file: Readable, wanted: Wanted) -> Window | None:
     head = file.read(HEAD_SIZE)
-    return read_rest(file, head) if wanted(head) else None
+    return _read_rest(file, head) if wanted(head) else None
 
 
-def read_rest(file: Readable, head: bytes) -> Window:
+def _read_rest(file: Readable, head: bytes) -> Window:
     """All of a member whose first bytes, `head`, have been read from `file` already."""
     start = head + file.read(_LARGEST_IN_MEMORY)
     block = file.read(_BLOCK_SIZE)

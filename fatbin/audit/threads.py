@@ -1,0 +1,67 @@
+"""Reading large libraries in threads, which pays because unpacking releases the interpreter's lock."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from fatbin.formats.locate import ScannedFile
+
+_SMALLEST_THREADED = 32 << 20
+#: Each holds one unpacked image.
+_MOST_THREADS = 4
+#: Enough to share the work evenly, and few enough that handing it out costs nothing.
+_TASKS = 200
+#: Each holds its file open, or a temporary copy of it.
+_MOST_IN_BACKGROUND = 8
+
+_Part = TypeVar("_Part")
+_Read = TypeVar("_Read")
+
+
+def read_files(files: Iterable[ScannedFile], read: Callable[[ScannedFile], _Read]) -> Iterator[_Read]:
+    """In the order of `files`. Large ones are unpacked in the background, while the scan goes on."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    waiting: deque[_Read | Future[_Read]] = deque()
+    in_background = 0
+    pool = ThreadPoolExecutor(1)
+    try:
+        for file in files:
+            if _is_worth_threads(file):
+                waiting.append(pool.submit(read, file))
+                in_background += 1
+            else:
+                waiting.append(read(file))
+            while in_background > _MOST_IN_BACKGROUND or (waiting and not in_background):
+                oldest = waiting.popleft()
+                if isinstance(oldest, Future):
+                    in_background -= 1
+                    oldest = oldest.result()
+                yield oldest
+        yield from (item.result() if isinstance(item, Future) else item for item in waiting)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_parts(file: ScannedFile, parts: Sequence[_Part], read: Callable[[_Part], _Read]) -> Iterator[_Read]:
+    """In the order of `parts`. Those of a large file are shared between threads."""
+    if not _is_worth_threads(file):
+        yield from map(read, parts)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    per_task = 1 + len(parts) // _TASKS
+    tasks = [parts[start : start + per_task] for start in range(0, len(parts), per_task)]
+    with ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
+        for done in pool.map(lambda task: list(map(read, task)), tasks):
+            yield from done
+
+
+def _is_worth_threads(file: ScannedFile) -> bool:
+    """A file with solid groups is not, as only one group at a time is kept unpacked."""
+    images = file.images
+    is_large = sum(image.stream.unpacked_size for image in images) >= _SMALLEST_THREADED
+    return is_large and not any(image.grouped for image in images)
