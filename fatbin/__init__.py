@@ -11,6 +11,7 @@ __all__ = [
     "Binary",
     "Bundle",
     "CompileError",
+    "Diff",
     "FatbinError",
     "FormatError",
     "Image",
@@ -22,6 +23,7 @@ __all__ = [
     "ToolchainError",
     "build",
     "check",
+    "diff",
     "embed",
     "extract",
     "inspect",
@@ -33,7 +35,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from fatbin.api import build, check, inspect, plan, prune, retarget
+    from fatbin.api import build, check, diff, inspect, plan, prune, retarget
+    from fatbin.audit.difference import Diff
     from fatbin.audit.plan import Plan
     from fatbin.audit.result import Result
     from fatbin.bundling.embed import embed
@@ -42,13 +45,14 @@ if TYPE_CHECKING:
     from fatbin.bundling.verify import verify
     from fatbin.formats.binary import Binary
     from fatbin.formats.bundle import Bundle, Image
-    from fatbin.rewrite.rewriter import Rewritten
+    from fatbin.rewrite.outcome import Rewritten
     from fatbin.support.progress import Progress
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
         {
-            "fatbin.api": "build check inspect plan prune retarget",
+            "fatbin.api": "build check diff inspect plan prune retarget",
+            "fatbin.audit.difference": "Diff",
             "fatbin.audit.plan": "Plan",
             "fatbin.audit.result": "Result",
             "fatbin.bundling.embed": "embed",
@@ -57,7 +61,7 @@ else:
             "fatbin.bundling.verify": "verify",
             "fatbin.formats.binary": "Binary",
             "fatbin.formats.bundle": "Bundle Image",
-            "fatbin.rewrite.rewriter": "Rewritten",
+            "fatbin.rewrite.outcome": "Rewritten",
             "fatbin.support.progress": "Progress",
         },
     )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fatbin.errors import InputError, NoGpuError
@@ -16,14 +17,16 @@ from fatbin.support.progress import Progress
 
 if TYPE_CHECKING:
     from dispatch.gpus import Device
+    from fatbin.audit.difference import Diff
     from fatbin.audit.plan import Plan
+    from fatbin.audit.policy import Policy
+    from fatbin.audit.releases import Compared
     from fatbin.audit.report import Report
     from fatbin.audit.result import Result
-    from fatbin.audit.verdict import Rules
     from fatbin.formats.binary import Binary
     from fatbin.formats.bundle import Bundle
-    from fatbin.formats.exclusions import Exclusions
-    from fatbin.rewrite.rewriter import Rewritten
+    from fatbin.rewrite.job import RewriteJob
+    from fatbin.rewrite.outcome import Rewritten
     from fatbin.targets.gpu import Gpu
     from fatbin.targets.ranking import Loader
     from fatbin.toolchain.resolver import ToolChoices
@@ -163,21 +166,25 @@ def check(
     What cannot be read has a result that fails, and so has a check that finds nothing to judge.
     """
     from fatbin.audit.explanation import not_judged
-    from fatbin.audit.verdict import Rules
-    from fatbin.formats.exclusions import Exclusions
+    from fatbin.audit.policy import Policy
 
     progress = progress or Progress()
-    chosen = gpus_to_check(gpus, fleet, driver, progress)
-    exclusions = Exclusions(_strings(exclude))
-    report = check_report(paths, _strings(packages), chosen, Rules(loader, strict), exclusions, progress)
+    policy = Policy().with_flags(loader=loader, strict=strict, exclude=_strings(exclude))
+    chosen = gpus_to_check(gpus, fleet, driver, policy, progress)
+    report = check_report(paths, _strings(packages), chosen, policy, progress)
+    for note in report.unused_exclusions:
+        progress.note(note)
     return report.results or [not_judged(path, why, gpu) for path, why in report.not_judged for gpu in chosen]
 
 
-def gpus_to_check(gpus: Gpus, fleet: Paths | None, driver: str | int | None, progress: Progress) -> list[Gpu]:
-    """The GPUs that are named, or else this machine's. Raises `NoGpuError` if it has none."""
+def gpus_to_check(
+    gpus: Gpus, fleet: Paths | None, driver: str | int | None, policy: Policy, progress: Progress
+) -> list[Gpu]:
+    """The GPUs that are named, or else the policy's, or else this machine's. Raises `NoGpuError` if it has none."""
     from fatbin.targets.gpu import on_driver
 
-    chosen = _named_gpus(gpus, fleet, driver, progress) or on_driver(_local_gpus(), _string(driver))
+    named = _named_or_of_policy(gpus, fleet, driver, policy, progress)
+    chosen = named or on_driver(_local_gpus(), _string(driver) or policy.driver)
     if not chosen:
         raise NoGpuError(_NO_GPU_NAMED)
     return chosen
@@ -187,24 +194,89 @@ def check_report(
     paths: Paths | Bundle,
     packages: Sequence[str],
     gpus: Sequence[Gpu],
-    rules: Rules,
-    exclusions: Exclusions,
+    policy: Policy,
     progress: Progress,
+    *,
+    detailed: bool = False,
+    with_breakdown: bool = False,
 ) -> Report:
-    """As `check`, with the verdicts by package and all else that the command prints."""
+    """As `check`, with the verdicts by package and all else that the command prints.
+
+    `detailed` adds what `diff` compares, and `with_breakdown` where each binary's bytes go.
+    """
     from fatbin.audit.gathering import read_inputs
     from fatbin.audit.report import make_report
-    from fatbin.targets.ranking import LOADERS
+    from fatbin.formats.exclusions import Exclusions
 
-    if rules.loader not in LOADERS:
-        raise InputError(f"unknown loader {rules.loader!r}; choose driver or dispatch")
+    exclusions = Exclusions(policy.exclude)
     named = _inputs(paths) if paths or not packages else []
-    inputs = read_inputs(named, packages, exclusions, gpus, rules.loader, progress)
+    loader = policy.rules.loader
+    inputs = read_inputs(named, packages, exclusions, gpus, loader, progress, with_breakdown=with_breakdown)
     if not inputs:
         raise InputError("every file is excluded, so there is nothing to check")
-    for glob in exclusions.unused:
-        progress.note(f"--exclude {glob} matches nothing")
-    return make_report(inputs, gpus, rules)
+    return make_report(inputs, gpus, policy, exclusions, detailed=detailed)
+
+
+def diff(
+    old: StrPath | Bundle,
+    new: StrPath | Bundle,
+    gpus: Gpus = (),
+    *,
+    fleet: Paths | None = None,
+    driver: str | int | None = None,
+    config: StrPath | None = None,
+    loader: Loader | None = None,
+    exclude: str | Iterable[str] = (),
+    strict: bool | None = None,
+    max_size: str | int | None = None,
+    progress: Progress | None = None,
+) -> Diff:
+    """How `new` differs from `old`, as `fatbin diff` gives. `old` may be the saved output of `fatbin check --json`.
+
+    With no GPU named, every generation is compared, or all that a saved check has. A policy is read only from
+    `config`, and the other arguments win over it. Raises `InputError` if a part of either side cannot be read.
+    """
+    from fatbin.audit.policy import Policy, read_policy
+
+    progress = progress or Progress()
+    policy = Policy() if config is None else read_policy(os.fspath(config))
+    policy = policy.with_flags(loader=loader, strict=strict, exclude=_strings(exclude), max_size=max_size)
+    compared = compare(old, new, gpus, fleet, driver, policy, progress)
+    for warning in compared.warnings:
+        progress.note(warning)
+    return compared.diff
+
+
+def compare(
+    old: StrPath | Bundle,
+    new: StrPath | Bundle,
+    gpus: Gpus,
+    fleet: Paths | None,
+    driver: str | int | None,
+    policy: Policy,
+    progress: Progress,
+    *,
+    with_breakdown: bool = False,
+) -> Compared:
+    """As `diff`, with the check of the new release and all else that the command prints."""
+    from fatbin.audit.releases import compare_releases, fit_saved, snapshot_of
+    from fatbin.audit.snapshot import is_saved_check, load_snapshot
+    from fatbin.formats.bundle import Bundle
+    from fatbin.targets.gpu import on_driver, representatives
+
+    if not isinstance(new, Bundle) and is_saved_check(os.fspath(new)):
+        raise InputError(f"{os.fspath(new)} is JSON, and only the old release may be a saved check; it comes first")
+    chosen = _named_or_of_policy(gpus, fleet, driver, policy, progress)
+    any_driver = _string(driver) or policy.driver
+    old_name = old.name if isinstance(old, Bundle) else os.fspath(old)
+    if not isinstance(old, Bundle) and is_saved_check(old_name):
+        saved = load_snapshot(old_name)
+        before = fit_saved(saved, old_name, chosen or on_driver(saved.gpus, any_driver), policy)
+    else:
+        chosen = chosen or on_driver(representatives(), any_driver)
+        before = snapshot_of(check_report(old, (), chosen, policy, progress, detailed=True))
+    report = check_report(new, (), before.gpus, policy, progress, detailed=True, with_breakdown=with_breakdown)
+    return compare_releases(old_name, before, report)
 
 
 def plan(gpus: Gpus = (), *, fleet: Paths | None = None, driver: str | int | None = None) -> Plan:
@@ -222,13 +294,25 @@ def prune(
     fleet: Paths | None = None,
     driver: str | int | None = None,
     keep_ptx: bool = False,
+    compress: str = "keep",
+    jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Rewritten:
-    """Copy `path` with only the images that these GPUs would use, as `fatbin prune` does. No `output` is a dry run."""
+    """Copy a file or folder with only the images that these GPUs would use, as `fatbin prune` does.
+
+    No `output` is a dry run. `compress` is "keep", "lz4" or "zstd".
+    """
+    from fatbin.rewrite.job import RewriteJob
     from fatbin.rewrite.prune import PrunePass
-    from fatbin.rewrite.rewriter import rewrite
+    from fatbin.rewrite.repack import check_codec
+    from fatbin.toolchain.process import Runner
 
     chosen = _gpus_for_rewriting(path, output, gpus, fleet, driver)
-    return rewrite(path, output, chosen, PrunePass(chosen, keep_ptx))
+    check_codec(compress, chosen)
+    runner = Runner(progress, jobs)
+    make_pass = partial(PrunePass, chosen, keep_ptx, compress, runner)
+    options = {"keep_ptx": keep_ptx, "compress": compress}
+    return _rewrite(path, output, RewriteJob("prune", options, chosen, make_pass, runner))
 
 
 def retarget(
@@ -244,9 +328,12 @@ def retarget(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Rewritten:
-    """Copy `path` with its PTX assembled for these GPUs, as `fatbin retarget` does. No `output` is a dry run."""
+    """Copy a file or folder with its PTX assembled for these GPUs, as `fatbin retarget` does.
+
+    No `output` is a dry run.
+    """
+    from fatbin.rewrite.job import RewriteJob
     from fatbin.rewrite.retarget import RetargetPass
-    from fatbin.rewrite.rewriter import rewrite
     from fatbin.support.cache import Cache
     from fatbin.toolchain.process import Runner
     from fatbin.toolchain.resolver import Toolchain
@@ -254,10 +341,20 @@ def retarget(
     chosen = _gpus_for_rewriting(path, output, gpus, fleet, driver)
     toolchain = Toolchain(Runner(progress, jobs), _tool_choices(None, cuda_paths, cuda, offline))
     cache = Cache("build")
+    make_pass = partial(RetargetPass, chosen, toolchain, cache)
     try:
-        return rewrite(path, output, chosen, RetargetPass(chosen, toolchain, cache))
+        return _rewrite(path, output, RewriteJob("retarget", {}, chosen, make_pass, toolchain.runner))
     finally:
         cache.trim()
+
+
+def _rewrite(path: StrPath, output: StrPath | None, job: RewriteJob) -> Rewritten:
+    from fatbin.rewrite.folder_copy import rewrite_folder
+    from fatbin.rewrite.rewriter import rewrite_file
+
+    if os.path.isdir(path):
+        return rewrite_folder(os.fspath(path), _string(output), job)
+    return rewrite_file(path, output, job)
 
 
 def _local_gpus() -> list[Gpu]:
@@ -292,6 +389,17 @@ def _named_gpus(
 
         found += read_fleet(path, _string(driver), progress)
     return distinct(found)
+
+
+def _named_or_of_policy(
+    gpus: Gpus, fleet: Paths | None, driver: str | int | None, policy: Policy, progress: Progress
+) -> list[Gpu]:
+    """A `driver` wins over the policy, even where that names one for a GPU."""
+    from fatbin.targets.gpu import on_driver
+
+    if named := _named_gpus(gpus, fleet, policy.driver if driver is None else driver, progress):
+        return named
+    return on_driver(_named_gpus(policy.gpus, policy.fleet, policy.driver, progress), _string(driver))
 
 
 def _required_gpus(gpus: Gpus, fleet: Paths | None, driver: str | int | None) -> list[Gpu]:

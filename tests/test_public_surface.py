@@ -58,7 +58,7 @@ def flag_surface():
     for name, command in commands():
         yield f"command {name}"
         for option in command.params:
-            for flag in option.opts if isinstance(option, click.Option) else ():
+            for flag in (*option.opts, *option.secondary_opts) if isinstance(option, click.Option) else ():
                 yield f"command {name} {flag}"
                 yield from (f"command {name} {flag} {choice}" for choice in getattr(option.type, "choices", ()))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fatbin.audit.profile import Profile, read_profile
+from fatbin.audit.sizes import BinarySizes, measure
 from fatbin.audit.threads import read_files
 from fatbin.errors import FormatError
 from fatbin.formats.bundle import Bundle
@@ -33,6 +34,12 @@ class ReadInput:
     owners: dict[Profile, PackageId | None]
     #: Whether it is a folder or a package, as against one binary.
     holds_files: bool
+    #: The bytes of its files on disk, but for those that are excluded.
+    size: int
+    #: The part of that which lies in each wheel, conda package or Debian package.
+    package_sizes: dict[str, int]
+    #: For each binary, where its bytes go. It is filled in only on request.
+    breakdown: list[BinarySizes]
 
 
 def read_inputs(
@@ -42,7 +49,44 @@ def read_inputs(
     gpus: Sequence[Gpu],
     loader: Loader,
     progress: Progress,
+    *,
+    with_breakdown: bool = False,
 ) -> list[ReadInput]:
+    def read(file: ScannedFile) -> tuple[Profile, BinarySizes | None]:
+        return read_profile(file, gpus, loader), measure(file) if with_breakdown and file.containers else None
+
+    inputs = []
+    for name, scanner, files in _scans(paths, distributions, exclusions, progress):
+        profiles = []
+        breakdown = []
+        holds_files = True
+        for profile, sizes in read_files(files, read):
+            holds_files = holds_files and profile.path != name
+            if profile.has_device_code or profile.failures or profile.host.runtime:
+                profiles.append(profile)
+            if sizes:
+                breakdown.append(sizes)
+        owners = {profile: scanner.ownership.owner(profile.path) for profile in profiles}
+        packages = {path: size for path, size in scanner.file_sizes.items() if scanner.ownership.is_package(path)}
+        size = sum(scanner.file_sizes.values())
+        inputs.append(ReadInput(name, profiles, owners, holds_files, size, packages, breakdown))
+    return inputs
+
+
+def measure_inputs(paths: Sequence[StrPath | Bundle], progress: Progress) -> tuple[int, list[BinarySizes]]:
+    """Return the bytes of all the files on disk, and the sizes of each binary. No verdict is prepared."""
+    size = 0
+    breakdown: list[BinarySizes] = []
+    for _, scanner, files in _scans(paths, (), Exclusions(), progress):
+        breakdown += read_files((file for file in files if file.containers or file.failures), measure)
+        size += sum(scanner.file_sizes.values())
+    return size, breakdown
+
+
+def _scans(
+    paths: Sequence[StrPath | Bundle], distributions: Sequence[str], exclusions: Exclusions, progress: Progress
+) -> Iterator[tuple[str, Scanner, Iterable[ScannedFile]]]:
+    """For each input: its name, its files, and the scanner, which knows all of them once they have been passed."""
     scans: list[tuple[str, Callable[[Scanner], Iterable[ScannedFile]]]] = []
     for path in paths:
         name = path.name if isinstance(path, Bundle) else os.fspath(path)
@@ -53,19 +97,10 @@ def read_inputs(
     if distributions:
         scans.append((", ".join(distributions), partial(_scan_installed, names=distributions)))
     meter = Meter(progress, "Reading", dict.fromkeys(range(len(scans)), _STEPS_PER_INPUT))
-    inputs = []
     for index, (name, scan) in enumerate(scans):
         scanner = Scanner(exclusions, on_progress=partial(_report_share, meter, index))
-        profiles = []
-        holds_files = True
-        for profile in read_files(scan(scanner), partial(read_profile, gpus=gpus, loader=loader)):
-            holds_files = holds_files and profile.path != name
-            if profile.has_device_code or profile.failures or profile.host.runtime:
-                profiles.append(profile)
-        owners = {profile: scanner.ownership.owner(profile.path) for profile in profiles}
-        inputs.append(ReadInput(name, profiles, owners, holds_files))
+        yield name, scanner, scan(scanner)
         meter.finish(index)
-    return inputs
 
 
 def _report_share(meter: Meter, index: int, share: float) -> None:

@@ -32,7 +32,8 @@ def assess_together(group: BinaryGroup, gpu: Gpu, rules: Rules) -> list[Assessme
         profile = assessment.profile
         if not _is_wholly_for_others(assessment):
             return False
-        if all(target.suffix for target in profile.targets) and _neighbourhood(profile, group) in served_neighbourhoods:
+        has_only_a_and_f = all(target.suffix for target in profile.built_for)
+        if has_only_a_and_f and _neighbourhood(profile, group) in served_neighbourhoods:
             return True
         return not served_siblings.isdisjoint(_sibling_keys(assessment, group))
 
@@ -40,8 +41,9 @@ def assess_together(group: BinaryGroup, gpu: Gpu, rules: Rules) -> list[Assessme
 
 
 def _is_wholly_for_others(assessment: Assessment) -> bool:
-    coverages = assessment.coverages
-    return bool(coverages) and not assessment.blocker and all(map(is_for_other_gpus, coverages))
+    if not assessment.coverages or assessment.blocker:
+        return False
+    return all(is_for_other_gpus(coverage, assessment.gpu) for coverage in assessment.coverages)
 
 
 def _neighbourhood(profile: Profile, group: BinaryGroup) -> Hashable:
@@ -53,7 +55,7 @@ def _neighbourhood(profile: Profile, group: BinaryGroup) -> Hashable:
 def _sibling_keys(assessment: Assessment, group: BinaryGroup) -> Iterator[Hashable]:
     """Siblings have one path in one archive but for the GPU that it names, or are neighbours with the same kernels."""
     profile = assessment.profile
-    numbers = {target.number for target in profile.targets}
+    numbers = {target.number for target in profile.built_for}
     if len(numbers) != 1:
         return
     own_number = rf"(?<![0-9]){numbers.pop()}[af]?(?![0-9])"
@@ -73,6 +75,24 @@ def oldest_passing_driver(group: BinaryGroup, gpu: Gpu, rules: Rules) -> Driver 
 def passes_on(driver: Driver, group: BinaryGroup, gpu: Gpu, rules: Rules) -> bool:
     on_it = gpu._replace(driver=driver, driver_assumed=False)
     return all(assessment.passes(rules) for assessment in assess_together(group, on_it, rules))
+
+
+def oldest_full_driver(profile: Profile, gpu: Gpu, rules: Rules) -> Driver | None:
+    """The oldest driver on which this GPU lacks no more of a binary's kernels than on the newest, if it has any."""
+
+    def missing_on(driver: Driver) -> frozenset[str] | None:
+        assessment = assess(profile, gpu._replace(driver=driver, driver_assumed=False), rules)
+        return None if assessment.verdict == "fails" else kernels_of(assessment.unserved)
+
+    *older, newest = _turning_points([profile], gpu, rules)
+    at_best = missing_on(newest)
+    if at_best is None:
+        return None
+    for driver in older:
+        missing = missing_on(driver)
+        if missing is not None and missing <= at_best:
+            return driver
+    return newest
 
 
 def _turning_points(profiles: Sequence[Profile], gpu: Gpu, rules: Rules) -> list[Driver]:

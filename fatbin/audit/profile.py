@@ -62,11 +62,18 @@ class Profile:
     is_bundle: bool = False
     #: The file or wheel to give `retarget`, if that can add to this binary.
     file_to_retarget: str = ""
+    #: That of the whole file, unpacked.
+    size: int = 0
 
     @property
     def targets(self) -> set[Target]:
         """Those of the cubins and PTX that are judged."""
         return {target for units in self.units for target in units.targets}
+
+    @property
+    def built_for(self) -> set[Target]:
+        """As `targets`, with those that have been pruned."""
+        return {target for units in self.units for target in units.built_for}
 
     @property
     def has_kernels(self) -> bool:
@@ -92,7 +99,7 @@ def read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Prof
 
 def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Profile:
     if not file.containers:
-        return Profile(file.path, host=read_host_side(file))
+        return Profile(file.path, host=read_host_side(file), size=file.size)
     first = file.containers[0]
     is_bare = first.format == "bare"
     is_linked = file.host is not None and not file.host.is_object
@@ -115,6 +122,7 @@ def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Pro
         is_bare_ptx=is_bare and first.images[0].kind == "ptx",
         is_bundle=not file.enclosure and not file.host and first.format == "fatbin" and len(file.containers) == 1,
         file_to_retarget=_file_on_disk(file) if _can_be_retargeted(file) else "",
+        size=file.size,
     )
 
 

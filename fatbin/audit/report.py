@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fatbin.audit import explanation
+from fatbin.audit.allowance import Allowance, Excuse, why_unused
+from fatbin.audit.details import BinaryDetails, describe
 from fatbin.audit.gathering import ReadInput
 from fatbin.audit.package_verdict import assess_together, oldest_passing_driver, passes_on
+from fatbin.audit.policy import Policy
 from fatbin.audit.result import VERDICTS, Result, Verdict
 from fatbin.audit.triage import BinaryGroup, triage
 from fatbin.audit.verdict import Assessment, Rules
+from fatbin.formats.exclusions import Exclusions
 from fatbin.formats.packages.ownership import PackageId
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
@@ -23,6 +27,12 @@ OldestDrivers = Sequence[Driver | None]
 class FileNote(NamedTuple):
     path: str
     reason: str
+
+
+class OverLimit(NamedTuple):
+    path: str
+    size: int
+    limit: int
 
 
 class VariantKernels(NamedTuple):
@@ -50,8 +60,11 @@ class GroupResults(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
+    inputs: Sequence[ReadInput]
     gpus: Sequence[Gpu]
-    rules: Rules
+    policy: Policy
+    #: They know what they have left out.
+    exclusions: Exclusions
     #: It is empty only if the inputs hold nothing but input to a linker. That is no pass.
     groups: list[GroupResults]
     needs_driver: OldestDrivers
@@ -60,6 +73,10 @@ class Report:
     #: Device code that is only listed, and packages that have none.
     not_judged: list[FileNote]
     variants: list[VariantKernels]
+    #: By path and GPU, wherever an allowance matches something.
+    excuses: dict[tuple[str, Gpu], Excuse]
+    #: By path. It is filled in only on request.
+    details: dict[str, BinaryDetails]
 
     @property
     def results(self) -> list[Result]:
@@ -67,10 +84,45 @@ class Report:
         return [result for group in self.groups for binary in group.binaries for result in binary]
 
     def passes(self, result: Result) -> bool:
-        return result.passes(jit=self.rules.jit, allow=self.rules.allow)
+        rules = self.policy.rules
+        return self.excuse(result).holds or result.passes(jit=rules.jit, allow=rules.allow)
+
+    @property
+    def ok(self) -> bool:
+        """Whether something was judged, and all of it passes."""
+        return bool(self.groups) and not self.over_limit and all(map(self.passes, self.results))
+
+    def excuse(self, result: Result) -> Excuse:
+        return self.excuses.get((result.path, result.gpu), Excuse())
+
+    @property
+    def over_limit(self) -> list[OverLimit]:
+        """The limit is for each file or folder that is named. A package in a folder counts by itself."""
+        limit = self.policy.max_size
+        if limit is None:
+            return []
+        sizes = []
+        for source in self.inputs:
+            sizes += [*source.package_sizes.items(), (source.name, source.size - sum(source.package_sizes.values()))]
+        return [OverLimit(path, size, limit) for path, size in sizes if size > limit]
+
+    @property
+    def unused_exclusions(self) -> list[str]:
+        """A note for each glob that matches nothing."""
+        return [f"--exclude {glob} matches nothing" for glob in self.exclusions.unused]
+
+    def unused_allowances(self, used_elsewhere: Collection[Allowance] = ()) -> list[str]:
+        """A warning for each allowance that matches nothing."""
+        used = {*used_elsewhere, *(allowance for excuse in self.excuses.values() for allowance in excuse.matching)}
+        paths = [binary[0].path for group in self.groups for binary in group.binaries]
+        unused = [allowance for allowance in self.policy.rules.allowances if allowance not in used]
+        return [why_unused(allowance, paths, self.gpus) for allowance in unused]
 
 
-def make_report(inputs: Sequence[ReadInput], gpus: Sequence[Gpu], rules: Rules) -> Report:
+def make_report(
+    inputs: Sequence[ReadInput], gpus: Sequence[Gpu], policy: Policy, exclusions: Exclusions, *, detailed: bool
+) -> Report:
+    rules = policy.rules
     triaged = triage(inputs)
     oldest_by_gpu = [{group: oldest_passing_driver(group, gpu, rules) for group in triaged.groups} for gpu in gpus]
     oldest_overall = [_driver_for_all(oldest, gpu, rules) for oldest, gpu in zip(oldest_by_gpu, gpus, strict=True)]
@@ -78,6 +130,8 @@ def make_report(inputs: Sequence[ReadInput], gpus: Sequence[Gpu], rules: Rules) 
     groups = []
     unread: list[FileNote] = []
     variants = []
+    excuses: dict[tuple[str, Gpu], Excuse] = {}
+    details = {}
     for group in triaged.groups:
         oldest = [by_group[group] for by_group in oldest_by_gpu]
         known_to_pass = [overall or own for overall, own in zip(oldest_overall, oldest, strict=True)]
@@ -85,8 +139,13 @@ def make_report(inputs: Sequence[ReadInput], gpus: Sequence[Gpu], rules: Rules) 
         for assessments in _assess_by_binary(group, gpus, rules):
             unread += _unread(assessments)
             variants += [VariantKernels(on.profile.path, on.gpu, on.variants) for on in assessments if on.variants]
-            if _is_shown(assessments):
-                binaries.append(_results(assessments, group, known_to_pass, rules))
+            if not _is_shown(assessments):
+                continue
+            binaries.append(_results(assessments, group, known_to_pass, rules))
+            profile = assessments[0].profile
+            excuses |= {(profile.path, on.gpu): found for on in assessments if (found := on.excuse(rules)).matching}
+            if detailed and not profile.failures:
+                details[profile.path] = describe(assessments, rules)
         if binaries:
             groups.append(GroupResults(group.source, group.package, binaries, oldest))
 
@@ -100,7 +159,9 @@ def make_report(inputs: Sequence[ReadInput], gpus: Sequence[Gpu], rules: Rules) 
 
     not_judged = [FileNote(profile.path, explanation.why_aside(profile)) for profile in triaged.listed]
     not_judged += [FileNote(source.name, "it has no kernel") for source in triaged.empty_but_passing]
-    return Report(gpus, rules, groups, oldest_overall, unread, not_judged, variants)
+    return Report(
+        inputs, gpus, policy, exclusions, groups, oldest_overall, unread, not_judged, variants, excuses, details
+    )
 
 
 def _assess_by_binary(group: BinaryGroup, gpus: Sequence[Gpu], rules: Rules) -> list[Sequence[Assessment]]:

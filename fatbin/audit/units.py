@@ -36,6 +36,8 @@ class UnitShape(NamedTuple):
     inputs: tuple[Labels, ...] | None = None
     #: Whether it lies where the compiler puts code for the device linker.
     prelink: bool = False
+    #: The targets that `prune` took out of it.
+    dropped: frozenset[Target] = frozenset()
 
 
 class ChosenKernels(NamedTuple):
@@ -61,8 +63,13 @@ class Units:
         return {label.target for label in self.shape.labels if label.target and label.kind in LOADABLE_KINDS}
 
     @cached_property
+    def built_for(self) -> set[Target]:
+        """Its targets before any pruning."""
+        return self.targets | self.shape.dropped
+
+    @cached_property
     def majors(self) -> set[int]:
-        return {target.capability.major for target in self.targets}
+        return {target.capability.major for target in self.built_for}
 
     @cached_property
     def some_kernels(self) -> frozenset[str]:
@@ -139,7 +146,8 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
                 # cuBLASLt and cuDNN register cubins of the relocatable ELF type, and the runtime loads them.
                 labels = tuple(label._replace(needs_linking=False) for label in labels)
             inputs = _input_labels(file.links[container]) if container in file.links else None
-            shape = UnitShape(labels, not stands_alone(container), inputs, container.section == PRELINK_FATBINS)
+            is_prelink = container.section == PRELINK_FATBINS
+            shape = UnitShape(labels, not stands_alone(container), inputs, is_prelink, container.dropped)
             if shape not in by_shape:
                 by_shape[shape] = Units(shape)
             by_shape[shape].contents.append(contents)

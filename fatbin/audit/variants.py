@@ -15,7 +15,8 @@ from fatbin.audit.coverage import Coverage, Lack, Support
 from fatbin.audit.profile import Profile
 from fatbin.audit.units import Units
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import Refusal
+from fatbin.targets.judgement import Refusal, Standing
+from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architecture, architectures
 
 #: Any other refusal is of code that suits the GPU, which is never a variant.
@@ -38,8 +39,12 @@ def split_variants(profile: Profile, coverages: Sequence[Coverage], gpu: Gpu) ->
     return rest, frozenset(variants.difference(*still_missing))
 
 
-def is_for_other_gpus(coverage: Coverage) -> bool:
-    return coverage.lack is Lack.NO_IMAGE and coverage.refusals <= _FOR_OTHER_GPUS
+def is_for_other_gpus(coverage: Coverage, gpu: Gpu) -> bool:
+    """Code is not, if it had an image for this GPU until it was pruned."""
+    if coverage.lack is not Lack.NO_IMAGE or not coverage.refusals <= _FOR_OTHER_GPUS:
+        return False
+    dropped = coverage.units.shape.dropped if coverage.units else ()
+    return all(fit(target, gpu.capability) is Standing.REFUSED for target in dropped)
 
 
 def names_another_gpu(kernel: str, units: Units | None, gpu: Gpu) -> bool:
@@ -51,7 +56,7 @@ def names_another_gpu(kernel: str, units: Units | None, gpu: Gpu) -> bool:
 
 
 def _variants_in(coverage: Coverage, profile: Profile, gpu: Gpu) -> frozenset[str]:
-    if coverage.lack is Lack.NO_IMAGE and not is_for_other_gpus(coverage):
+    if coverage.lack is Lack.NO_IMAGE and not is_for_other_gpus(coverage, gpu):
         return frozenset()
     if profile.host.is_nvidia_library:
         return coverage.kernels
@@ -62,7 +67,7 @@ def _variants_in(coverage: Coverage, profile: Profile, gpu: Gpu) -> frozenset[st
 
 def _is_built_so_on_purpose(units: Units, gpu: Gpu) -> bool:
     """Whether each target is an `a` or `f` target, or is newer than the GPU."""
-    return all(target.suffix or target.capability > gpu.capability for target in units.targets)
+    return all(target.suffix or target.capability > gpu.capability for target in units.built_for)
 
 
 def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: Gpu) -> bool:
@@ -75,7 +80,7 @@ def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: G
     serves: dict[frozenset[int], bool] = {}
     for units in profile.units:
         if not _is_particular(units, profile):
-            numbers = frozenset(target.number for target in units.targets)
+            numbers = frozenset(target.number for target in units.built_for)
             counts[numbers] += len(units.contents)
             serves[numbers] = serves.get(numbers, True) and units not in unserved
     if not counts:
@@ -89,7 +94,7 @@ def _general_code_serves(profile: Profile, coverages: Sequence[Coverage], gpu: G
 
 
 def _is_particular(units: Units, profile: Profile) -> bool:
-    if all(target.suffix for target in units.targets):
+    if all(target.suffix for target in units.built_for):
         return True
     # NVIDIA's libraries need no evidence from names, and have tens of thousands.
     return not profile.host.is_nvidia_library and all(_gpus_named_in(kernel, units) for kernel in units.some_kernels)

@@ -10,17 +10,19 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fatbin.audit.allowance import Allowance, Excuse, excuse
 from fatbin.audit.coverage import Coverage, Support, cover, kernels_of
 from fatbin.audit.profile import Profile
 from fatbin.audit.result import PassRule, Verdict
 from fatbin.audit.variants import split_variants
 from fatbin.errors import FormatError
+from fatbin.formats.device.demangle import matches
 from fatbin.formats.locate import ReadFailure
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Refusal
 from fatbin.targets.ranking import Loader
 
-_VERDICTS: dict[Support, Verdict] = {
+VERDICT_OF_SUPPORT: dict[Support, Verdict] = {
     Support.NATIVE: "native",
     Support.JIT: "jit",
     Support.UNVERIFIED: "unverified",
@@ -29,12 +31,14 @@ _VERDICTS: dict[Support, Verdict] = {
 
 
 class Rules(NamedTuple):
-    """The flags of `check` that bear on a verdict, or on whether it passes."""
+    """The flags and keys of a policy that bear on a verdict, or on whether it passes."""
 
     loader: Loader = "driver"
     strict: bool = False
     jit: bool = True
+    #: The globs of --allow.
     allow: Sequence[str] = ()
+    allowances: Sequence[Allowance] = ()
 
 
 class Blocker(Enum):
@@ -71,7 +75,7 @@ class Assessment:
     @property
     def verdict_on_served(self) -> Verdict:
         """That of the unit that is served worst."""
-        return _VERDICTS[max((coverage.support for coverage in self.served), default=Support.NATIVE)]
+        return VERDICT_OF_SUPPORT[max((coverage.support for coverage in self.served), default=Support.NATIVE)]
 
     @property
     def verdict(self) -> Verdict:
@@ -88,6 +92,19 @@ class Assessment:
         return self.verdict_on_served if self.verdict == "partial" else None
 
     def passes(self, rules: Rules) -> bool:
+        return self._passes_unexcused(rules) or self.excuse(rules).holds
+
+    def excuse(self, rules: Rules) -> Excuse:
+        """What the allowances make of all that keeps it from passing. Nothing excuses a file that cannot be read."""
+        if not rules.allowances or self.failures or self._passes_unexcused(rules):
+            return Excuse()
+        good_enough = Support.JIT if rules.jit else Support.NATIVE
+        short = kernels_of(unit for unit in self.coverages if self.blocker or unit.support > good_enough)
+        if rules.allow and self.verdict == "partial" and not self.driver_too_old:
+            short -= {kernel for kernel in kernels_of(self.unserved) if matches(kernel, rules.allow)}
+        return excuse(rules.allowances, self.profile.path, self.gpu, short, driver_too_old=self.driver_too_old)
+
+    def _passes_unexcused(self, rules: Rules) -> bool:
         missing = (kernel for coverage in self.unserved for kernel in coverage.kernels)
         return PassRule(self.verdict, self.verdict_on_rest, missing, self.driver_too_old).passes(rules.jit, rules.allow)
 

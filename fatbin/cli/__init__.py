@@ -20,6 +20,7 @@ _COMMANDS = (
     "build",
     "inspect",
     "check",
+    "diff",
     "plan",
     "verify",
     "extract",

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from fatbin.api import check_report, gpus_to_check
+from fatbin.audit.policy import find_policy
 from fatbin.audit.report import Report
-from fatbin.audit.result import Result
-from fatbin.audit.verdict import Rules
-from fatbin.cli import output, verdicts, verdicts_markdown
+from fatbin.cli import html_report, output, verdicts, verdicts_markdown
 from fatbin.cli.display import Display
-from fatbin.cli.flags import gpu_options, json_option
+from fatbin.cli.flags import gpu_options, html_option, json_option, markdown_option, policy_options
 from fatbin.errors import NoGpuError
-from fatbin.formats.exclusions import Exclusions
 from fatbin.targets.gpu import on_driver, representatives
-from fatbin.targets.ranking import Loader
 
 _MOST_UNREAD_LISTED = 10
 
@@ -25,18 +24,11 @@ _MOST_UNREAD_LISTED = 10
     "--package", "packages", multiple=True, metavar="NAME", help="An installed distribution, and what it depends on."
 )
 @gpu_options
-@click.option("--no-jit", is_flag=True, help="Fail where a kernel would have to be compiled from PTX.")
-@click.option("--strict", is_flag=True, help="Count variants, the kernels kept for other GPUs, as missing.")
+@policy_options
 @click.option("--allow", multiple=True, metavar="GLOB", help="Kernels that may be missing, by mangled or plain name.")
-@click.option("--exclude", multiple=True, metavar="GLOB", help="Files, folders and members of archives to leave out.")
-@click.option(
-    "--loader",
-    type=click.Choice(["driver", "dispatch"]),
-    default="driver",
-    help="dispatch counts our own fallbacks and decompression.  [default: driver]",
-)
 @json_option
-@click.option("--markdown", is_flag=True, help="Print Markdown, for a CI summary.")
+@markdown_option
+@html_option
 @click.option("-v", "--verbose", is_flag=True, help="Show every binary and finding, and not one screen of them.")
 def command(
     paths: tuple[str, ...],
@@ -44,19 +36,18 @@ def command(
     gpus: tuple[str, ...],
     fleet: tuple[str, ...],
     driver: str | None,
-    no_jit: bool,
-    strict: bool,
-    allow: tuple[str, ...],
-    exclude: tuple[str, ...],
-    loader: Loader,
+    config: str | None,
     as_json: bool,
     markdown: bool,
+    html: str | None,
     verbose: bool,
+    **flags: Any,
 ) -> None:
     """Give each package and binary a verdict on each GPU: native, jit, unverified, partial or fails. It needs no GPU.
 
     A path is a binary, a folder, a wheel, a conda or Debian package, a tar or zip file, or a saved container image.
-    With no GPU named it checks this machine's, and if there is none, it reports on every generation.
+    With no GPU named here or in a policy, it checks this machine's, and if there is none, it reports on every
+    generation.
 
     \b
     Example:
@@ -68,22 +59,29 @@ def command(
         raise click.UsageError("Choose one of --json and --markdown.")
     if not paths and not packages:
         raise click.UsageError("Missing argument 'PATH...', or --package NAME.")
-    exclusions = Exclusions(exclude)
+    policy = find_policy(config).with_flags(**flags)
+    html_report.check_output(html, [*paths, *fleet, *policy.fleet, policy.path])
     only_a_report = False
     with Display() as display:
         try:
-            chosen = gpus_to_check(gpus, fleet, driver, display)
+            chosen = gpus_to_check(gpus, fleet, driver, policy, display)
         except NoGpuError:
             only_a_report = True
-            chosen = on_driver(representatives(), driver)
-        report = check_report(paths, packages, chosen, Rules(loader, strict, not no_jit, allow), exclusions, display)
+            chosen = on_driver(representatives(), driver or policy.driver)
+        report = check_report(paths, packages, chosen, policy, display, detailed=as_json, with_breakdown=bool(html))
 
     if as_json:
-        output.say_json(_as_json(report))
+        from fatbin.audit.snapshot import report_as_json
+
+        output.say_json(report_as_json(report))
     else:
-        (verdicts_markdown if markdown else verdicts).show(report, len(exclusions.excluded), verbose)
-    for note in display.notes:
+        (verdicts_markdown if markdown else verdicts).show(report, verbose)
+    for note in (*display.notes, *report.unused_exclusions):
         output.note(output.one_line(note), "note")
+    for warning in report.unused_allowances():
+        output.note(output.one_line(warning), "warning")
+    if html:
+        html_report.write_check(html, report, is_test=not only_a_report)
     if report.unread:
         _show_unread(report, verbose)
         raise SystemExit(2)
@@ -92,8 +90,8 @@ def command(
         raise SystemExit(1)
     if only_a_report:
         output.note("This machine has no GPU, so that is a report and not a test. --gpu and --fleet name GPUs.", "note")
-        raise SystemExit(1 if any(group.is_empty for group in report.groups) else 0)
-    if not all(map(report.passes, report.results)):
+        raise SystemExit(1 if report.over_limit or any(group.is_empty for group in report.groups) else 0)
+    if not report.ok:
         raise SystemExit(1)
 
 
@@ -107,42 +105,3 @@ def _show_unread(report: Report, verbose: bool) -> None:
     sources = {group.source for group in report.groups}
     if any(path not in sources for path, _ in report.unread):
         output.note("What is unread fails the check. If it has no device code, leave it out with --exclude.", "note")
-
-
-def _as_json(report: Report) -> dict[str, object]:
-    packages = [
-        {
-            "name": group.package.name,
-            "version": group.package.version,
-            "path": group.package.location,
-            **output.gpu_keys(gpu),
-            "driver_assumed": gpu.driver_assumed,
-            "verdict": group.verdict(column),
-            "needs_driver": needs.version if needs else None,
-        }
-        for group in report.groups
-        if group.package
-        for column, (gpu, needs) in enumerate(zip(report.gpus, group.needs_driver, strict=True))
-    ]
-    return {
-        "results": list(map(_result_as_json, report.results)),
-        "packages": packages,
-        "unread": [note._asdict() for note in report.unread],
-        "not_judged": [note._asdict() for note in report.not_judged],
-    }
-
-
-def _result_as_json(result: Result) -> dict[str, object]:
-    return {
-        **output.subject_keys(result),
-        "driver_assumed": result.gpu.driver_assumed,
-        "verdict": result.verdict,
-        "error": result.error,
-        "targets": list(map(str, result.targets)),
-        "missing_kernels": list(result.missing_kernels),
-        "variant_kernels": result.variant_kernels,
-        "reason": result.reason,
-        "fix": result.fix,
-        "warning": result.warning,
-        "unreadable": result.unreadable,
-    }

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from os.path import dirname
 from typing import NamedTuple
 
 from fatbin.audit.report import GroupResults, Report
 from fatbin.audit.result import VERDICTS, Result
+from fatbin.cli.output import size
 from fatbin.formats.device.demangle import listed_kernels
 from fatbin.formats.packages.member import base_name
 from fatbin.support.text import counted, first_few
@@ -18,13 +19,15 @@ from fatbin.targets.gpu import Gpu
 
 #: In a row, for a binary that its package takes only on other GPUs.
 VARIANT = "variant"
+#: In a row, for what passes only because the policy excuses it.
+ALLOWED = "allowed"
 LISTED_FILES = 3
 _LONGEST_LISTED_NAME = 60
 
 
 class VerdictRow(NamedTuple):
     name: str
-    #: A verdict for each GPU, or `VARIANT`.
+    #: A verdict for each GPU, or `VARIANT` or `ALLOWED`.
     cells: tuple[str, ...]
     #: The oldest driver on which it passes: one, or a range if that depends on the GPU.
     needs: str = ""
@@ -53,11 +56,19 @@ def verdict_rows(report: Report, *, every_binary: bool) -> list[VerdictRow]:
         if package := group.package:
             if namesakes[package.name, package.version] > 1:
                 package = package._replace(name=package.location, version="")
-            cells = tuple(group.verdict(column) for column in range(len(report.gpus)))
+            cells = tuple(cell_of(results, report) for results in zip(*group.binaries, strict=True))
             rows.append(VerdictRow(package.name, cells, _span(group.needs_driver), version=package.version))
         if every_binary or not group.package:
             rows += [_binary_row(report, group, binary) for binary in group.binaries]
     return rows
+
+
+def cell_of(results: Sequence[Result], report: Report) -> str:
+    """For some binaries on one GPU: the worst verdict that no allowance excuses, or `ALLOWED` if all those pass."""
+    unexcused = [result for result in results if not report.excuse(result).holds]
+    if len(unexcused) < len(results) and all(map(report.passes, unexcused)):
+        return ALLOWED
+    return max((result.verdict for result in unexcused), key=VERDICTS.index)
 
 
 def folded(rows: Sequence[VerdictRow]) -> list[VerdictRow]:
@@ -70,17 +81,31 @@ def folded(rows: Sequence[VerdictRow]) -> list[VerdictRow]:
 
 
 def findings(report: Report, *, fold_binaries: bool) -> list[CheckFinding]:
-    """What does not pass comes first, then warnings, then what passes but is not native."""
+    """What does not pass comes first, then warnings, then what passes but is not native, then what is allowed."""
     results = [result for result in report.results if not result.unreadable]
     not_native = [result for result in results if result.verdict != "native"]
     failing = [result for result in not_native if not report.passes(result)]
-    passing = [result for result in not_native if report.passes(result)]
+    passing = [result for result in not_native if report.passes(result) and not report.excuse(result).holds]
     warned = [result for result in results if result.warning]
     return [
         *_worst_of_each_gpu_first(_verdict_findings(failing, fold_binaries), report.gpus),
         *_warning_findings(warned, fold_binaries),
         *map(_marked_if_allowed, _verdict_findings(passing, fold_binaries)),
+        *_allowed_findings(not_native, report),
     ]
+
+
+def _allowed_findings(results: Sequence[Result], report: Report) -> list[CheckFinding]:
+    """One for each reason that the policy gives, and each set of binaries."""
+    by_gpu: dict[tuple[str, Gpu], list[Result]] = {}
+    for result in results:
+        if (excuse := report.excuse(result)).holds:
+            by_gpu.setdefault((excuse.reason, result.gpu), []).append(result)
+    merged: dict[Hashable, CheckFinding] = {}
+    for (reason, gpu), alike in by_gpu.items():
+        key = (reason, tuple((result.path, result.verdict) for result in alike))
+        merged.setdefault(key, CheckFinding([], alike, f"{alike[0].verdict}, but allowed", [reason])).gpus.append(gpu)
+    return list(merged.values())
 
 
 def _marked_if_allowed(passing: CheckFinding) -> CheckFinding:
@@ -89,23 +114,36 @@ def _marked_if_allowed(passing: CheckFinding) -> CheckFinding:
     return passing._replace(headline=f"{passing.headline}, which --allow lets pass")
 
 
-def summary_sentences(report: Report, excluded: int, verbose: bool) -> Iterator[str]:
+def summary_sentences(report: Report, verbose: bool) -> Iterator[str]:
     """What the table of verdicts leaves unsaid."""
+    yield from over_limit_sentences(report)
+    if lacking := [gpu for (_, gpu), excuse in report.excuses.items() if excuse.lacks_driver]:
+        yield f'An allowance excuses a driver that is too old only if it names it: gpus = ["{lacking[0].with_driver}"].'
     if report.variants:
         most_first = sorted(report.variants, key=lambda variants: len(variants.kernels), reverse=True)
         files = _few_names([variants.path for variants in most_first])
         yield f"Variants, kernels that the host takes only on other GPUs, are in {files}. --strict makes them missing."
     if verbose:
         for path, gpu, kernels in report.variants:
-            yield f"Variants on {gpu_name(gpu)} in {short_path(path, report)}: {listed_kernels(kernels)}."
+            yield f"Variants on {gpu.with_driver} in {short_path(path, report)}: {listed_kernels(kernels)}."
     if verbose or len(report.not_judged) <= LISTED_FILES:
         yield from (f"Not judged: {short_path(path, report)}: {reason}." for path, reason in report.not_judged)
     else:
         yield f"Not judged, in whole or in part: {_few_names([note.path for note in report.not_judged])}. -v says why."
     if any(_passes_in_part(report, group) for group in report.groups if group.package):
         yield "If a package does not load a file on these machines, --exclude leaves that out."
-    if excluded:
+    if excluded := len(report.exclusions.excluded):
         yield f"Excluded: {counted(excluded, 'file or folder', 'files and folders')}."
+    if report.policy.path:
+        yield f"The policy is that of {report.policy.path}."
+
+
+def over_limit_sentences(report: Report) -> Iterator[str]:
+    for path, actual, limit in report.over_limit:
+        yield (
+            f"Too large: {path} has {size(actual)}, which is {size(actual - limit)} over the limit of {size(limit)}. "
+            "`fatbin inspect --sizes` says where it goes."
+        )
 
 
 def _passes_in_part(report: Report, group: GroupResults) -> bool:
@@ -132,8 +170,8 @@ def variant_counts(report: Report) -> list[int]:
     ]
 
 
-def gpu_name(gpu: Gpu) -> str:
-    return f"{gpu.short_name}@{gpu.driver.version}"
+def gpu_names(gpus: Iterable[Gpu]) -> str:
+    return ", ".join(gpu.with_driver for gpu in gpus)
 
 
 def short_path(path: str, report: Report) -> str:
@@ -157,7 +195,9 @@ def _inside(path: str, holder: str) -> str:
 
 def _binary_row(report: Report, group: GroupResults, binary: Sequence[Result]) -> VerdictRow:
     cells = tuple(
-        VARIANT if result.verdict == "native" and result.variant_kernels and not result.targets else result.verdict
+        VARIANT
+        if result.verdict == "native" and result.variant_kernels and not result.targets
+        else cell_of([result], report)
         for result in binary
     )
     if group.package:
@@ -176,7 +216,7 @@ def _span(drivers: Sequence[Driver | None]) -> str:
 
 
 def _severity(cell: str) -> int:
-    return (VARIANT, *VERDICTS).index(cell)
+    return (VARIANT, ALLOWED, *VERDICTS).index(cell)
 
 
 def _verdict_findings(results: Sequence[Result], fold_binaries: bool) -> list[CheckFinding]:

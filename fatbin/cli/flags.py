@@ -52,6 +52,9 @@ output_option = partial(click.option, "-o", "--output", "out")
 shape_option = partial(click.option, metavar="X[,Y,Z]", callback=_read_shape)
 device_option = click.option("--device", type=click.IntRange(0), metavar="N", help="The GPU to use.  [default: 0]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Jobs to run at once.  [default: all cores]"
+)
 compress_option = click.option(
     "--compress",
     type=click.Choice(["lz4", "zstd", "solid", "none"], case_sensitive=False),
@@ -74,6 +77,36 @@ gpu_options = together(
     ),
     click.option("--driver", metavar="VERSION", help="For GPUs that name none.  [default: the newest for each]"),
 )
+html_option = click.option(
+    "--html",
+    type=click.Path(),
+    callback=refuse_dash,
+    metavar="FILE",
+    help="Also write one self-contained page, with the verdicts and a map of the sizes.",
+)
+markdown_option = click.option("--markdown", is_flag=True, help="Print Markdown, for a CI summary.")
+#: Each but --config is an argument of `Policy.with_flags`.
+policy_options = together(
+    click.option(
+        "--config",
+        type=click.Path(),
+        metavar="FILE",
+        help="A TOML file with a policy under [tool.fatbin]. Flags win over it.  [default: ./pyproject.toml]",
+    ),
+    click.option("--jit/--no-jit", default=None, help="Whether a kernel that has to be compiled from PTX passes."),
+    click.option(
+        "--strict/--no-strict", default=None, help="Count variants, the kernels kept for other GPUs, as missing."
+    ),
+    click.option(
+        "--exclude", multiple=True, metavar="GLOB", help="Files, folders and members of archives to leave out."
+    ),
+    click.option("--max-size", metavar="SIZE", help="The most that each file or folder may take, such as 500MB."),
+    click.option(
+        "--loader",
+        type=click.Choice(["driver", "dispatch"]),
+        help="dispatch counts our own fallbacks and decompression.  [default: driver]",
+    ),
+)
 tool_options = together(
     click.option("--cuda", metavar="VERSION", help="Take everything from this one toolkit: 11.8, 12.9, 13."),
     click.option(
@@ -85,8 +118,6 @@ tool_options = together(
         help="Use this toolkit for the targets that it can build.  [env: FATBIN_CUDA_PATH]",
     ),
     click.option("--offline", is_flag=True, help="Never download; say what is missing.  [env: FATBIN_OFFLINE]"),
-    click.option(
-        "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Tools to run at once.  [default: all cores]"
-    ),
+    jobs_option,
     click.option("-v", "--verbose", is_flag=True, help="Print each command, and keep its files."),
 )

@@ -11,7 +11,7 @@ import click
 from fatbin.api import inspect_each
 from fatbin.audit.summary import Summary
 from fatbin.cli import output, totals
-from fatbin.cli.flags import json_option
+from fatbin.cli.flags import html_option, json_option
 from fatbin.errors import FormatError
 from fatbin.formats.binary import ContainerInfo
 from fatbin.formats.bundle import Image
@@ -23,26 +23,46 @@ from fatbin.formats.bundle import Image
 @click.option(
     "--name", "patterns", multiple=True, metavar="GLOB", help="List only the kernels whose name contains this."
 )
+@click.option(
+    "--sizes",
+    is_flag=True,
+    help="Show instead where the bytes go: by target, binary and kernel family, with what dropping a target saves.",
+)
 @json_option
-def command(paths: tuple[str, ...], kernels: bool, patterns: tuple[str, ...], as_json: bool) -> None:
+@html_option
+def command(
+    paths: tuple[str, ...], kernels: bool, patterns: tuple[str, ...], sizes: bool, as_json: bool, html: str | None
+) -> None:
     """Show the device code in bundles, cubins, PTX, objects, libraries, programs, DLLs, wheels and folders.
 
     \b
     Example:
       fatbin inspect libcurand.so.10
       fatbin inspect torch-*.whl --kernels --name softmax
+      fatbin inspect dist/*.whl --sizes --html sizes.html
     """
     globs = [f"*{pattern}*" for pattern in patterns]
     if kernels and not globs:
         globs = ["*"]
-    report = _Inspection(globs)
-    if as_json:
-        report.show_json(paths)
+    if sizes and globs:
+        raise click.UsageError("Choose one of --sizes, and --kernels or --name.")
+    if html:
+        from fatbin.cli import html_report
+
+        html_report.check_output(html, paths)
+    if sizes:
+        from fatbin.cli import size_tables
+
+        errors = size_tables.show(paths, as_json)
     else:
-        report.show(paths)
-    for error in report.errors:
+        inspection = _Inspection(globs)
+        (inspection.show_json if as_json else inspection.show)(paths)
+        errors = inspection.errors
+    for error in errors:
         output.note(output.one_line(error), "error")
-    if report.errors:
+    if html:
+        html_report.write_inspection(html, paths)
+    if errors:
         raise SystemExit(2)
 
 

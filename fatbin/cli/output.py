@@ -18,11 +18,20 @@ from fatbin.support.files import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
     from fatbin.audit.result import Result
-    from fatbin.targets.gpu import Gpu
 
 #: Control characters but for tab and newline, those that reorder text, and halves of surrogate pairs.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-_VERDICT_COLOURS = {"native": "green", "jit": "cyan", "unverified": "yellow", "partial": "magenta", "fails": "red"}
+_VERDICT_COLOURS = {
+    "native": "green",
+    "jit": "cyan",
+    "unverified": "yellow",
+    "partial": "magenta",
+    "fails": "red",
+    "allowed": "blue",
+}
+_WIDTH_OF_A_LOG = 120
+_NARROWEST = 40
+_BAR_WIDTH = 12
 _NOTE_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -103,6 +112,32 @@ def showing_warnings() -> Iterator[None]:
         log.removeHandler(handler)
 
 
+def screen_width() -> int:
+    import shutil
+
+    return max(_NARROWEST, shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns)
+
+
+def wrap(text: str, indent: int = 0) -> list[str]:
+    """The lines of a sentence. A target list or a path is never broken, so that it can be pasted."""
+    import textwrap
+
+    return textwrap.wrap(
+        one_line(text),
+        screen_width(),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + 2),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def cut_start(text: str, width: int) -> str:
+    """A name's end says the most."""
+    text = one_line(text)
+    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
+
+
 def table(headings: Sequence[str], rows: Sequence[Row], indent: int = 0) -> None:
     """A heading that starts with > is for a column of figures, set flush right."""
     flush_right = [heading.startswith(">") for heading in headings]
@@ -137,14 +172,9 @@ def verdict(word: str) -> Cell:
     return Cell(word, _VERDICT_COLOURS.get(word))
 
 
-def gpu_keys(gpu: Gpu) -> dict[str, object]:
-    """The JSON keys that name a GPU and its driver."""
-    return {"gpu": gpu.short_name, "capability": str(gpu.capability), "driver": gpu.driver.version}
-
-
 def subject_keys(result: Result) -> dict[str, object]:
     """The JSON keys that say which binary and GPU a verdict is about."""
-    return {"path": result.path, **gpu_keys(result.gpu)}
+    return {"path": result.path, **result.gpu.json_keys()}
 
 
 def size(count: int) -> str:
@@ -153,3 +183,16 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return f"{count} B"
+
+
+def size_change(before: int, after: int) -> str:
+    """Such as "5.3 GB to 4.0 GB, 1.3 GB smaller"."""
+    if after == before:
+        return f"{size(before)}, as before"
+    return f"{size(before)} to {size(after)}, {size(abs(after - before))} {'smaller' if after < before else 'larger'}"
+
+
+def share(part: int, whole: int, largest: int) -> str:
+    """A percentage, and a bar that is full for the largest part."""
+    bar = "█" * max(1, round(_BAR_WIDTH * part / max(largest, 1)))
+    return f"{part / max(whole, 1):4.0%} {bar}"

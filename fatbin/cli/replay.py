@@ -61,7 +61,7 @@ def command(recordings: tuple[str, ...], as_json: bool, **settings: Any) -> None
 def _as_json(result: Replayed) -> dict[str, object]:
     return {
         "kernel": result.kernel,
-        **output.gpu_keys(result.device.gpu),
+        **result.device.gpu.json_keys(),
         "image": str(result.image.target),
         "equal": result.equal,
         "buffers": [_buffer_as_json(buffer) for buffer in result.buffers],

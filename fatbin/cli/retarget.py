@@ -16,8 +16,8 @@ from fatbin.cli.rewriting import destination, report, rewrite_options
 @rewrite_options
 @tool_options
 def command(path: str, out: str | None, dry_run: bool, as_json: bool, verbose: bool, **settings: Any) -> None:
-    """Copy a bundle, object, library, program or wheel, with its PTX assembled for the named GPUs, so that they
-    need no JIT.
+    """Copy a bundle, object, library, program, wheel or folder, with its PTX assembled for the named GPUs, so that
+    they need no JIT.
 
     What cannot be served natively is named, and the exit status is then 1.
 

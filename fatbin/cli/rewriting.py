@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import click
 
 from fatbin.audit.result import Result
 from fatbin.cli import output
 from fatbin.cli.flags import dash_is_stdout, gpu_options, json_option, output_option, together
-from fatbin.rewrite.rewriter import Change, Rewritten
+from fatbin.formats.packages.member import base_name
+from fatbin.rewrite.outcome import BinarySize, Change, Rewritten, Stayed
 from fatbin.support.files import STANDARD_OUTPUT
+from fatbin.support.text import counted, first_few
+from fatbin.targets.advice import Remedy
+
+_MOST_ROWS = 24
+_MOST_WARNINGS = 12
+_FILES_FOR_EACH_CAUSE = 3
 
 rewrite_options = together(
     click.argument("path", type=click.Path()),
@@ -16,7 +26,7 @@ rewrite_options = together(
     output_option(
         type=click.Path(),
         callback=dash_is_stdout,
-        help="The file to write, or a folder for one of the same name; - is standard output.",
+        help="The file or folder to write. A file may go into a folder, or to standard output as -.",
     ),
     click.option("--dry-run", is_flag=True, help="Show the sizes before and after, and write nothing."),
     json_option,
@@ -36,13 +46,24 @@ def destination(out: str | None, dry_run: bool, as_json: bool) -> str | None:
 def report(path: str, result: Rewritten, as_json: bool) -> None:
     if as_json:
         output.say_json(_as_json(path, result))
+        _warn(result)
     else:
         with output.reporting_on(result.output):
-            _show(path, result)
-    for sentence in result.left or _unserved(result):
-        output.note(output.one_line(sentence), "warning")
+            _show_binaries(path, result)
+            _warn(result)
+            _show_stayed(path, result.stayed)
+            _show_total(path, result)
     if not result.ok:
         raise SystemExit(1)
+
+
+def _warn(result: Rewritten) -> None:
+    """What is left undone says why a binary lacks kernels, where there is such a thing."""
+    sentences = result.left or _unserved(result)
+    for sentence in sentences[:_MOST_WARNINGS]:
+        output.note(output.one_line(sentence), "warning")
+    if rest := sentences[_MOST_WARNINGS:]:
+        output.note(f"and {len(rest):,} more; --json lists them all", "warning")
 
 
 def _as_json(path: str, result: Rewritten) -> dict[str, object]:
@@ -63,31 +84,83 @@ def _as_json(path: str, result: Rewritten) -> dict[str, object]:
         "changes": changes,
         "left": result.left,
         "ok": result.ok,
+        "binaries": [binary._asdict() for binary in result.binaries],
+        "stayed": [{**stayed._asdict(), "reason": stayed.reason} for stayed in result.stayed],
     }
 
 
-def _show(path: str, result: Rewritten) -> None:
-    sizes = f"{output.size(result.size_before)} to {output.size(result.size_after)}"
-    headline = f"{result.output}: {sizes}" if result.output else f"{path}: {sizes} (dry run)"
-    output.say(output.one_line(headline), bold=True)
-    rows: list[output.Row] = [
-        [
-            after.path.removeprefix(f"{path}!"),
-            after.gpu.short_name,
-            output.verdict(before.verdict),
-            output.verdict(after.verdict),
-            " ".join(map(str, after.targets)),
-        ]
-        for before, after in result.changes
-    ]
+def _show_binaries(path: str, result: Rewritten) -> None:
+    """Those whose size changed most come first."""
+    changes: dict[str, list[Change]] = defaultdict(list)
+    for change in _judged(result):
+        changes[change.after.path].append(change)
+    binaries = sorted(result.binaries, key=lambda binary: abs(binary.size_after - binary.size_before), reverse=True)
+    rows: list[output.Row] = []
+    shown = 0
+    for binary in binaries:
+        if len(rows) >= _MOST_ROWS:
+            break
+        rows += _rows(path, binary, changes[binary.path])
+        shown += 1
     if rows:
-        output.table(["binary", "GPU", "before", "after", "uses"], rows, indent=2)
+        output.table(["binary", ">was", ">is", "GPU", "before", "after", "uses"], rows)
+    if shown < len(binaries):
+        output.say(f"And {counted(len(binaries) - shown, 'more binary', 'more binaries')}; --json lists them all.")
+
+
+def _rows(path: str, binary: BinarySize, changes: Sequence[Change]) -> list[output.Row]:
+    """One for each GPU."""
+    name = binary.path.removeprefix(path).lstrip("!/") or base_name(path)
+    first_cells = [name, output.size(binary.size_before), output.size(binary.size_after)]
+    rows: list[output.Row] = []
+    for before, after in changes:
+        verdicts = [output.verdict(before.verdict), output.verdict(after.verdict)]
+        rows.append([*first_cells, after.gpu.short_name, *verdicts, " ".join(map(str, after.targets))])
+        first_cells = ["", "", ""]
+    return rows or [[*first_cells, "", "", "", ""]]
+
+
+def _show_stayed(path: str, stayed: Sequence[Stayed]) -> None:
+    by_cause: dict[str, list[Stayed]] = defaultdict(list)
+    for item in stayed:
+        by_cause[item.cause].append(item)
+    if by_cause:
+        output.say()
+        output.say("What stayed:", bold=True)
+    for items in sorted(by_cause.values(), key=_total_size, reverse=True):
+        sentence = f"{output.size(_total_size(items))} {items[0].reason}"
+        if items[0].path != path:
+            largest = [f"{base_name(item.path)} ({output.size(item.size)})" for item in items[:_FILES_FOR_EACH_CAUSE]]
+            sentence += f": {first_few(largest, len(items))}"
+        for line in output.wrap(f"{sentence}.", indent=2):
+            output.say(line)
+
+
+def _total_size(stayed: Sequence[Stayed]) -> int:
+    return sum(item.size for item in stayed)
+
+
+def _show_total(path: str, result: Rewritten) -> None:
+    total = output.size_change(result.size_before, result.size_after)
+    output.say()
+    output.say(
+        output.one_line(f"{result.output}: {total}" if result.output else f"{path}: {total} (dry run)"), bold=True
+    )
 
 
 def _unserved(result: Rewritten) -> list[str]:
     """A sentence for each binary and GPU that still lacks kernels."""
-    explaining = [_explaining(change) for change in result.changes if change.after.verdict in ("fails", "partial")]
+    explaining = [_explaining(change) for change in _judged(result) if change.after.verdict in ("fails", "partial")]
     return [f"{found.path} on {found.gpu.short_name}: {found.reason} {found.fix}" for found in explaining]
+
+
+def _judged(result: Rewritten) -> list[Change]:
+    """Input to a linker has no verdict in `check`, so none is shown here, unless the rewrite has fallen short."""
+
+    def is_for_linker(found: Result) -> bool:
+        return found.advice is not None and found.advice.remedy is Remedy.LINK
+
+    return [change for change in result.changes if not (result.ok and is_for_linker(change.after))]
 
 
 def _explaining(change: Change) -> Result:

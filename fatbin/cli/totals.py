@@ -11,7 +11,6 @@ from fatbin.support.text import counted
 from fatbin.targets.judgement import LOADABLE_KINDS
 
 _LISTED_FILES = 6
-_BAR_WIDTH = 12
 _BAR_COLOURS = {"cubin": "green", "ptx": "cyan"}
 
 
@@ -34,8 +33,7 @@ def show(path: str, totals: Sequence[TargetTotal], container_count: int, size_by
 
 def _row(total: TargetTotal, all_stored: int, largest: int) -> output.Row:
     name = str(total.target) if total.kind in LOADABLE_KINDS else f"{total.kind} {total.target or ''}".strip()
-    bar = "█" * max(1, round(_BAR_WIDTH * total.stored / max(largest, 1)))
-    share = output.Cell(f"{total.stored / max(all_stored, 1):4.0%} {bar}", _BAR_COLOURS.get(total.kind))
+    share = output.Cell(output.share(total.stored, all_stored, largest), _BAR_COLOURS.get(total.kind))
     sizes = [output.size(total.stored), output.size(total.unpacked)]
     codecs = ", ".join(sorted(total.codecs))
     return [name, f"{total.images:,}", *sizes, share, _versions(total), codecs, _oldest_driver(total)]

@@ -5,7 +5,6 @@ It fits one screen, unless it is verbose.
 
 from __future__ import annotations
 
-import shutil
 import textwrap
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,9 +15,10 @@ from fatbin.cli.findings import (
     LISTED_FILES,
     CheckFinding,
     VerdictRow,
+    cell_of,
     findings,
     folded,
-    gpu_name,
+    gpu_names,
     short_path,
     summary_sentences,
     variant_counts,
@@ -33,58 +33,50 @@ _MOST_LINES = 58
 _MOST_TABLE_LINES = 38
 #: Two of headings, two of totals, and a blank one.
 _LINES_AROUND_ROWS = 5
-_WIDTH_OF_A_LOG = 120
-_NARROWEST = 40
 _WIDEST_CELL = len("  unverified")
 _NARROWEST_NAME = 8
 _GAP = 2
 
 
-def show(report: Report, excluded: int, verbose: bool) -> None:
-    _Screen(report, verbose).show(excluded)
+def show(report: Report, verbose: bool) -> None:
+    _Screen(report, verbose).show()
 
 
 def _driver_cell(gpu: Gpu) -> str:
     return f"{gpu.driver.version}*" if gpu.driver_assumed else gpu.driver.version
 
 
-def _cut(text: str, width: int) -> str:
-    """A name's end says the most."""
-    text = output.one_line(text)
-    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
-
-
 class _Screen:
     def __init__(self, report: Report, verbose: bool) -> None:
         self._report = report
         self._verbose = verbose
-        self._width = max(_NARROWEST, shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns)
+        self._width = output.screen_width()
         self._lines = 0
         groups = report.groups
         self._is_one_binary = len(groups) == 1 and not groups[0].package and len(groups[0].binaries) == 1
 
-    def show(self, excluded: int) -> None:
+    def show(self) -> None:
         if self._is_one_binary:
             self._show_binary()
         elif self._report.groups:
             self._show_matrix()
         if self._report.groups and any(gpu.driver_assumed for gpu in self._report.gpus):
-            self._say(self._wrap("* Assumed: the newest driver for that GPU. Name yours, as in a100@535."))
-        for sentence in summary_sentences(self._report, excluded, self._verbose):
-            self._say(self._wrap(sentence))
+            self._say(output.wrap("* Assumed: the newest driver for that GPU. Name yours, as in a100@535."))
+        for sentence in summary_sentences(self._report, self._verbose):
+            self._say(output.wrap(sentence))
         self._show_findings()
 
     def _show_binary(self) -> None:
         """With one binary, there is room to say which images are used."""
         (binary,) = self._report.groups[0].binaries
-        self._say(self._wrap(binary[0].path), bold=True)
+        self._say(output.wrap(binary[0].path), bold=True)
         headings = ["GPU", ">capability", "driver", "verdict", "needs"]
         rows: list[list[str | output.Cell]] = [
             [
                 gpu.short_name,
                 str(gpu.capability),
                 _driver_cell(gpu),
-                output.verdict(result.verdict),
+                output.verdict(cell_of([result], self._report)),
                 needs.version if needs else "",
             ]
             for gpu, result, needs in zip(self._report.gpus, binary, self._report.needs_driver, strict=True)
@@ -115,7 +107,7 @@ class _Screen:
             headings, cells = self._cells(rows, columns, with_needs=columns is tables[-1])
             self._table(headings, cells)
         if left_out:
-            self._say(self._wrap(f"And {left_out:,} more, which fare no worse; -v shows them."))
+            self._say(output.wrap(f"And {left_out:,} more, which fare no worse; -v shows them."))
 
     @staticmethod
     def _most_rows(tables: Sequence[object]) -> int:
@@ -139,7 +131,9 @@ class _Screen:
         more = f" +{row.more:,} alike" if row.more else ""
         room = max(self._width // 3, self._width - _WIDEST_CELL * (len(self._report.gpus) + 1)) - len(more)
         with_version = f"{row.name} {row.version}".rstrip()
-        return _cut(with_version if len(with_version) <= room else row.name, max(room, _NARROWEST_NAME)) + more
+        return (
+            output.cut_start(with_version if len(with_version) <= room else row.name, max(room, _NARROWEST_NAME)) + more
+        )
 
     def _cells(
         self, rows: Sequence[VerdictRow], columns: Sequence[int], with_needs: bool
@@ -176,7 +170,7 @@ class _Screen:
             self._say(body)
 
     def _finding_lines(self, finding: CheckFinding) -> tuple[list[str], list[str]]:
-        heading = f"{', '.join(map(gpu_name, finding.gpus))}: {finding.headline}"
+        heading = f"{gpu_names(finding.gpus)}: {finding.headline}"
         example = short_path(finding.results[0].path, self._report)
         others = [result.path for result in finding.results[1:]]
         if others:
@@ -185,19 +179,8 @@ class _Screen:
             heading += f" in {example}, and likewise {likewise}"
         elif not self._is_one_binary:
             heading += f" in {example}"
-        body = [line for sentence in finding.sentences for line in self._wrap(sentence, indent=_GAP)]
-        return self._wrap(heading), body
-
-    def _wrap(self, text: str, indent: int = 0) -> list[str]:
-        """A target list or a path is never broken, so that it can be pasted."""
-        return textwrap.wrap(
-            output.one_line(text),
-            self._width,
-            initial_indent=" " * indent,
-            subsequent_indent=" " * (indent + _GAP),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        body = [line for sentence in finding.sentences for line in output.wrap(sentence, indent=_GAP)]
+        return output.wrap(heading), body
 
     def _say(self, lines: Sequence[str], *, bold: bool = False) -> None:
         for line in lines:

@@ -57,6 +57,10 @@ class ScannedFile:
     members: list[ScannedFile] = field(default_factory=list)
     #: The formats of the archives around it, outermost first.
     enclosure: tuple[PackageFormat, ...] = ()
+    #: That of the whole file, unpacked.
+    size: int = 0
+    #: Whether it lies deflated in a zip file, such as a wheel.
+    deflated: bool = False
 
     @classmethod
     def damaged(cls, path: str, error: FormatError, *, opened: bool = True) -> ScannedFile:

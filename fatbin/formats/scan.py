@@ -56,6 +56,7 @@ class _Place:
     budget: UnpackBudget = field(default_factory=UnpackBudget)
     #: Whether the members of an archive here measure the progress through the input.
     is_input: bool = False
+    deflated: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,12 @@ class Scanner:
     ownership: Ownership = field(default_factory=Ownership)
     #: Hears how much of the input has been passed, from 0 to 1.
     on_progress: Callable[[float], None] = lambda share: None
+    #: The size of each file on disk that it has come to, by its path.
+    file_sizes: dict[str, int] = field(default_factory=dict)
 
     def scan(self, path: StrPath | Bundle) -> Iterator[ScannedFile]:
         if isinstance(path, Bundle):
+            self.file_sizes[path.name] = len(bytes(path))
             return self.scan_content(Window(bytes(path)), path.name)
         name = os.fspath(path)
         if os.path.isdir(name):
@@ -79,6 +83,7 @@ class Scanner:
             data = Window(map_file(name))
         except InputError as error:
             return iter([ScannedFile(name, failures=[ReadFailure(str(error), opened=False)])])
+        self.file_sizes[name] = len(data.view)
         return self._scan_content(data, name, _Place(is_input=True))
 
     def scan_listed(self, root: str, names: Sequence[str]) -> Iterator[ScannedFile]:
@@ -94,11 +99,16 @@ class Scanner:
     def _scan_files(self, members: Iterable[Member], root: str) -> Iterator[ScannedFile]:
         """Each file on disk has a budget of its own."""
         try:
-            for member in with_images_opened(members, self._unpacking(root, UnpackBudget())):
+            for member in with_images_opened(self._measured(members, root), self._unpacking(root, UnpackBudget())):
                 self.on_progress(member.share)
                 yield from self._scan_member(member, root, root + member.name, _Place())
         except FormatError as error:
             yield ScannedFile.damaged(root, error)
+
+    def _measured(self, members: Iterable[Member], root: str) -> Iterator[Member]:
+        for member in members:
+            self.file_sizes[root + member.name] = member.size
+            yield member
 
     def _scan_content(self, data: Window, path: str, place: _Place) -> Iterator[ScannedFile]:
         package = format_of(data.view)
@@ -106,7 +116,7 @@ class Scanner:
             if package is None:
                 if cause := why_unsupported(data.view):
                     raise FormatError(cause)
-                yield _finish(locate(data, path), place)
+                yield _finish(locate(data, path), data, place)
                 if not ends_with_zip(data.view):
                     return
                 package = APPENDED_ZIP
@@ -114,7 +124,7 @@ class Scanner:
                 raise FormatError(f"archives are nested more than {MAX_NESTING} deep, which is the limit")
             files = self._scan_archive(package, data, path, place)
             if package.is_one_binary:
-                yield _finish(_as_one_binary(path, files), place)
+                yield _finish(_as_one_binary(path, files), data, place)
             else:
                 yield from files
         except FormatError as error:
@@ -142,7 +152,7 @@ class Scanner:
         if content and describes_a_package:
             self.ownership.add_metadata(root, member.name, content.view)
         elif content:
-            yield from self._scan_content(content, path, place)
+            yield from self._scan_content(content, path, replace(place, deflated=member.deflated))
 
     def _unpacking(self, root: str, budget: UnpackBudget) -> Unpacking:
         return Unpacking(budget, lambda name: self.exclusions.excludes(root + name, root))
@@ -158,12 +168,12 @@ def _as_one_binary(path: str, members: Iterator[ScannedFile]) -> ScannedFile:
     return whole_library
 
 
-def _finish(file: ScannedFile, place: _Place) -> ScannedFile:
+def _finish(file: ScannedFile, data: Window, place: _Place) -> ScannedFile:
     _check_unpacked_size(file)
     # Where a device link's inputs cannot be traced, as between objects, all the pre-link containers stand for them.
     prelinked = tuple(container for container in file.containers if container.section == PRELINK_FATBINS)
     links = {linked: inputs or prelinked for linked, inputs in file.links.items()}
-    return replace(file, links=links, enclosure=place.enclosure)
+    return replace(file, links=links, enclosure=place.enclosure, size=len(data.view), deflated=place.deflated)
 
 
 def _check_unpacked_size(file: ScannedFile) -> None:

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from fatbin.audit.coverage import might_run
+from fatbin.audit.units import stands_alone
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.image import StoredImage
+from fatbin.formats.host.host_file import CONTAINER_SECTIONS
 from fatbin.formats.locate import ScannedFile
+from fatbin.rewrite.job import Proposal
+from fatbin.rewrite.outcome import StayCause
 from fatbin.rewrite.readback import VerdictPair
-from fatbin.rewrite.rebuild import rebuild
-from fatbin.rewrite.rewriter import Proposal
+from fatbin.rewrite.rebuild import Entries, PackedEntry, container_size, rebuild, with_note
+from fatbin.rewrite.repack import repack
+from fatbin.support.progress import Progress
+from fatbin.support.text import counted
 from fatbin.targets.gpu import FUTURE, Gpu
-from fatbin.targets.judgement import Refusal
-from fatbin.targets.ranking import LOADERS, best, rank
+from fatbin.targets.judgement import Refusal, Standing
+from fatbin.targets.ranking import LOADERS, best, fit, rank
+from fatbin.toolchain.process import Runner
 
 #: A solid group needs our loader, and relocatable code a linker, but such an image is there for the GPU.
 _USABLE_ANOTHER_WAY = {Refusal.SOLID_GROUP, Refusal.RELOCATABLE}
+_CURED_BY_LZ4 = {Refusal.ZSTD, Refusal.SOLID_GROUP}
+
+_Kept = Mapping[Container, Collection[StoredImage]]
 
 
 class _AsLinkerInput:
@@ -33,29 +44,47 @@ class _AsLinkerInput:
 
 
 class PrunePass:
-    def __init__(self, gpus: Sequence[Gpu], keep_ptx: bool) -> None:
+    def __init__(self, gpus: Sequence[Gpu], keep_ptx: bool, codec: str, runner: Runner, progress: Progress) -> None:
         self._gpus = gpus
         self._keep_ptx = keep_ptx
+        self._codec = codec
+        self._runner = runner
+        self._progress = progress
 
     def prepare(self, library: ScannedFile) -> None:
         pass
 
     def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
+        kept = {container: self._images_to_keep(container) for container in file.containers}
+        repacked = self._repack(kept)
         contents = {}
-        for container in file.containers:
-            if container.format == "fatbin" and len(container.images) > 1:
-                kept = self._images_to_keep(container)
-                if len(kept) < len(container.images):
-                    contents[container] = rebuild(container, kept)
-        return Proposal(contents)
+        too_tight = 0
+        for container, images in kept.items():
+            if any(image in repacked for image in images):
+                entries = _pruned(container, images, repacked)
+                if container in growable or container_size(entries) <= container.size:
+                    contents[container] = entries
+                    continue
+                too_tight += 1
+            if len(images) < len(container.images):
+                contents[container] = _pruned(container, images, {})
+        left = []
+        if too_tight:
+            containers = counted(too_tight, "container")
+            left.append(f"{file.path}: {self._codec} was not used for {containers} with no room to grow")
+        return Proposal(contents, left, self._count_staying(kept, contents))
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
+        if self._codec == "lz4" and any(pair.refusals & _CURED_BY_LZ4 for pair in verdicts):
+            return False
         served = {
             pair.after.gpu for pair in verdicts if pair.after.verdict != "fails" or pair.refusals & _USABLE_ANOTHER_WAY
         }
         return not verdicts or served == set(self._gpus)
 
-    def _images_to_keep(self, container: Container) -> set[StoredImage]:
+    def _images_to_keep(self, container: Container) -> Collection[StoredImage]:
+        if container.format != "fatbin" or len(container.images) < 2:
+            return container.images
         kept = {image for gpu in self._gpus for image in _used_by(gpu, container)}
         if self._keep_ptx and (future := best(rank(container.images, FUTURE))):
             kept.add(future.image)
@@ -64,6 +93,46 @@ class PrunePass:
         # The host code may still register it, and `check` should still see which kernels the GPUs lack.
         by_size = sorted(container.images, key=lambda image: image.stored_size)
         return {next((image for image in by_size if image.kernel_names), by_size[0])}
+
+    def _repack(self, kept: _Kept) -> dict[StoredImage, PackedEntry]:
+        """A container among a program's data keeps its size, so it is packed again only to get rid of zstd."""
+        if self._codec == "keep":
+            return {}
+        images = [
+            image
+            for container, its_images in kept.items()
+            if container.format == "fatbin"
+            for image in its_images
+            if image.loadable and (stands_alone(container) or (image.compression, self._codec) == ("zstd", "lz4"))
+        ]
+        return repack(images, self._codec, self._runner, self._progress)
+
+    def _count_staying(self, kept: _Kept, contents: Mapping[Container, Entries]) -> Counter[StayCause]:
+        stayed: Counter[StayCause] = Counter()
+        for container, images in kept.items():
+            new_sizes = {entry.images[0]: entry.size for entry in contents.get(container, ()) if not entry.is_group}
+            for image in images:
+                stayed[self._why_it_stays(image, container)] += new_sizes.get(image, image.stored_size)
+        return stayed
+
+    def _why_it_stays(self, image: StoredImage, container: Container) -> StayCause:
+        if any(might_run(image, gpu) for gpu in self._gpus):
+            return "undecoded"
+        wanted_by = [*self._gpus, FUTURE] if self._keep_ptx else self._gpus
+        target = image.target if image.loadable else None
+        if target and any(fit(target, gpu.capability) is not Standing.REFUSED for gpu in wanted_by):
+            return "usable"
+        return "last_image" if container.format == "fatbin" else "not_in_fatbin"
+
+
+def _pruned(
+    container: Container, kept: Collection[StoredImage], repacked: Mapping[StoredImage, PackedEntry]
+) -> Entries:
+    entries = rebuild(container, kept, repacked=repacked)
+    dropped = {image.target for image in container.images if image.target and image.loadable and image not in kept}
+    dropped |= container.dropped
+    can_have_note = container.section in CONTAINER_SECTIONS and container.records is None
+    return with_note(entries, dropped) if dropped and can_have_note else entries
 
 
 def _used_by(gpu: Gpu, container: Container) -> Iterator[StoredImage]:

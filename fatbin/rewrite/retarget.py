@@ -18,11 +18,11 @@ from fatbin.formats.device.integrity import read_checked_if_recorded
 from fatbin.formats.device.packing import with_record, write_entry
 from fatbin.formats.host.host_file import PRELINK_FATBINS
 from fatbin.formats.locate import ScannedFile
+from fatbin.rewrite.job import Proposal
 from fatbin.rewrite.readback import VerdictPair
 from fatbin.rewrite.rebuild import Entries, PackedEntry, rebuild
-from fatbin.rewrite.rewriter import Proposal
 from fatbin.support.cache import Cache, make_key
-from fatbin.support.progress import Meter
+from fatbin.support.progress import Meter, Progress
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.judgement import Standing
@@ -89,14 +89,15 @@ class _Gap(NamedTuple):
 
 
 class RetargetPass:
-    def __init__(self, gpus: Sequence[Gpu], toolchain: Toolchain, cache: Cache) -> None:
+    def __init__(self, gpus: Sequence[Gpu], toolchain: Toolchain, cache: Cache, progress: Progress) -> None:
         self._gpus = gpus
         self._toolchain = toolchain
         self._cache = cache
+        self._progress = progress
         self._assembled: dict[str, PackedEntry | _Obstacle] = {}
 
     def prepare(self, library: ScannedFile) -> None:
-        self._assemble_all(self._gaps(library, library.containers))
+        self._assemble_all(self._gaps(library, set(library.containers)))
 
     def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
         gaps = list(self._gaps(file, growable))
@@ -117,7 +118,7 @@ class RetargetPass:
             for (target, obstacle), kernels in unserved.items()
             if kernels
         ]
-        return Proposal({container: _with_added(container, new) for container, new in added.items()}, left)
+        return Proposal({container: _with_added(container, new) for container, new in added.items()}, left, stayed={})
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
         return all(pair.after.verdict == "native" for pair in verdicts)
@@ -180,15 +181,14 @@ class RetargetPass:
         waiting = {key: task for key, task in by_key.items() if key not in self._assembled}
         if not waiting:
             return
-        runner = self._toolchain.runner
-        meter = Meter(runner.progress, "Assembling", {key: task.ptx.size for key, task in waiting.items()})
+        meter = Meter(self._progress, "Assembling", {key: task.ptx.size for key, task in waiting.items()})
 
         def assemble_one(key: str) -> PackedEntry | _Obstacle:
             outcome = self._assemble(waiting[key])
             meter.finish(key)
             return outcome
 
-        self._assembled.update(zip(waiting, runner.map(assemble_one, waiting), strict=True))
+        self._assembled.update(zip(waiting, self._toolchain.runner.map(assemble_one, waiting), strict=True))
 
     def _assemble(self, task: _PtxasTask) -> PackedEntry | _Obstacle:
         ptx = task.ptx
@@ -201,7 +201,7 @@ class RetargetPass:
                 cubin = replace(StoredImage.from_bytes(assembly.cubin), identifier=ptx.identifier, debug=ptx.debug)
                 if ptx.record:
                     cubin = with_record(cubin, {**ptx.record.tools, "ptxas": toolkit.release}, ptx.record.signatures)
-                return PackedEntry(write_entry(cubin, "lz4"), [cubin])
+                return PackedEntry.split(write_entry(cubin, "lz4"), [cubin])
             first_line = assembly.log.strip().partition("\n")[0]
             refusals.append(_Obstacle(_Cause.REFUSED, (toolkit.release, " ".join(first_line.split()))))
         return refusals[-1]
@@ -221,7 +221,8 @@ def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> frozenset[str]:
 def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
     """The new cubins come first, since of two for one target a loader takes the first."""
     if container.format == "bare":
-        return [*(entry.whole for entry in added), write_entry(container.images[0], "lz4")]
+        (ptx,) = container.images
+        return [*added, PackedEntry.split(write_entry(ptx, "lz4"), [ptx])]
     return rebuild(container, set(container.images), added)
 
 

@@ -4,110 +4,61 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from dataclasses import replace
 
-from fatbin.audit.result import Result
-from fatbin.errors import InputError, reading
+from fatbin.errors import FormatError, InputError, reading
 from fatbin.formats.buffers import Buffer, Window
 from fatbin.formats.device.container import Container
-from fatbin.formats.locate import ScannedFile
 from fatbin.formats.packages.registry import why_unsupported
 from fatbin.rewrite.editors.choice import editor_for
 from fatbin.rewrite.editors.editor import InputFile
+from fatbin.rewrite.job import RewriteJob
+from fatbin.rewrite.outcome import BinarySize, Change, Rewritten, StayCause, Stayed
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.rewrite.readback import VerdictPair, compare_verdicts
 from fatbin.rewrite.rebuild import NewContents, container_size
 from fatbin.support.files import StrPath, map_file, refuse_overwriting, writing
+from fatbin.support.progress import Progress
 from fatbin.support.scratch import scratch_file, scratch_folder
-from fatbin.targets.gpu import Gpu
+
+#: A file is cut in whole pages, so it may keep this much of what was freed though every container can move.
+_LOST_TO_PAGES = 1 << 17
 
 
-class Change(NamedTuple):
-    """How one binary fares on one GPU, before and after."""
-
-    before: Result
-    after: Result
-
-
-@dataclass(frozen=True)
-class Rewritten:
-    """What `prune` or `retarget` did. `output` is None after a dry run."""
-
-    output: str | None
-    size_before: int
-    size_after: int
-    #: For each binary and GPU.
-    changes: tuple[Change, ...]
-    #: What was left as it was and why, a sentence each.
-    left: tuple[str, ...]
-    #: Whether every GPU is served: after `prune`, by anything; after `retarget`, natively.
-    ok: bool
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-
-class Proposal(NamedTuple):
-    #: For the containers that change.
-    contents: NewContents
-    #: What the pass could not do and why, a sentence each.
-    left: Sequence[str] = ()
-
-
-class RewritePass(Protocol):
-    """Decides what containers should hold. It knows nothing of the files around them."""
-
-    def prepare(self, library: ScannedFile) -> None:
-        """Called with a whole static library before `propose` is with each member, for work best done together."""
-
-    def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
-        """Only the containers in `growable` may become larger."""
-
-    def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
-        """Whether the result is all that was asked for."""
-
-
-def rewrite(path: StrPath, output: StrPath | None, gpus: Sequence[Gpu], rewrite_pass: RewritePass) -> Rewritten:
+def rewrite_file(path: StrPath, output: StrPath | None, job: RewriteJob) -> Rewritten:
     """With no `output`, the copy is made in a temporary folder, measured and dropped."""
     name = os.fspath(path)
-    if os.path.isdir(name):
-        raise InputError(f"{name} is a folder; give one bundle, object, library, program or wheel")
     destination = None if output is None else output_path(name, output)
     if destination:
         refuse_overwriting(destination, [name])
     source = InputFile(Window(map_file(name)), name)
     if cause := why_unsupported(source.data.view):
         raise InputError(f"{name}: {cause}")
-    context = _Rewriting(gpus, rewrite_pass)
+    rewriting = Rewriting(job, job.runner.progress)
     with _writing_or_dropping(destination) as scratch:
         try:
-            changed = context.rewrite(source, scratch)
+            changed = rewriting.rewrite(source, scratch)
         except UnsafeError as error:
             raise InputError(f"cannot rewrite {name}: {error}. Nothing was written") from None
-        if not context.found_code:
+        except FormatError as error:
+            raise FormatError(f"{error}. Nothing was written") from None
+        if not rewriting.tally.found_code:
             raise InputError(f"{name} has no device code. Nothing was written")
         if changed is None:
             with open(scratch, "wb") as file:
                 file.write(source.data.view)
         shutil.copymode(name, scratch)
         size = os.path.getsize(scratch)
-    return Rewritten(
-        output=destination,
-        size_before=len(source.data.view),
-        size_after=size,
-        changes=tuple(Change(pair.before, pair.after) for pair in context.verdicts),
-        left=tuple(dict.fromkeys(context.left)),
-        ok=rewrite_pass.satisfied(context.verdicts) and not context.skipped_member,
-    )
+    return rewriting.tally.as_result(job, destination, len(source.data.view), size)
 
 
 def output_path(path: StrPath, output: StrPath) -> str:
-    """In a folder, the copy keeps its name, as pip needs a wheel to."""
+    """In a folder, the copy of a file keeps its name, as pip needs a wheel to."""
     name = os.fspath(output)
-    if os.path.isdir(name) or name.endswith(os.sep):
+    if not os.path.isdir(path) and (os.path.isdir(name) or name.endswith(os.sep)):
         return os.path.join(name, os.path.basename(path))
     return name
 
@@ -122,25 +73,63 @@ def _writing_or_dropping(output: str | None) -> Iterator[str]:
             yield scratch
 
 
-class _Rewriting:
-    """The `RewriteContext` of one input. It gathers what is learnt about that file and all its members."""
+class Tally:
+    """What has been learnt about some files and their members. It holds none of their bytes."""
 
-    def __init__(self, gpus: Sequence[Gpu], rewrite_pass: RewritePass) -> None:
-        self._gpus = gpus
-        self._pass = rewrite_pass
+    def __init__(self) -> None:
         self.verdicts: list[VerdictPair] = []
         self.left: list[str] = []
-        self.found_code = False
-        self.skipped_member = False
+        self.binaries: list[BinarySize] = []
+        self.stayed: Counter[tuple[str, StayCause]] = Counter()
+        self.skipped_any = False
+
+    @property
+    def found_code(self) -> bool:
+        return bool(self.binaries) or self.skipped_any
+
+    def add(self, other: Tally) -> None:
+        self.verdicts += other.verdicts
+        self.left += other.left
+        self.binaries += other.binaries
+        self.stayed.update(other.stayed)
+        self.skipped_any = self.skipped_any or other.skipped_any
+
+    def skip(self, file: InputFile, cause: str) -> None:
+        """Report a file that has device code, or may have, and had to be left as it was."""
+        self.left.append(f"{file.path} was left as it was: {cause}")
+        self.stayed[file.path, "left_whole"] = len(file.data.view)
+        self.skipped_any = True
+
+    def as_result(self, job: RewriteJob, output: str | None, size_before: int, size_after: int) -> Rewritten:
+        return Rewritten(
+            output,
+            size_before,
+            size_after,
+            changes=tuple(Change(pair.before, pair.after) for pair in self.verdicts),
+            left=tuple(dict.fromkeys(self.left)),
+            ok=job.make_pass(Progress()).satisfied(self.verdicts) and not self.skipped_any,
+            binaries=tuple(self.binaries),
+            stayed=tuple(Stayed(path, cause, size) for (path, cause), size in self.stayed.most_common() if size),
+        )
+
+
+class Rewriting:
+    """The `RewriteContext` of one file on disk."""
+
+    def __init__(self, job: RewriteJob, progress: Progress) -> None:
+        self.job = job
+        self.tally = Tally()
+        self._pass = job.make_pass(progress)
+        #: By how much the containers of each file that is being written have shrunk.
+        self._freed: dict[InputFile, int] = {}
 
     def rewrite(self, source: InputFile, path: str) -> Buffer | None:
         """Write the changed file to `path`, check it there, and return it. Return None if nothing changes."""
         if not source.holds_separate_binaries:
             if source.scanned.failures:
-                raise InputError(f"{source.scanned.failures[0].message}. Nothing was written")
+                raise FormatError(source.scanned.failures[0].message)
             if not source.scanned.containers:
                 return None
-            self.found_code = True
         elif source.parent is not None and not source.has_device_code:
             return None
         editor = editor_for(source, self)
@@ -150,17 +139,27 @@ class _Rewriting:
         if changed:
             editor.check(result)
         if source.gets_verdict:
-            self.verdicts += compare_verdicts(source.scanned, result.scanned, self._gpus)
+            self.tally.verdicts += compare_verdicts(source.scanned, result.scanned, self.job.gpus)
+            self.tally.binaries.append(BinarySize(source.path, len(source.data.view), len(result.data.view)))
+        self._count_zeros(source, result)
         return result.data.view if changed else None
 
     def rewrite_member(self, member: InputFile) -> Buffer | None:
         with scratch_folder() as folder, scratch_file(folder) as path:
             return self.rewrite(member, path)
 
-    def skip_member(self, member: InputFile, error: UnsafeError) -> None:
-        self.left.append(f"{member.path} was left as it was: {error}")
-        self.found_code = True
-        self.skipped_member = True
+    def try_member(self, member: InputFile) -> Buffer | None:
+        so_far = self.tally
+        self.tally = Tally()
+        try:
+            content = self.rewrite_member(member)
+            so_far.add(self.tally)
+            return content
+        except UnsafeError as error:
+            so_far.skip(member, str(error))
+            return None
+        finally:
+            self.tally = so_far
 
     def prepare(self, library: InputFile) -> None:
         self._pass.prepare(library.scanned)
@@ -168,17 +167,29 @@ class _Rewriting:
     def new_contents(
         self, source: InputFile, editable: Collection[Container], growable: Collection[Container]
     ) -> NewContents:
-        others = {found.format for found in source.scanned.containers if found not in editable} - {"bare"}
+        can_edit = set(editable)
+        can_grow = set(growable)
+        others = {found.format for found in source.scanned.containers if found not in can_edit} - {"bare", "loose"}
         if others:
             self.note(f"{source.path}: its images in {' and '.join(sorted(others))} format were left as they were")
         with reading(source.path):
-            proposal = self._pass.propose(source.scanned, growable)
-        self.left += proposal.left
-        return {
+            proposal = self._pass.propose(source.scanned, can_grow)
+        self.tally.left += proposal.left
+        self.tally.stayed.update({(source.binary_path, cause): size for cause, size in proposal.stayed.items()})
+        contents = {
             container: entries
             for container, entries in proposal.contents.items()
-            if container in editable and (container in growable or container_size(entries) <= container.size)
+            if container in can_edit and (container in can_grow or container_size(entries) <= container.size)
         }
+        self._freed[source] = sum(container.size - container_size(entries) for container, entries in contents.items())
+        return contents
 
     def note(self, sentence: str) -> None:
-        self.left.append(sentence)
+        self.tally.left.append(sentence)
+
+    def _count_zeros(self, source: InputFile, result: InputFile) -> None:
+        """What the containers lost, and the file did not."""
+        freed = self._freed.pop(source, 0)
+        saved = max(len(source.data.view) - len(result.data.view), 0)
+        if freed > saved and (not saved or freed - saved > _LOST_TO_PAGES):
+            self.tally.stayed[source.binary_path, "cannot_move"] += freed - saved

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 
 
 class Progress:
-    """Subclass this to hear from `build`, `check` and `retarget`. Its methods may be called from several threads.
+    """Subclass this to hear from a function that takes a `progress`. Its methods may be called from several threads.
 
     As it stands, it sends diagnostics and notes to the "fatbin" logger as warnings, and ignores the rest.
     """
@@ -43,13 +43,15 @@ class Meter:
         self._sizes = sizes
         self._total = sum(sizes.values())
         self._done: dict[Hashable, int] = {}
+        self._done_in_all = 0
         self._lock = threading.Lock()
         progress.update(task, 0, self._total)
 
     def reach(self, item: Hashable, steps: int) -> None:
         with self._lock:
+            self._done_in_all += steps - self._done.get(item, 0)
             self._done[item] = steps
-            self._progress.update(self._task, sum(self._done.values()), self._total)
+            self._progress.update(self._task, self._done_in_all, self._total)
 
     def finish(self, item: Hashable) -> None:
         self.reach(item, self._sizes[item])

@@ -42,6 +42,15 @@ class Gpu(NamedTuple):
     def short_name(self) -> str:
         return re.sub(r"^(NVIDIA |GeForce |Tesla )+", "", self.name)
 
+    @property
+    def with_driver(self) -> str:
+        """Such as "H100@580"."""
+        return f"{self.short_name}@{self.driver.version}"
+
+    def json_keys(self) -> dict[str, object]:
+        """The keys that name a GPU and its driver, wherever we write JSON."""
+        return {"gpu": self.short_name, "capability": str(self.capability), "driver": self.driver.version}
+
     def driver_mismatch(self) -> str | None:
         """If this driver does not support this GPU at all, a clause that says so."""
         if self.driver.cuda < Driver.oldest_for(self.capability).cuda:

@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
@@ -48,6 +49,8 @@ class Runner:
         self.progress = progress or Progress()
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self.cancelled = False
+        #: Held by whatever keeps a core busy, so that a `map` inside another runs no more than `jobs` at once.
+        self.slot = threading.Semaphore(self.jobs)
         self._running: set[subprocess.Popen[bytes]] = set()
 
     @contextmanager
@@ -68,7 +71,7 @@ class Runner:
         line = shlex.join(command)
         if self.progress.verbose:
             self.progress.command(f"(cd {shlex.quote(cwd)} && {line})" if cwd else line)
-        with _start(command, cwd) as process:
+        with self.slot, _start(command, cwd) as process:
             self._running.add(process)
             try:
                 if self.cancelled:
@@ -89,8 +92,11 @@ class Runner:
             raise no_room(name, full[1].decode())
         return Finished(process.returncode == 0, output, log.decode("utf-8", "replace"))
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """`function` of each item, in order, `jobs` at a time. The first exception stops the rest, and is raised."""
+    def map(self, function: Callable[[T], R], items: Iterable[T], most: int | None = None) -> list[R]:
+        """`function` of each item, in order, `jobs` at a time or `most` if that is fewer.
+
+        The first exception stops the rest, and is raised.
+        """
         from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
         work = list(items)
@@ -107,7 +113,7 @@ class Runner:
                 self._cancel()
 
         futures = []
-        with ThreadPoolExecutor(self.jobs) as pool:
+        with ThreadPoolExecutor(min(self.jobs, most or self.jobs)) as pool:
             try:
                 for item in work:
                     futures.append(pool.submit(attempt, item))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import MAX_ENTRIES, Buffer, cut, text, unpack
-from fatbin.formats.device import entry, manifest
+from fatbin.formats.device import entry, manifest, pruning_note
 from fatbin.formats.device.entry import CONTAINER, ENTRY, PAIR, EntryHeader, Extension, read_extension
 from fatbin.formats.device.image import Span, StoredImage, Stream
 from fatbin.formats.device.manifest import ManifestRecord
@@ -27,6 +27,8 @@ class Container:
     section: str = ""
     #: The manifest's records, or None if it has no manifest.
     records: tuple[ManifestRecord, ...] | None = field(default=None, repr=False)
+    #: The targets that `prune` has noted that it took out.
+    dropped: frozenset[Target] = frozenset()
 
     def with_images(self, images: Iterable[StoredImage]) -> Container:
         return replace(self, images=tuple(images))
@@ -43,6 +45,7 @@ def read_container(data: Buffer, offset: int = 0, path: str = "", section: str =
         raise FormatError("the container's header is damaged, or of a version that fatbin does not know")
     images: list[StoredImage] = []
     records = None
+    dropped: frozenset[Target] = frozenset()
     for header, whole in entries(cut(data, offset + CONTAINER.size, length, "the container")):
         if header.kind == entry.KIND_GROUP:
             images += _members(header, whole)
@@ -52,11 +55,13 @@ def read_container(data: Buffer, offset: int = 0, path: str = "", section: str =
             spare = whole[extension.end : header.header_size]
             if spare[: len(manifest.MAGIC)] == manifest.MAGIC:
                 records = tuple(manifest.read_manifest(spare))
+            elif spare[: len(pruning_note.MAGIC)] == pruning_note.MAGIC:
+                dropped |= pruning_note.read_note(spare)
         if len(images) > MAX_ENTRIES:
             raise FormatError(f"a container has more than {MAX_ENTRIES:,} images, which is the limit")
     if records is not None:
         images = _match_records(images, records)
-    return Container(tuple(images), path, offset, CONTAINER.size + length, "fatbin", section, records)
+    return Container(tuple(images), path, offset, CONTAINER.size + length, "fatbin", section, records, dropped)
 
 
 def entries(body: memoryview) -> Iterator[tuple[EntryHeader, memoryview]]:

@@ -137,6 +137,14 @@ class Cubin(Elf):
             for _, name, section, size in self._kernel_entries()
         }
 
+    def kernel_code_sizes(self) -> dict[str, int]:
+        return {name: size for _, name, _, size in self._kernel_entries()}
+
+    def data_size(self) -> int:
+        """The bytes that hold the initial values of its variables."""
+        sections = (self.by_name.get(name) for name in _VARIABLE_SECTIONS)
+        return sum(section.file_size for section in sections if section)
+
     def _only_traps(self, section: int) -> bool:
         return section < SHN_LORESERVE and code_only_traps(self.content(self.section(section)), self.number)
 

@@ -79,11 +79,25 @@ def join_entries(written: Sequence[Buffer]) -> bytes:
 
 
 def with_spare(whole: Buffer, spare: bytes) -> bytes:
-    """The entry with `spare` as its spare header bytes, in place of any that it had."""
+    """The entry with `spare` as its spare header bytes, in place of any that it had. Its header alone will do too."""
     header = EntryHeader.read(whole)
     end = min(read_extension(header, whole).end, header.header_size)
     resized = header._replace(header_size=end + len(spare))
     return b"".join((resized.pack(), whole[ENTRY.size : end], spare, whole[header.header_size :]))
+
+
+def recompressed_entry(image: StoredImage, codec: str) -> bytes:
+    """The entry of a cubin or PTX, as small as `codec` makes it. Of its header, only the codec and sizes change."""
+    if image.grouped:
+        return write_entry(image, codec, smallest=True)
+    payload = bytes(image.stream.unpack())
+    if image.compression == "none":
+        closing_nul = 1 if image.kind == "ptx" else 0
+        payload = payload[: max(image.size + closing_nul, len(payload.rstrip(b"\0")))]
+    header = EntryHeader.read(image.entry)
+    without_codec = header._replace(flags=header.flags & ~sum(entry.CODEC_FLAGS.values()))
+    extension = bytes(image.entry[ENTRY.size : header.header_size])
+    return _compressed(without_codec, extension, payload, codec, smallest=True)
 
 
 def write_entry(image: StoredImage, codec: str, *, smallest: bool = False) -> bytes:

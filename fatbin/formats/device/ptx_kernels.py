@@ -45,6 +45,14 @@ def kernels_and_traps(text: bytes) -> dict[str, bool]:
     return {entry["name"].decode(): ptx_only_traps(code, body) for entry, body in _definitions(code)}
 
 
+def kernel_lengths(text: bytes) -> dict[str, int]:
+    """For each kernel that `text` defines, the bytes from its body to the next one's."""
+    code = _without_block_comments(text)
+    starts = {entry["name"].decode(): body for entry, body in _definitions(code)}
+    ends = [*sorted(starts.values())[1:], len(code)]
+    return {name: end - starts[name] for name, end in zip(sorted(starts, key=starts.__getitem__), ends, strict=False)}
+
+
 def _without_block_comments(text: bytes) -> bytes:
     """Bodies are nearly all of the text, so where there is no block comment, only the signatures are cleaned, later."""
     return without_comments(text) if b"*" in text and b"/*" in text else text

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, starts_with, text, unpack
 from fatbin.formats.host.host_file import FATBINS, PRELINK_FATBINS, WRAPPERS, HostFile, Region
+
+if TYPE_CHECKING:
+    import lief
 
 DOS_MAGIC = b"MZ"
 
@@ -15,6 +19,7 @@ _PE_MAGIC = b"PE\0\0"
 #: Where the DOS header keeps the offset of the PE header.
 _PE_OFFSET_FIELD = slice(0x3C, 0x40)
 _OPTIONAL_HEADER_OFFSET = 24
+_CHECKSUM_OFFSET = _OPTIONAL_HEADER_OFFSET + 64
 #: Those of PE32 and PE32+.
 _OPTIONAL_HEADER_MAGICS = (b"\x0b\x01", b"\x0b\x02")
 #: Room for the PE header and 1,500 sections.
@@ -32,11 +37,18 @@ _LONGEST_NAME = 260
 class PeHost(HostFile):
     """lief would need a copy of the whole file to list its imports, so that table is read here."""
 
-    def __init__(self, data: Buffer, regions: list[Region], machine: int, base: int, imports: int) -> None:
+    def __init__(
+        self, data: Buffer, regions: list[Region], machine: int, base: int, imports: int, is_signed: bool
+    ) -> None:
         super().__init__(data, regions)
         self._machine = machine
         self._base = base
         self._imports = imports
+        self.is_signed = is_signed
+
+    @property
+    def checksum_offset(self) -> int:
+        return _header_offset(self.data) + _CHECKSUM_OFFSET
 
     @property
     def processor(self) -> str:
@@ -64,14 +76,9 @@ def is_pe(data: Buffer) -> bool:
 def read_pe(data: Buffer) -> HostFile:
     import lief
 
-    lief.disable_leak_warning()  # It takes objects that are not collected at exit for a leak, and lists them all.
-    # lief would copy every section. It is given the headers alone, and kept from complaining of the rest.
+    # lief would copy every section, so it is given the headers alone.
     headers = bytes(data[: _header_offset(data) + _HEADERS_SIZE])
-    config = lief.PE.ParserConfig()
-    config.parse_exports = config.parse_imports = config.parse_reloc = False
-    config.parse_rsrc = config.parse_signature = False
-    with lief.logging.level_scope(lief.logging.LEVEL.OFF):
-        file = lief.PE.parse(headers, config)
+    file = _parse(headers)
     if file is None or len(file.sections) != file.header.numberof_sections or not _has_known_magic(headers):
         raise FormatError("the PE header is damaged or cut short")
     regions = []
@@ -84,7 +91,29 @@ def read_pe(data: Buffer) -> HostFile:
             regions.append(Region(full_name, section.offset, section.sizeof_raw_data, address, is_data))
     imports = file.data_directory(lief.PE.DataDirectory.TYPES.IMPORT_TABLE)
     machine = int.from_bytes(headers[_header_offset(headers) + len(_PE_MAGIC) :][:2], "little")
-    return PeHost(data, regions, machine, file.imagebase, imports.rva if imports else 0)
+    certificates = file.data_directory(lief.PE.DataDirectory.TYPES.CERTIFICATE_TABLE)
+    is_signed = certificates is not None and certificates.size > 0
+    return PeHost(data, regions, machine, file.imagebase, imports.rva if imports else 0, is_signed)
+
+
+def checksum_of(path: str) -> int:
+    """The checksum that the header of this file should have."""
+    file = _parse(path)
+    if file is None:
+        raise FormatError("lief cannot read the result")
+    return file.compute_checksum()
+
+
+def _parse(source: bytes | str) -> lief.PE.Binary | None:
+    """Read the headers and sections, from bytes or a path. lief is kept from complaining of what it is not given."""
+    import lief
+
+    lief.disable_leak_warning()  # It takes objects that are not collected at exit for a leak, and lists them all.
+    config = lief.PE.ParserConfig()
+    config.parse_exports = config.parse_imports = config.parse_reloc = False
+    config.parse_rsrc = config.parse_signature = False
+    with lief.logging.level_scope(lief.logging.LEVEL.OFF):
+        return lief.PE.parse(source, config)
 
 
 def _has_known_magic(headers: bytes) -> bool:

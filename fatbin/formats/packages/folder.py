@@ -58,7 +58,7 @@ def files_in(folder: str, names: Sequence[str]) -> Iterator[Member]:
     total = sum(size for _, size in by_file.values()) or 1
     passed = 0
     for name, size in sorted(by_file.values()):
-        yield Member(name, partial(_read, os.path.join(folder, name)), passed / total)
+        yield Member(name, partial(_read, os.path.join(folder, name)), passed / total, size=size)
         passed += size
 
 

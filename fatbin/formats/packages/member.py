@@ -37,6 +37,10 @@ class Member(NamedTuple):
     share: float = 0
     #: For a symbolic link, the name of the member that it leads to.
     link: str = ""
+    #: For a file of a folder, its size.
+    size: int = 0
+    #: Whether it is a member of a zip file that is not merely stored.
+    deflated: bool = False
 
     @classmethod
     def holding(cls, name: str, content: Window) -> Member:

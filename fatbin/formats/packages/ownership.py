@@ -84,6 +84,10 @@ class Ownership:
             path = holder_of(path)
         return None
 
+    def is_package(self, path: str) -> bool:
+        """Whether the file is a whole wheel, or conda or Debian package."""
+        return self._locations.get(path) == path
+
     def _add(self, package: PackageId, files: list[str]) -> None:
         self._packages[package.location] = package
         self._locations.update(dict.fromkeys(files, package.location))

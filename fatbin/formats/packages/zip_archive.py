@@ -51,7 +51,8 @@ def ends_with_zip(data: Buffer) -> bool:
 def members(data: Window, unpacking: Unpacking) -> Iterator[Member]:
     archive = open_zip(data.view, unpacking.budget)
     for info in archive.infolist():
-        yield Member(info.filename, partial(read_member, archive, info), info.header_offset / len(data.view))
+        share = info.header_offset / len(data.view)
+        yield Member(info.filename, partial(read_member, archive, info), share, deflated=bool(info.compress_type))
 
 
 def open_zip(data: Buffer, budget: UnpackBudget) -> ZipFile:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Protocol
 
@@ -15,8 +15,9 @@ from fatbin.formats.locate import ScannedFile
 from fatbin.formats.packages.member import member_path
 from fatbin.formats.packages.registry import format_of
 from fatbin.formats.scan import Scanner
-from fatbin.rewrite.patchwork import UnsafeError
+from fatbin.rewrite.job import RewriteJob
 from fatbin.rewrite.rebuild import NewContents
+from fatbin.support.once import Once
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class InputFile:
     data: Window
     path: str
     parent: InputFile | None = None
+    #: Before Python 3.12, `cached_property` would let only one file at a time be scanned.
+    _scanned: Once[ScannedFile] = field(default_factory=Once, init=False, repr=False)
 
     def member(self, data: Window, name: str) -> InputFile:
         return InputFile(data, member_path(self.path, name), self)
@@ -42,10 +45,15 @@ class InputFile:
         is_in_static_library = self.parent is not None and not self.parent.holds_separate_binaries
         return not self.holds_separate_binaries and not is_in_static_library
 
-    @cached_property
+    @property
+    def binary_path(self) -> str:
+        """The path of the binary that it is, or that it is a member of."""
+        return self.path if self.gets_verdict or self.parent is None else self.parent.path
+
+    @property
     def scanned(self) -> ScannedFile:
         """Its device code. Do not ask this of a file that holds separate binaries."""
-        return next(Scanner().scan_content(self.data, self.path))
+        return self._scanned.get(self.path, lambda: next(Scanner().scan_content(self.data, self.path)))
 
     @property
     def has_device_code(self) -> bool:
@@ -61,6 +69,8 @@ class InputFile:
 class RewriteContext(Protocol):
     """What an editor may ask of the rewriter."""
 
+    job: RewriteJob
+
     def new_contents(
         self, source: InputFile, editable: Collection[Container], growable: Collection[Container]
     ) -> NewContents:
@@ -72,8 +82,8 @@ class RewriteContext(Protocol):
     def rewrite_member(self, member: InputFile) -> Buffer | None:
         """The member's new content, checked; or None if it does not change."""
 
-    def skip_member(self, member: InputFile, error: UnsafeError) -> None:
-        """Report a member that has device code, and had to be left as it was."""
+    def try_member(self, member: InputFile) -> Buffer | None:
+        """As `rewrite_member`, but one that cannot be changed safely is reported and left as it was."""
 
     def note(self, sentence: str) -> None:
         """Tell the user of something that was left undone."""

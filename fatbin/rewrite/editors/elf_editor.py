@@ -21,12 +21,9 @@ from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.layout.object_layout import lay_out_object
 from fatbin.rewrite.layout.references import NewAddress, References
 from fatbin.rewrite.layout.segments import LinkedLayout
-from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, size_of, zeros
+from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, zeros
 from fatbin.rewrite.readback import check_elf
 from fatbin.rewrite.rebuild import Entries, NewContents, as_container, container_size, entries_of
-
-#: A file that keeps its size is worth a note if it would have lost more than this.
-_NOTABLE_SAVING = 1 << 20
 
 
 class ElfEditor(Editor):
@@ -54,12 +51,6 @@ class ElfEditor(Editor):
                 pieces = self._apply()
         except (OverflowError, struct.error):
             raise UnsafeError("it is damaged: an address or a size in it is out of range") from None
-        saving = sum(container.size - container_size(entries) for container, entries in self._contents.items())
-        keeps_its_size = size_of(pieces) == len(self.source.data.view)
-        if keeps_its_size and saving > _NOTABLE_SAVING:
-            self.context.note(
-                f"{self.source.path} keeps its size, because its containers cannot move; it compresses better"
-            )
         output.writelines(pieces)
         return True
 
@@ -161,6 +152,4 @@ class ElfEditor(Editor):
         return container in self._contents and container_size(self._contents[container]) > container.size
 
     def _entries(self, container: Container) -> Entries:
-        if container in self._contents:
-            return self._contents[container]
-        return [entry.whole for entry in entries_of(container)]
+        return self._contents[container] if container in self._contents else entries_of(container)

@@ -43,7 +43,7 @@ class FlatEditor(Editor):
 
 
 class OtherHostEditor(FlatEditor):
-    """A host file that `ElfEditor` does not take."""
+    """A host file that neither `ElfEditor` nor `PeEditor` takes."""
 
     @staticmethod
     def matches(head: Buffer) -> bool:
@@ -51,5 +51,5 @@ class OtherHostEditor(FlatEditor):
 
     def write(self, output: IO[bytes]) -> bool:
         if self.source.fatbins:
-            raise UnsafeError("it is a Windows or 32-bit binary, and fatbin rewrites only 64-bit ELF files")
+            raise UnsafeError("fatbin rewrites only 64-bit little-endian ELF files, and Windows DLLs and programs")
         return super().write(output)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import base64
 import copy
-import csv
-import hashlib
-import io
 import re
 import struct
-from collections.abc import Mapping
-from typing import IO, NamedTuple
+from typing import IO
 from zipfile import ZipFile, ZipInfo
 
 from fatbin.errors import FormatError, reading
 from fatbin.formats.buffers import Buffer, BufferFile, cut, unpack
 from fatbin.formats.packages import zip_archive
-from fatbin.formats.packages.member import UnpackBudget
+from fatbin.formats.packages.member import UnpackBudget, whole
 from fatbin.formats.packages.registry import ZIP, format_of, why_unsupported
 from fatbin.formats.scan import may_hold_device_code
+from fatbin.rewrite.dist_info import HISTORY, RecordRow, updated_history, updated_record
 from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.patchwork import UnsafeError
 
@@ -32,23 +28,16 @@ _SIZES_FOLLOW = 0x8
 _WRITE_SIZE = 1 << 20
 
 
-class _RecordRow(NamedTuple):
-    """What a wheel's RECORD says of a member."""
-
-    digest: str
-    size: int
-
-
 class ZipEditor(Editor):
     """Members keep their order, dates and modes, and those that do not change are not even unpacked.
 
-    A wheel's RECORD goes last, with the new hashes and sizes.
+    A wheel's RECORD goes last, with the new hashes and sizes, and our history of what was done goes just before it.
     """
 
     def __init__(self, source: InputFile, context: RewriteContext) -> None:
         super().__init__(source, context)
         self._names: list[str] = []
-        self._replaced: dict[str, _RecordRow] = {}
+        self._replaced: dict[str, RecordRow] = {}
 
     @staticmethod
     def matches(head: Buffer) -> bool:
@@ -59,7 +48,7 @@ class ZipEditor(Editor):
             raise UnsafeError("it is an archive inside an archive; rewrite it by itself")
         with reading(self.source.path):
             self._write_members(output)
-        return True
+        return bool(self._replaced)
 
     def check(self, written: InputFile) -> None:
         with reading(written.path), zip_archive.zip_errors(), ZipFile(BufferFile(written.data.view)) as archive:
@@ -72,60 +61,59 @@ class ZipEditor(Editor):
     def _write_members(self, output: IO[bytes]) -> None:
         data = self.source.data.view
         old = zip_archive.open_zip(data, UnpackBudget())
-        infos = sorted(old.infolist(), key=_is_record)
-        self._names = [info.filename for info in infos]
-        if len(set(self._names)) < len(self._names):
+        names = old.namelist()
+        if len(set(names)) < len(names):
             raise UnsafeError("it has two members of one name")
+        records = [name for name in names if _RECORD.fullmatch(name)]
+        metadata = {*records, *map(_history_beside, records)}
         with ZipFile(output, "w") as new:
             new.comment = old.comment
-            for info in infos:
+            for info in old.infolist():
+                if info.filename in metadata:
+                    continue
                 content = self._new_content(old, info)
                 if content is None:
                     _copy_packed(data, info, new, output)
                 else:
-                    _pack(content, info, new)
-                    self._replaced[info.filename] = _RecordRow(_digest(content), len(content))
-        if self._replaced and any(map(_RECORD_SIGNATURE.fullmatch, self._names)):
+                    self._replace(content, info, new)
+                self._names.append(info.filename)
+            for record in records if self._replaced else ():
+                self._write_metadata(old, old.getinfo(record), new)
+        if self._replaced and any(map(_RECORD_SIGNATURE.fullmatch, names)):
             raise UnsafeError("it is signed, and the signature would no longer hold")
 
     def _new_content(self, archive: ZipFile, info: ZipInfo) -> Buffer | None:
         """One member that cannot be changed does not stop the others."""
-        is_stale_record = _is_record(info) and bool(self._replaced)
-        content = zip_archive.read_member(archive, info, lambda head: is_stale_record or may_hold_device_code(head))
+        content = zip_archive.read_member(archive, info, may_hold_device_code)
         if content is None:
             return None
-        if is_stale_record:
-            return _updated_record(bytes(content.view), self._replaced)
         member = self.source.member(content, info.filename)
         if cause := why_unsupported(content.view):
             self.context.note(f"{member.path} was left as it was: {cause}")
             return None
-        try:
-            return self.context.rewrite_member(member)
-        except UnsafeError as error:
-            self.context.skip_member(member, error)
-            return None
+        return self.context.try_member(member)
+
+    def _write_metadata(self, old: ZipFile, record: ZipInfo, new: ZipFile) -> None:
+        """The history gets the date and mode of the RECORD, so that one input always gives the same bytes."""
+        history = copy.copy(record)
+        history.filename = _history_beside(record.filename)
+        earlier = _read(old, old.getinfo(history.filename)) if history.filename in old.NameToInfo else None
+        self._replace(updated_history(earlier, self.context.job, self._replaced), history, new)
+        self._replace(updated_record(_read(old, record), self._replaced, history.filename), record, new)
+        self._names += [history.filename, record.filename]
+
+    def _replace(self, content: Buffer, info: ZipInfo, archive: ZipFile) -> None:
+        _pack(content, info, archive)
+        self._replaced[info.filename] = RecordRow.of(content)
 
 
-def _is_record(info: ZipInfo) -> bool:
-    return _RECORD.fullmatch(info.filename) is not None
+def _history_beside(record: str) -> str:
+    return record.removesuffix("RECORD") + HISTORY
 
 
-def _digest(data: Buffer) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-
-
-def _updated_record(record: bytes, replaced: Mapping[str, _RecordRow]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\r\n" if b"\r\n" in record else "\n")
-    try:
-        for row in csv.reader(io.StringIO(record.decode(), newline="")):
-            if row and row[0] in replaced:
-                row = [row[0], *map(str, replaced[row[0]])]
-            writer.writerow(row)
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise FormatError(f"its RECORD is damaged ({error})") from None
-    return text.getvalue().encode()
+def _read(archive: ZipFile, info: ZipInfo) -> bytes:
+    content = zip_archive.read_member(archive, info, whole)
+    return bytes(content.view) if content else b""
 
 
 def _info_for_copy(info: ZipInfo) -> ZipInfo:

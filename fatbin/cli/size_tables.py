@@ -1,0 +1,138 @@
+"""`fatbin inspect --sizes`: the bytes of all its inputs together, on one screen."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import groupby
+
+from fatbin.audit.gathering import measure_inputs
+from fatbin.audit.sizes import BinarySizes, TargetSize, by_family, by_target, desktop_capabilities
+from fatbin.cli import output
+from fatbin.cli.display import Display
+from fatbin.support.text import counted, first_few
+from fatbin.targets.target import Version
+
+_MOST_TARGETS = 18
+_MOST_BINARIES = 10
+_MOST_FAMILIES = 14
+#: What the columns before a name take.
+_WIDTH_OF_FIGURES = 42
+
+
+def show(paths: Sequence[str], as_json: bool) -> list[str]:
+    """Return what could not be read, a sentence each."""
+    with Display() as display:
+        size, measured = measure_inputs(paths, display)
+    errors = [error for binary in measured for error in binary.errors]
+    binaries = [binary for binary in measured if binary.targets]
+    binaries.sort(key=lambda binary: binary.device_code, reverse=True)
+    if as_json:
+        output.say_json({"sizes": _as_json(size, binaries), "errors": errors})
+    elif binaries:
+        _show_tables(paths, size, binaries)
+    elif not errors:
+        output.say(output.one_line(f"{first_few(paths[:1], len(paths))}: no device code"))
+    return errors
+
+
+def consequence(target: TargetSize) -> str:
+    """What dropping a target would do."""
+    clauses = []
+    if target.would_lose:
+        clauses.append(f"kernels lost on {_ranges(target.would_lose)}")
+    if slower := target.would_jit - target.would_lose:
+        clauses.append(f"JIT on {_ranges(slower)}")
+    return "; ".join(clauses)
+
+
+def _ranges(capabilities: Collection[Version]) -> str:
+    """Such as "7.5, 8.6 to 8.9"."""
+    runs = [list(run) for is_in, run in groupby(desktop_capabilities(), key=capabilities.__contains__) if is_in]
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+
+
+def _show_tables(paths: Sequence[str], size: int, binaries: Sequence[BinarySizes]) -> None:
+    targets = by_target(binaries)
+    code = sum(target.size for target in targets.values())
+    is_one_binary = [binary.path for binary in binaries] == list(paths)
+    is_packed = any("!" in binary.path.removeprefix(path) for binary in binaries[:1] for path in paths)
+    headline = f"{first_few(paths[:1], len(paths))}: {output.size(size)}, with {output.size(code)} of device code"
+    if not is_one_binary:
+        headline += f" in {counted(len(binaries), 'binary', 'binaries')}{', once unpacked' if is_packed else ''}"
+    for line in output.wrap(headline):
+        output.say(line, bold=True)
+
+    output.say()
+    rows: list[output.Row] = [
+        [
+            name,
+            *_figures(target.size, code, max(other.size for other in targets.values())),
+            output.size(target.saves),
+            consequence(target),
+        ]
+        for name, target in targets.items()
+    ]
+    _table(
+        ["target", ">size", "share", ">dropping saves", "and means"],
+        rows,
+        [target.size for target in targets.values()],
+        _MOST_TARGETS,
+    )
+
+    room = output.screen_width() - _WIDTH_OF_FIGURES
+    if not is_one_binary:
+        output.say()
+        root = paths[0] if len(paths) == 1 else ""
+        sizes = [binary.device_code for binary in binaries]
+        rows = [
+            [
+                output.cut_start(binary.path.removeprefix(root).lstrip("!/") if root else binary.path, room),
+                *_figures(binary.device_code, code, sizes[0]),
+                output.size(binary.size),
+            ]
+            for binary in binaries[:_MOST_BINARIES]
+        ]
+        _table(["binary", ">size", "share", ">whole file"], rows, sizes, _MOST_BINARIES)
+
+    output.say()
+    families = by_family(targets.values())
+    rows = [
+        [output.cut_start(name, room), *_figures(its_size, code, families[0][1])]
+        for name, its_size in families[:_MOST_FAMILIES]
+    ]
+    _table(["kernel family", ">size", "share"], rows, [its_size for _, its_size in families], _MOST_FAMILIES)
+
+
+def _figures(size: int, whole: int, largest: int) -> list[str]:
+    return [output.size(size), output.share(size, whole, largest)]
+
+
+def _table(headings: Sequence[str], rows: Sequence[output.Row], sizes: Sequence[int], most: int) -> None:
+    """The first `most` rows, and one for the rest of `sizes`."""
+    shown = list(rows[:most])
+    if rest := sizes[most:]:
+        shown.append([f"{len(rest):,} more", output.size(sum(rest)), *[""] * (len(headings) - 2)])
+    output.table(headings, shown)
+
+
+def _as_json(size: int, binaries: Sequence[BinarySizes]) -> dict[str, object]:
+    targets = by_target(binaries)
+    return {
+        "size": size,
+        "device_code": sum(binary.device_code for binary in binaries),
+        "targets": [
+            {
+                "target": name,
+                "images": target.images,
+                "size": target.size,
+                "saves": target.saves,
+                "would_lose": list(map(str, sorted(target.would_lose))),
+                "would_jit": list(map(str, sorted(target.would_jit - target.would_lose))),
+            }
+            for name, target in targets.items()
+        ],
+        "binaries": [
+            {"path": binary.path, "size": binary.size, "device_code": binary.device_code} for binary in binaries
+        ],
+        "families": [{"name": name, "size": its_size} for name, its_size in by_family(targets.values())],
+    }

@@ -1,0 +1,47 @@
+"""What a rewrite is asked to do: the interface between the rewriter and a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from fatbin.formats.device.container import Container
+from fatbin.formats.locate import ScannedFile
+from fatbin.rewrite.outcome import StayCause
+from fatbin.rewrite.readback import VerdictPair
+from fatbin.rewrite.rebuild import NewContents
+from fatbin.support.progress import Progress
+from fatbin.targets.gpu import Gpu
+from fatbin.toolchain.process import Runner
+
+
+class Proposal(NamedTuple):
+    #: For the containers that change.
+    contents: NewContents
+    #: What the pass could not do and why, a sentence each.
+    left: Sequence[str]
+    #: For a pass that makes files smaller: the bytes of code that it keeps.
+    stayed: Mapping[StayCause, int]
+
+
+class RewritePass(Protocol):
+    """Decides what containers should hold. It knows nothing of the files around them."""
+
+    def prepare(self, library: ScannedFile) -> None:
+        """Called with a whole static library before `propose` is with each member, for work best done together."""
+
+    def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
+        """Only the containers in `growable` may become larger."""
+
+    def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
+        """Whether the result is all that was asked for."""
+
+
+class RewriteJob(NamedTuple):
+    #: The command's name and its options, for the metadata of a wheel.
+    command: str
+    options: Mapping[str, object]
+    gpus: Sequence[Gpu]
+    #: Each file of a folder gets a pass of its own, which reports its progress to what it is given.
+    make_pass: Callable[[Progress], RewritePass]
+    runner: Runner
