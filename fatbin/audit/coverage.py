@@ -65,6 +65,11 @@ class Coverage:
     def refusals(self) -> set[Refusal]:
         return {judgement.refusal for judgement in self.judgements if judgement.refusal}
 
+    def was_pruned_of(self, gpu: Gpu) -> bool:
+        """Whether it had an image for this GPU, which `prune` took out."""
+        dropped = self.units.shape.dropped if self.units and self.lack is Lack.NO_IMAGE else ()
+        return any(fit(target, gpu.capability) is not Standing.REFUSED for target in dropped)
+
     @property
     def awaits_driver(self) -> bool:
         """Whether an image suits the GPU, and the driver is too old for it."""

@@ -119,7 +119,8 @@ class _Judge:
         after = new.oldest_driver(self._column)
         if self._gpu.driver_assumed and before and after and after.cuda > before.cuda:
             reason = f"It needs driver {after.version}, where {before.version} did before."
-            yield _Loss("driver", (), reason, "If your drivers are that new, name them, as in h100@580.")
+            example = self._gpu._replace(driver=after).with_driver
+            yield _Loss("driver", (), reason, f'If your drivers are that new, name them, as in "{example}".')
 
     def _by_going(self, old: BinarySnapshot) -> Iterator[_Loss]:
         """A binary whose kernels have moved to others is not missed."""

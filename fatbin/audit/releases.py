@@ -83,7 +83,7 @@ def compare_releases(old_name: str, old: Snapshot, report: Report) -> Compared:
         raise InputError(f"{old_name} has no kernel that can be judged, so there is nothing to compare with")
     pairs = pair_up(old.binaries, new.binaries)
     regressions, used = find_regressions(pairs, report)
-    changes = [change for pair in pairs if (change := _binary_change(pair, report.gpus))]
+    changes = [change for pair in filter(_has_device_code, pairs) if (change := _binary_change(pair, report.gpus))]
     size_after = report.inputs[0].size
     diff = Diff(
         old_name,
@@ -112,6 +112,11 @@ def _refuse_unread(name: str, snapshot: Snapshot) -> None:
     is_in_part = any(note.path != name for note in snapshot.unread)
     fix = ". If that has no device code, leave it out with --exclude" if is_in_part else ""
     raise InputError(f"cannot compare {name}: {first_few(reasons[:_LISTED], len(reasons))}{fix}")
+
+
+def _has_device_code(pair: Pair) -> bool:
+    """One that only loads the CUDA runtime is in a check only where that stops it, so it may seem to have gone."""
+    return any(binary.details is None or binary.details.targets for binary in pair if binary)
 
 
 def _binary_change(pair: Pair, gpus: Sequence[Gpu]) -> BinaryChange | None:

@@ -45,6 +45,8 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         return Advice(Remedy.REPLACE_DAMAGED_FILE)
     if not is_device_linked and any(judgement.refusal is Refusal.RELOCATABLE for judgement in judgements):
         return Advice(Remedy.LINK)
+    if not assessment.driver_too_old and any(unit.was_pruned_of(gpu) for unit in assessment.unserved):
+        return Advice(Remedy.PRUNE_AGAIN, (gpu.capability,))
     if profile.host.is_nvidia_library:
         if newer_driver:
             return Advice(Remedy.UPDATE_DRIVER, driver=newer_driver)

@@ -15,8 +15,7 @@ from fatbin.audit.coverage import Coverage, Lack, Support
 from fatbin.audit.profile import Profile
 from fatbin.audit.units import Units
 from fatbin.targets.gpu import Gpu
-from fatbin.targets.judgement import Refusal, Standing
-from fatbin.targets.ranking import fit
+from fatbin.targets.judgement import Refusal
 from fatbin.targets.tables import architecture, architectures
 
 #: Any other refusal is of code that suits the GPU, which is never a variant.
@@ -40,11 +39,7 @@ def split_variants(profile: Profile, coverages: Sequence[Coverage], gpu: Gpu) ->
 
 
 def is_for_other_gpus(coverage: Coverage, gpu: Gpu) -> bool:
-    """Code is not, if it had an image for this GPU until it was pruned."""
-    if coverage.lack is not Lack.NO_IMAGE or not coverage.refusals <= _FOR_OTHER_GPUS:
-        return False
-    dropped = coverage.units.shape.dropped if coverage.units else ()
-    return all(fit(target, gpu.capability) is Standing.REFUSED for target in dropped)
+    return coverage.lack is Lack.NO_IMAGE and coverage.refusals <= _FOR_OTHER_GPUS and not coverage.was_pruned_of(gpu)
 
 
 def names_another_gpu(kernel: str, units: Units | None, gpu: Gpu) -> bool:

@@ -68,13 +68,15 @@ def sections(compared: Compared, *, brief: bool) -> list[DiffSection]:
 
 def what_happened(regression: Regression) -> str:
     """A few words to follow the binary's name."""
-    if regression.before is None:
+    if regression.before is None and regression.cause == "added":
         return f"new, and {regression.after}"
     if regression.after is None:
         return f"{regression.before}, and now gone"
     if regression.cause == "verdict":
         return f"{regression.before} to {regression.after}"
-    return f"still {regression.after}"
+    if regression.cause == "driver":
+        return "needs a newer driver"
+    return f"still {regression.after}, but serves less"
 
 
 def _few_gpus(gpus: Sequence[Gpu]) -> str:
@@ -130,9 +132,12 @@ def _improvement(change: GpuChange) -> str:
 
 
 def _driver_change(change: GpuChange) -> str:
-    if change.driver_before and change.driver_after and change.driver_before != change.driver_after:
-        return f"{change.driver_before} to {change.driver_after}"
-    return ""
+    """A binary that has lost kernels may need less of the driver for the rest, which is no news."""
+    if not change.driver_before or not change.driver_after or change.driver_before == change.driver_after:
+        return ""
+    if change.before != change.after == "partial":
+        return ""
+    return f"{change.driver_before} to {change.driver_after}"
 
 
 def _size_items(compared: Compared) -> Iterator[DiffItem]:

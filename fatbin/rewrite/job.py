@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
+from fatbin.errors import FormatError
 from fatbin.formats.device.container import Container
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.outcome import StayCause
@@ -13,6 +14,9 @@ from fatbin.rewrite.rebuild import NewContents
 from fatbin.support.progress import Progress
 from fatbin.targets.gpu import Gpu
 from fatbin.toolchain.process import Runner
+
+_Item = TypeVar("_Item")
+_Done = TypeVar("_Done")
 
 
 class Proposal(NamedTuple):
@@ -45,3 +49,20 @@ class RewriteJob(NamedTuple):
     #: Each file of a folder gets a pass of its own, which reports its progress to what it is given.
     make_pass: Callable[[Progress], RewritePass]
     runner: Runner
+
+
+def map_images(runner: Runner, work: Callable[[_Item], _Done], items: Iterable[_Item]) -> list[_Done]:
+    """As `runner.map`, but damage is raised only at the end: it must not cancel the other files of a folder."""
+    damage: list[FormatError] = []
+
+    def attempt(item: _Item) -> list[_Done]:
+        try:
+            return [] if damage else [work(item)]
+        except FormatError as error:
+            damage.append(error)
+            return []
+
+    done = runner.map(attempt, items)
+    if damage:
+        raise damage[0]
+    return [outcome for (outcome,) in done]

@@ -11,6 +11,7 @@ from fatbin.errors import InputError
 from fatbin.formats import codecs
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import recompressed_entry
+from fatbin.rewrite.job import map_images
 from fatbin.rewrite.rebuild import PackedEntry
 from fatbin.support.progress import Meter, Progress
 from fatbin.targets.driver_version import ZSTD_SINCE, Driver
@@ -55,7 +56,7 @@ def repack(
                     spool.write(whole)
             meter.finish(image)
 
-        runner.map(pack_one, waiting)
+        map_images(runner, pack_one, waiting)
         if not places:
             return {}
         spool.flush()

@@ -18,7 +18,7 @@ from fatbin.formats.device.integrity import read_checked_if_recorded
 from fatbin.formats.device.packing import with_record, write_entry
 from fatbin.formats.host.host_file import PRELINK_FATBINS
 from fatbin.formats.locate import ScannedFile
-from fatbin.rewrite.job import Proposal
+from fatbin.rewrite.job import Proposal, map_images
 from fatbin.rewrite.readback import VerdictPair
 from fatbin.rewrite.rebuild import Entries, PackedEntry, rebuild
 from fatbin.support.cache import Cache, make_key
@@ -188,7 +188,7 @@ class RetargetPass:
             meter.finish(key)
             return outcome
 
-        self._assembled.update(zip(waiting, self._toolchain.runner.map(assemble_one, waiting), strict=True))
+        self._assembled.update(zip(waiting, map_images(self._toolchain.runner, assemble_one, waiting), strict=True))
 
     def _assemble(self, task: _PtxasTask) -> PackedEntry | _Obstacle:
         ptx = task.ptx

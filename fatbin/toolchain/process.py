@@ -52,6 +52,8 @@ class Runner:
         #: Held by whatever keeps a core busy, so that a `map` inside another runs no more than `jobs` at once.
         self.slot = threading.Semaphore(self.jobs)
         self._running: set[subprocess.Popen[bytes]] = set()
+        #: What the maps have raised, in order. All but the first are its effects.
+        self._failures: list[BaseException] = []
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
@@ -108,9 +110,10 @@ class Runner:
             return function(item)
 
         def on_finished(future: Future[R]) -> None:
-            finished.put(future)  # Before the others are stopped, so that the cause comes before its effects.
-            if future.exception():
+            if failure := future.exception():
+                self._failures.append(failure)  # Before the others are stopped.
                 self._cancel()
+            finished.put(future)
 
         futures = []
         with ThreadPoolExecutor(min(self.jobs, most or self.jobs)) as pool:
@@ -119,7 +122,8 @@ class Runner:
                     futures.append(pool.submit(attempt, item))
                     futures[-1].add_done_callback(on_finished)
                 for _ in work:
-                    _next_of(finished).result()
+                    if _next_of(finished).exception():
+                        raise self._failures[0]
             except BaseException:
                 self._cancel()
                 raise

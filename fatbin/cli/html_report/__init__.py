@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fatbin.cli.html_report.matrix import MatrixRow
 
 _MOST_ITEMS = 200
+_GPUS_IN_A_TABLE = 9
 
 
 def check_output(path: str | None, inputs: Iterable[str]) -> None:
@@ -100,6 +101,7 @@ def _write(
         title=title,
         ok=ok,
         gpus=report.gpus,
+        gpus_in_a_table=_GPUS_IN_A_TABLE,
         rows=rows[:_MOST_ITEMS],
         more_rows=len(rows[_MOST_ITEMS:]),
         notes=notes,
