@@ -1,7 +1,8 @@
 """Runs what the manual shows, each page in a folder that starts with saxpy.cu, saxpy.fatbin and saxpy.py.
 
 `sh` blocks are run, and so are `console` blocks, whose output has to match. A page's `python` blocks are one program,
-on a virtual V100. `c` is saved as main.c, and `cmake` is built. `shell` is for installing, and for work on the project.
+on a virtual V100. `c` is saved as main.c, and `cmake` is built. `toml` is saved as pyproject.toml, and the steps of `yaml`
+are run, on a wheel in dist/. `shell` is for installing, and for work on the project.
 """
 
 import os
@@ -11,8 +12,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.making import ROOT, SAXPY, cli, saxpy
+from tests.support.packing import distribution_files, unit, write_files, zipped
 from tests.support.peers import run, system_tool
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +24,12 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def wheel_for_a_gate():
+    """It passes only with the manual's policy."""
+    files = {"k/_C.so": bytes(saxpy()), "k/_hopper.so": unit("sm_90", "fast"), "k/tests/old.so": unit("sm_60")}
+    return zipped(distribution_files("k", "1.0", files))
 
 
 def build_with_cmake(text):
@@ -39,8 +48,9 @@ def test_the_examples_work(page, here, monkeypatch):
     for file in (SAXPY, ROOT / "examples/saxpy.py"):
         shutil.copy(file, here)
     saxpy().save("saxpy.fatbin")
+    write_files("dist", {"k-1.0-py3-none-any.whl": wheel_for_a_gate()})
     for language, text in blocks(page):
-        assert language in ("sh", "console", "python", "c", "cmake", "shell", "text", "json")
+        assert language in ("sh", "console", "python", "c", "cmake", "toml", "yaml", "shell", "text", "json")
         if language == "sh":
             run("sh", "-ec", text)
         elif language == "console":
@@ -48,6 +58,12 @@ def test_the_examples_work(page, here, monkeypatch):
                 assert run("sh", "-c", f"{command} 2>&1", check=False).stdout == shown
         elif language == "c":
             Path("main.c").write_text(text)
+        elif language == "toml":
+            Path("pyproject.toml").write_text(text)
+        elif language == "yaml":
+            for step in filter(lambda step: "run" in step, yaml.safe_load(text)):
+                run("sh", "-ec", step["run"], env={**os.environ, "GITHUB_STEP_SUMMARY": "summary.md"})
+            assert "nothing is worse" in Path("summary.md").read_text()
         elif language == "cmake":
             build_with_cmake(text)
         elif language == "shell":

@@ -14,7 +14,7 @@ import fatbin
 from fatbin.cli import cli as root
 from fatbin.vgpu.launcher import environment
 from tests.support.making import FIXTURES, SAXPY, cli, saxpy
-from tests.support.packing import wheel
+from tests.support.packing import unit, wheel
 from tests.support.peers import run
 
 PINNED = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
@@ -77,7 +77,13 @@ def json_surface():
     saxpy().save("saxpy.fatbin")
     Path("changed.cu").write_text(SAXPY.read_text().replace("+ y[i]", "+ 7"))
     fatbin.build("changed.cu", arch="compute_35").save("changed.fatbin")
+    old = wheel("k", {"a": unit("sm_70 sm_80", "a"), "b": unit("sm_70", "b")}, "0.9")
+    new = wheel("k", {"a": unit("sm_80", "c")}, "2.0")
+    Path("policy.toml").write_text('[[tool.fatbin.allow]]\npath = "b"')
     for line in (
+        f"diff {old} {new} --gpu v100 --config policy.toml",
+        f"check {new} --gpu v100 --max-size 1",
+        "inspect saxpy.fatbin --sizes",
         f"inspect saxpy.fatbin {RECORDING} --kernels",
         f"check {wheel('k', {'k': bytes(saxpy()), 'cut': bytes(saxpy())[:99], 'k.bc': BITCODE})} --gpu v100",
         "plan --gpu v100",
@@ -115,6 +121,7 @@ def test_the_values_that_results_hold():
         (result.gpu.driver, "version cuda"),
         (fatbin.plan("v100").toolkits[0], "oldest newest targets"),
         (fatbin.prune(FIXTURES / "formats/saxpy-v1.fatbin", None, "v100").changes[0], "before after"),
+        (fatbin.prune(FIXTURES / "formats/saxpy-v1.fatbin", None, "v100").stayed[0], "path cause size reason"),
         (replayed.buffers[1], "name type shape differing first largest_error largest_relative_error"),
         (replayed.buffers[1].first, "index field recorded replayed"),
         (module, "image bundle handle"),

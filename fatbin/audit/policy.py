@@ -1,4 +1,4 @@
-"""The policy of `check` and `diff`: the table `[tool.fatbin]` of a TOML file. docs/gating.md lists its keys."""
+"""The policy of `check` and `diff`: the table `[tool.fatbin]` of a TOML file. docs/releases.md lists its keys."""
 
 from __future__ import annotations
 

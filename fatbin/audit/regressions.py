@@ -1,4 +1,4 @@
-"""What counts as worse from one release to the next. docs/gating.md lists the rules.
+"""What counts as worse from one release to the next. docs/releases.md lists the rules.
 
 To add one, give it a `RegressionCause`, and yield a `_Loss` for it in `_Judge.losses`.
 """

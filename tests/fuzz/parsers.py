@@ -1,6 +1,7 @@
 """Each parser that we wrote, as a function of bytes that may raise only our own errors; and inputs to start from."""
 
 import io
+import json
 import struct
 import tempfile
 import zipfile
@@ -11,13 +12,18 @@ from pathlib import Path
 import zstandard
 
 import fatbin
+from fatbin.api import check_report
 from fatbin.audit.explanation import result_of
 from fatbin.audit.fleet import parse_fleet
 from fatbin.audit.plan import plan_for
+from fatbin.audit.policy import Policy, parse_policy
 from fatbin.audit.profile import read_profile
+from fatbin.audit.releases import compare_releases, fit_saved
+from fatbin.audit.sizes import measure
+from fatbin.audit.snapshot import parse_snapshot, report_as_json
 from fatbin.audit.summary import Summary
 from fatbin.audit.verdict import Rules, assess
-from fatbin.cli import recordings
+from fatbin.cli import differences, recordings
 from fatbin.errors import FatbinError
 from fatbin.formats.binary import public_binary
 from fatbin.formats.buffers import Window
@@ -28,6 +34,7 @@ from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import Scanner
+from fatbin.support.progress import Progress
 from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpus
@@ -50,6 +57,7 @@ def examine(data):
         for gpu, loader in zip(GPUS, ("driver", "dispatch"), strict=True):
             result = result_of(assess(read_profile(binary, GPUS, loader).with_nothing_aside(), gpu, Rules(loader)))
             assert not (binary.failures and result.passes())
+        measure(binary)
         for found in public_binary(binary).containers:
             Summary().add(found.images)
             for item in found.images:
@@ -114,7 +122,21 @@ def as_list(data):
             parse(data.decode("utf-8", "surrogateescape"))
 
 
+def as_saved_check(data):
+    saved = parse_snapshot(data, "input")
+    old = fit_saved(saved, "input", saved.gpus, Policy())
+    compared = compare_releases("input", old, check_report(saxpy(), (), old.gpus, Policy(), Progress(), detailed=True))
+    differences.sections(compared, brief=True)
+
+
+def _saved_checks():
+    bundles = [saxpy(), fatbin.Bundle(container("sm_70", "compute_80"))]
+    reports = (check_report(bundle, (), GPUS, Policy(), Progress(), detailed=True) for bundle in bundles)
+    return [json.dumps({"schema": 1, **report_as_json(report)}).encode() for report in reports]
+
+
 def _containers():
+    yield (FIXTURES / "formats/pruned-v1.fatbin").read_bytes()
     for compress in ("none", "lz4", "zstd", "solid"):
         for described in (False, True):
             yield container("sm_70", "sm_90a", "compute_70", compress=compress, manifest=described)
@@ -210,6 +232,14 @@ PARSERS = {
             b"sm_35,8.6+PTX;90a-real all",
             b"Tesla V100-SXM2-16GB@470.256.02,rtx4090@12.4",
             b"arch=compute_80,code=[sm_80]",
+        ],
+    ),
+    "saved-check": (as_saved_check, _saved_checks),
+    "policy": (
+        lambda data: parse_policy(data.decode("utf-8", "replace"), "input"),
+        lambda: [
+            b'[tool.fatbin]\ngpus = ["t4@535"]\ndriver = 550\njit = false\nexclude = ["a"]\nmax-size = "1.5MB"\n'
+            b'[[tool.fatbin.allow]]\npath = "*.so"\ngpus = ["t4"]\nkernels = ["*"]\nreason = "why"\n'
         ],
     ),
     "fleet": (

@@ -1,9 +1,12 @@
 """Judging a rewritten ELF file with tools that we did not write."""
 
+import base64
+import hashlib
 import os
 import shutil
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import lief
@@ -52,3 +55,17 @@ def registered(path):
         return [
             [file.read_bytes() for file in sorted(Path(folder).glob(pattern))] for pattern in ("*.fatbin", "*.part")
         ]
+
+
+def wrong_in_records(site):
+    """The files of a site-packages that lack the hash or size in their RECORD, as importlib reads that."""
+    hashed = [file for found in metadata.distributions(path=[str(site)]) for file in found.files if file.hash]
+    assert hashed
+
+    def actual(file):
+        content = file.read_binary()
+        return base64.urlsafe_b64encode(hashlib.new(file.hash.mode, content).digest()).decode().rstrip("="), len(
+            content
+        )
+
+    return [str(file) for file in hashed if file.locate().exists() and actual(file) != (file.hash.value, file.size)]

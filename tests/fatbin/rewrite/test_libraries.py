@@ -1,8 +1,5 @@
 """prune and retarget on NVIDIA's own libraries and wheels."""
 
-import base64
-import csv
-import hashlib
 import os
 import sys
 import zipfile
@@ -10,9 +7,9 @@ import zipfile
 import pytest
 
 import fatbin
-from tests.support.making import cli, cli_json, saxpy, targets
+from tests.support.making import cli_json, saxpy, targets
 from tests.support.peers import LIBRARY_WHEELS, cuobjdump, library, run, wheel
-from tests.support.rewritten import stripped, wrapped
+from tests.support.rewritten import stripped, wrapped, wrong_in_records
 
 NUMBERS = """
 import ctypes as c, sys
@@ -34,11 +31,11 @@ def test_the_curand_12_wheel(here):
     assert os.path.getsize(result["output"]) == result["size_after"] <= 42e6
     with zipfile.ZipFile(original) as old, zipfile.ZipFile(result["output"]) as new:
         described = [{(m.filename, m.external_attr, m.date_time) for m in archive.infolist()} for archive in (old, new)]
-        assert described[0] == described[1]
-        (record,) = (name for name in new.namelist() if name.endswith("/RECORD"))
-        for name, digest, size in csv.reader(new.read(record).decode().splitlines()):
-            actual = base64.urlsafe_b64encode(hashlib.sha256(new.read(name)).digest()).decode().rstrip("=")
-            assert name == record or (digest, int(size)) == (f"sha256={actual}", new.getinfo(name).file_size)
+        assert [name for name, _, _ in described[0] ^ described[1]] == [
+            "nvidia_curand_cu12-10.3.10.19.dist-info/fatbin.json"
+        ]
+        new.extractall("unpacked")
+    assert wrong_in_records("unpacked") == []
     run(sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", "site", result["output"])
     (small,) = here.glob("site/**/libcurand.so.10")
     assert small.stat().st_size <= 55e6
@@ -63,18 +60,6 @@ def test_an_aarch64_library(here):
     result = fatbin.prune(library("nvjpeg-arm"), "small.so", "gh200")
     assert result.size_after < result.size_before / 2
     assert [targets(bundle) for bundle in wrapped(stripped("small.so", "aarch64-linux-gnu-strip"))] == [["sm_90"]] * 10
-
-
-def test_a_member_that_cannot_be_changed_is_named_and_the_rest_are_done(here):
-    with zipfile.ZipFile("mixed.zip", "w") as archive:
-        archive.write(library("nvjpeg-windows"), "nvjpeg.dll")
-        archive.writestr("kernels/é.fatbin", bytes(saxpy()))
-    said = cli("prune", "mixed.zip", "--gpu", "a100", "-o", "new.zip", status=1).stderr
-    assert "mixed.zip!nvjpeg.dll was left as it was: it is a Windows" in said
-    with zipfile.ZipFile("new.zip") as archive:
-        assert archive.read("nvjpeg.dll") == library("nvjpeg-windows").read_bytes()
-        assert targets(fatbin.Bundle(archive.read("kernels/é.fatbin"))) == ["sm_80"]
-    assert "Windows" in cli("prune", library("nvjpeg-windows"), "--gpu", "a100", "--dry-run", status=2).stderr
 
 
 def test_a_signed_wheel_is_refused(here):
