@@ -1,8 +1,8 @@
 """Runs what the manual shows, each page in a folder that starts with saxpy.cu, saxpy.fatbin and saxpy.py.
 
 `sh` blocks are run, and so are `console` blocks, whose output has to match. A page's `python` blocks are one program,
-on a virtual V100. `c` is saved as main.c, and `cmake` is built. `toml` is saved as pyproject.toml, and the steps of `yaml`
-are run, on a wheel in dist/. `shell` is for installing, and for work on the project.
+on a virtual V100. `c` is saved as main.c, and `cmake` is built. `toml` is saved as pyproject.toml, and the steps of
+`yaml` are run, on a wheel in dist/. `shell` is for installing, and for work on the project.
 """
 
 import os

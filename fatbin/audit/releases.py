@@ -13,7 +13,7 @@ from fatbin.audit.policy import Policy
 from fatbin.audit.regressions import find_regressions
 from fatbin.audit.report import Report
 from fatbin.audit.result import VERDICTS, Verdict
-from fatbin.audit.snapshot import BinarySnapshot, Snapshot, read_snapshot, report_as_json
+from fatbin.audit.snapshot import BinarySnapshot, ReleaseSnapshot, read_snapshot, report_as_json
 from fatbin.errors import InputError
 from fatbin.formats.exclusions import Exclusions
 from fatbin.support.text import first_few
@@ -32,11 +32,11 @@ class Compared(NamedTuple):
     warnings: Sequence[str]
 
 
-def snapshot_of(report: Report) -> Snapshot:
+def snapshot_of(report: Report) -> ReleaseSnapshot:
     return replace(read_snapshot(report_as_json(report)), gpus=report.gpus)
 
 
-def fit_saved(saved: Snapshot, path: str, gpus: Sequence[Gpu], policy: Policy) -> Snapshot:
+def fit_saved(saved: ReleaseSnapshot, path: str, gpus: Sequence[Gpu], policy: Policy) -> ReleaseSnapshot:
     """A saved check, cut down to these GPUs and this policy."""
     fix = "save it again with the GPUs and policy of this diff, or give the old release itself"
     if not saved.gpus:
@@ -73,7 +73,7 @@ def _column_of(gpu: Gpu, saved: Sequence[Gpu]) -> int | None:
     return None
 
 
-def compare_releases(old_name: str, old: Snapshot, report: Report) -> Compared:
+def compare_releases(old_name: str, old: ReleaseSnapshot, report: Report) -> Compared:
     """`old` and `report` are for the same GPUs. What is unread on either side is an error, as it could hide a loss."""
     new_name = report.inputs[0].name
     new = snapshot_of(report)
@@ -105,7 +105,7 @@ def package_of(pair: Pair) -> str:
     return next(binary.package for binary in reversed(pair) if binary)
 
 
-def _refuse_unread(name: str, snapshot: Snapshot) -> None:
+def _refuse_unread(name: str, snapshot: ReleaseSnapshot) -> None:
     reasons = list(dict.fromkeys(f"{path}: {reason}".removeprefix(f"{name}: ") for path, reason in snapshot.unread))
     if not reasons:
         return
@@ -162,7 +162,7 @@ def _size_change(change: BinaryChange) -> int:
     return abs((change.size_after or 0) - (change.size_before or 0))
 
 
-def _package_changes(pairs: Sequence[Pair], old: Snapshot, new: Snapshot) -> Iterator[PackageChange]:
+def _package_changes(pairs: Sequence[Pair], old: ReleaseSnapshot, new: ReleaseSnapshot) -> Iterator[PackageChange]:
     by_package: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         by_package[package_of(pair)].append(pair)

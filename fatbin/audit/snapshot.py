@@ -62,7 +62,7 @@ class BinarySnapshot:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ReleaseSnapshot:
     gpus: Sequence[Gpu]
     binaries: Sequence[BinarySnapshot]
     #: The version of each package, by its name.
@@ -73,7 +73,7 @@ class Snapshot:
     rules: tuple[str, bool] | None
     unread: Sequence[FileNote]
 
-    def only_on(self, gpu_indices: Sequence[int]) -> Snapshot:
+    def only_on(self, gpu_indices: Sequence[int]) -> ReleaseSnapshot:
         def pick(each_gpu: Sequence[Any]) -> tuple[Any, ...]:
             return tuple(each_gpu[index] for index in gpu_indices)
 
@@ -163,13 +163,13 @@ def is_saved_check(path: str) -> bool:
         return path.lower().endswith(".json") or _JSON_START.match(file.read(256)) is not None
 
 
-def load_snapshot(path: str) -> Snapshot:
+def load_snapshot(path: str) -> ReleaseSnapshot:
     if os.path.getsize(path) > _LARGEST_DOCUMENT:
         raise FormatError(f"{path} is too large for a saved check; the limit is {_LARGEST_DOCUMENT:,} bytes")
     return parse_snapshot(read_file(path), path)
 
 
-def parse_snapshot(data: bytes, path: str) -> Snapshot:
+def parse_snapshot(data: bytes, path: str) -> ReleaseSnapshot:
     fix = "save it again with `fatbin check --json`"
     try:
         document = json.loads(data)
@@ -187,7 +187,7 @@ def parse_snapshot(data: bytes, path: str) -> Snapshot:
         raise FormatError(f"{path} has a value that no check gives ({error}); {fix}") from None
 
 
-def read_snapshot(document: _Item) -> Snapshot:
+def read_snapshot(document: _Item) -> ReleaseSnapshot:
     listed = document.get("gpus") or list({_gpu_key(result): result for result in document["results"]}.values())
     gpus = list(map(_gpu, listed))
     results: dict[str, dict[_GpuKey, _Item]] = defaultdict(dict)
@@ -208,7 +208,7 @@ def read_snapshot(document: _Item) -> Snapshot:
         FileNote(str(item["path"]), str(item["reason"])) for item in document["results"] if item.get("unreadable")
     ]
     rules = document.get("rules")
-    return Snapshot(
+    return ReleaseSnapshot(
         gpus,
         binaries,
         versions={str(item["name"]): str(item["version"]) for item in document.get("packages", ())},
