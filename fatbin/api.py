@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fatbin.audit.result import Result
     from fatbin.formats.binary import Binary
     from fatbin.formats.bundle import Bundle
+    from fatbin.formats.exclusions import Exclusions
     from fatbin.rewrite.job import RewriteJob
     from fatbin.rewrite.outcome import Rewritten
     from fatbin.targets.gpu import Gpu
@@ -199,16 +200,18 @@ def check_report(
     *,
     detailed: bool = False,
     with_breakdown: bool = False,
+    exclusions: Exclusions | None = None,
 ) -> Report:
     """As `check`, with the verdicts by package and all else that the command prints.
 
-    `detailed` adds what `diff` compares, and `with_breakdown` where each binary's bytes go.
+    `detailed` adds what `diff` compares, and `with_breakdown` where each binary's bytes go. Checks that share
+    their `exclusions` know together which of the policy's have matched.
     """
     from fatbin.audit.gathering import read_inputs
     from fatbin.audit.report import make_report
     from fatbin.formats.exclusions import Exclusions
 
-    exclusions = Exclusions(policy.exclude)
+    exclusions = exclusions or Exclusions(policy.exclude)
     named = _inputs(paths) if paths or not packages else []
     loader = policy.rules.loader
     inputs = read_inputs(named, packages, exclusions, gpus, loader, progress, with_breakdown=with_breakdown)
@@ -242,7 +245,7 @@ def diff(
     policy = Policy() if config is None else read_policy(os.fspath(config))
     policy = policy.with_flags(loader=loader, strict=strict, exclude=_strings(exclude), max_size=max_size)
     compared = compare(old, new, gpus, fleet, driver, policy, progress)
-    for warning in compared.warnings:
+    for warning in (*compared.report.unused_exclusions, *compared.warnings):
         progress.note(warning)
     return compared.diff
 
@@ -262,20 +265,23 @@ def compare(
     from fatbin.audit.releases import compare_releases, fit_saved, snapshot_of
     from fatbin.audit.snapshot import is_saved_check, load_snapshot
     from fatbin.formats.bundle import Bundle
+    from fatbin.formats.exclusions import Exclusions
     from fatbin.targets.gpu import on_driver, representatives
 
-    if not isinstance(new, Bundle) and is_saved_check(os.fspath(new)):
+    if not isinstance(new, Bundle) and os.path.isfile(new) and is_saved_check(os.fspath(new)):
         raise InputError(f"{os.fspath(new)} is JSON, and only the old release may be a saved check; it comes first")
     chosen = _named_or_of_policy(gpus, fleet, driver, policy, progress)
     any_driver = _string(driver) or policy.driver
+    exclusions = Exclusions(policy.exclude)
+    check_release = partial(check_report, policy=policy, progress=progress, detailed=True, exclusions=exclusions)
     old_name = old.name if isinstance(old, Bundle) else os.fspath(old)
     if not isinstance(old, Bundle) and is_saved_check(old_name):
         saved = load_snapshot(old_name)
-        before = fit_saved(saved, old_name, chosen or on_driver(saved.gpus, any_driver), policy)
+        before = fit_saved(saved, old_name, chosen or on_driver(saved.gpus, any_driver), policy.rules, exclusions)
     else:
         chosen = chosen or on_driver(representatives(), any_driver)
-        before = snapshot_of(check_report(old, (), chosen, policy, progress, detailed=True))
-    report = check_report(new, (), before.gpus, policy, progress, detailed=True, with_breakdown=with_breakdown)
+        before = snapshot_of(check_release(old, (), chosen))
+    report = check_release(new, (), before.gpus, with_breakdown=with_breakdown)
     return compare_releases(old_name, before, report)
 
 
@@ -304,7 +310,7 @@ def prune(
     """
     from fatbin.rewrite.job import RewriteJob
     from fatbin.rewrite.prune import PrunePass
-    from fatbin.rewrite.repack import check_codec
+    from fatbin.rewrite.repack import ZSTD_DRIVER, check_codec
     from fatbin.toolchain.process import Runner
 
     chosen = _gpus_for_rewriting(path, output, gpus, fleet, driver)
@@ -312,7 +318,10 @@ def prune(
     runner = Runner(progress, jobs)
     make_pass = partial(PrunePass, chosen, keep_ptx, compress, runner)
     options = {"keep_ptx": keep_ptx, "compress": compress}
-    return _rewrite(path, output, RewriteJob("prune", options, chosen, make_pass, runner))
+    result = _rewrite(path, output, RewriteJob("prune", options, chosen, make_pass, runner))
+    if compress == "zstd" and any(gpu.driver_assumed for gpu in chosen):
+        runner.progress.note(f"What is packed with zstd needs driver {ZSTD_DRIVER.version} or later")
+    return result
 
 
 def retarget(

@@ -8,8 +8,8 @@ A check goes through these in turn:
 - `verdict` sums that up for a binary, and `package_verdict` for a package;
 - `explanation` and `remedies` word it, and `report` holds the whole.
 
-`policy` and `allowance` hold the user's rules. For a diff, `details` and `snapshot` describe each release, `pairing`
-and `regressions` compare them, and `releases` makes the `Diff` of `difference`.
+`policy` and `allowance` hold the user's rules. For a diff, `details` and `snapshot` describe each release,
+`counterparts`, `pairing` and `regressions` compare them, and `releases` makes the `Diff` of `difference`.
 
 docs/extending.md says where each kind of rule goes.
 """

@@ -17,12 +17,13 @@ class Allowance(NamedTuple):
     #: What messages call it.
     name: str
     path: str = "*"
-    #: Each stands for every GPU of its capability. With none, it holds for all GPUs.
+    #: Each stands for every GPU of its capability, on the driver that it names or else on any. None means all GPUs.
     gpus: tuple[Gpu, ...] = ()
     kernels: tuple[str, ...] = (_EVERY_KERNEL,)
     reason: str = ""
 
     def is_for_path(self, path: str) -> bool:
+        """`path` starts at the input, so that the folders above that cannot decide a gate."""
         return _glob_fits(self.path, path)
 
     def is_for_gpu(self, gpu: Gpu) -> bool:
@@ -41,7 +42,7 @@ class Excuse(NamedTuple):
     matching: tuple[Allowance, ...] = ()
     #: Whether together they excuse them all.
     holds: bool = False
-    #: Whether they would, were it not that the driver is too old and they do not name it.
+    #: Whether they match every kernel, but do not name a driver that is too old.
     lacks_driver: bool = False
 
     @property
@@ -65,7 +66,7 @@ def excuse(
 
 
 def why_unused(allowance: Allowance, paths: Iterable[str], gpus: Iterable[Gpu]) -> str:
-    """A warning for one that has matched nothing in a check of these binaries and GPUs."""
+    """A warning for an allowance that has matched nothing in a check of these binaries and GPUs."""
     if not any(map(allowance.is_for_path, paths)):
         cause = "no binary has such a path"
     elif not any(map(allowance.is_for_gpu, gpus)):
@@ -91,4 +92,5 @@ def _cover(allowances: Sequence[Allowance], kernels: Collection[str]) -> Excuse:
 @lru_cache(maxsize=1 << 16)
 def _glob_fits(glob: str, path: str) -> bool:
     """As for --exclude, but a folder's name alone does not stand for the files in it."""
-    return Exclusions([glob]).excludes(path, root=path)
+    below_input = f"./{path}"  # So that */tests/* fits the tests at the top.
+    return Exclusions([glob]).excludes(below_input, root=below_input)

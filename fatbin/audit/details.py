@@ -1,4 +1,7 @@
-"""What `diff` compares of a binary, beyond its verdicts. None of it depends on a policy's `jit` or allowances."""
+"""What `check --json` says of a binary beyond its verdicts, for `diff` to compare.
+
+None of it depends on a policy's `jit` or allowances, so a saved check holds when those change.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,7 @@ class Family(NamedTuple):
 
 
 class BinaryDetails(NamedTuple):
+    name: str
     size: int
     #: For each target, the newest toolkit of its cubins or ISA version of its PTX, where that is known.
     targets: dict[Target, Version | None]
@@ -31,7 +35,7 @@ class BinaryDetails(NamedTuple):
     oldest_drivers: tuple[Driver | None, ...]
 
 
-def describe(assessments: Sequence[Assessment], rules: Rules) -> BinaryDetails:
+def details_of(assessments: Sequence[Assessment], rules: Rules) -> BinaryDetails:
     """`assessments` are of one binary, on each GPU."""
     profile = assessments[0].profile
     count_families = cache(_count_families)  # Most images have the kernels of some other.
@@ -53,7 +57,7 @@ def describe(assessments: Sequence[Assessment], rules: Rules) -> BinaryDetails:
         for name, count in sorted(counts.items())
     }
     oldest = tuple(oldest_full_driver(profile, assessment.gpu, rules) for assessment in assessments)
-    return BinaryDetails(profile.size, _newest_versions(profile), families, oldest)
+    return BinaryDetails(profile.name, profile.size, _newest_versions(profile), families, oldest)
 
 
 def _count_families(kernels: Iterable[str]) -> Counter[str]:

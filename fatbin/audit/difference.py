@@ -93,7 +93,7 @@ class Diff:
     regressions: tuple[Regression, ...]
     #: Those that the policy excuses.
     allowed: tuple[Regression, ...]
-    #: Whether the new release is over the size limit, and larger than the old.
+    #: Whether a part of the new release is over the size limit, and larger than it was.
     outgrew_limit: bool
     packages: tuple[PackageChange, ...]
     #: Those whose size changed most come first.

@@ -61,12 +61,17 @@ class Policy:
 
 
 def find_policy(config: str | None) -> Policy:
-    """That of the file `config`, which has to have one; or else that of the current folder's project, if it has any."""
+    """Read the policy of the file `config`, which has to have one; or else the current folder's, if it has any."""
     if config is not None:
         return read_policy(config)
-    if os.path.isfile(PROJECT_FILE) and b"fatbin" in read_file(PROJECT_FILE).replace(b"\0", b""):
+    if os.path.isfile(PROJECT_FILE) and _mentions_fatbin(PROJECT_FILE):
         return _read(PROJECT_FILE) or Policy()
     return Policy()
+
+
+def _mentions_fatbin(path: str) -> bool:
+    """A project file that does not, such as a template, need not be valid TOML. UTF-16 has NULs between its letters."""
+    return b"fatbin" in read_file(path).replace(b"\0", b"")
 
 
 def read_policy(path: str) -> Policy:
@@ -190,7 +195,8 @@ class _Table:
 def _hint(key: str, keys: Collection[str]) -> str:
     from difflib import get_close_matches
 
-    if key in _KEYS:
+    belongs_to_the_policy_itself = key in _KEYS
+    if belongs_to_the_policy_itself:
         return "move it above the first [[tool.fatbin.allow]]"
     if close := get_close_matches(key.lower(), keys, n=1):
         return f"did you mean {close[0]!r}?"

@@ -64,6 +64,8 @@ class Profile:
     file_to_retarget: str = ""
     #: That of the whole file, unpacked.
     size: int = 0
+    #: Its path from the input down.
+    name: str = ""
 
     @property
     def targets(self) -> set[Target]:
@@ -99,7 +101,7 @@ def read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Prof
 
 def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Profile:
     if not file.containers:
-        return Profile(file.path, host=read_host_side(file), size=file.size)
+        return Profile(file.path, host=read_host_side(file), size=file.size, name=file.name)
     first = file.containers[0]
     is_bare = first.format == "bare"
     is_linked = file.host is not None and not file.host.is_object
@@ -123,6 +125,7 @@ def _read_profile(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> Pro
         is_bundle=not file.enclosure and not file.host and first.format == "fatbin" and len(file.containers) == 1,
         file_to_retarget=_file_on_disk(file) if _can_be_retargeted(file) else "",
         size=file.size,
+        name=file.name,
     )
 
 

@@ -5,11 +5,12 @@ To add one, give it a `RegressionCause`, and yield a `_Loss` for it in `_Judge.l
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, get_args
 
 from fatbin.audit.allowance import Allowance, excuse
+from fatbin.audit.coverage import Support, cover, kernels_of
 from fatbin.audit.difference import Regression, RegressionCause
 from fatbin.audit.pairing import Pair
 from fatbin.audit.report import Report
@@ -19,131 +20,198 @@ from fatbin.formats.device.demangle import listed_kernels
 from fatbin.formats.device.families import family_of
 from fatbin.support.text import counted
 from fatbin.targets.driver_version import Driver
+from fatbin.targets.gpu import Gpu
+
+#: CUB puts an empty kernel in whatever includes it, under a name that depends on its version.
+_CUB_PROBES = {"cub::EmptyKernel", "cub::detail::EmptyKernel"}
+_THROUGH_PTX_OR_DOUBT = (Support.JIT, Support.UNVERIFIED)
 
 
 class _Loss(NamedTuple):
     cause: RegressionCause
-    #: The kernels or families that an allowance has to name. With none, it has to be for the whole binary.
+    #: The kernels that an allowance has to name; of a binary that is gone, its families. None means the whole binary.
     kernels: Collection[str]
     reason: str
     fix: str = ""
     driver_too_old: bool = False
 
 
-def find_regressions(pairs: Sequence[Pair], report: Report) -> tuple[list[Regression], set[Allowance]]:
+def find_regressions(installs: Iterable[Sequence[Pair]], report: Report) -> tuple[list[Regression], set[Allowance]]:
     """Return at most one for each binary and GPU, worst first; and the allowances that matched any.
 
-    `report` is the check of the new release.
+    Each of `installs` pairs binaries that are installed together. `report` is the check of the new release.
     """
-    results = {(result.path, result.gpu): result for result in report.results}
-    found = []
+    found: dict[tuple[str, Gpu], Regression] = {}
     used: set[Allowance] = set()
-    for column, gpu in enumerate(report.gpus):
-        judge = _Judge(pairs, column, report)
-        for old, new in pairs:
-            (path, *_) = (binary.path for binary in (new, old) if binary)
-            before, after = (binary.outcomes[column].verdict if binary else None for binary in (old, new))
-            regressions = []
-            for loss in judge.losses(old, new, results[path, gpu] if new else None):
-                allowances = report.policy.rules.allowances
-                excused = excuse(allowances, path, gpu, loss.kernels, driver_too_old=loss.driver_too_old)
-                used.update(excused.matching)
-                allowed = excused.reason if excused.holds else None
-                regressions.append(Regression(path, gpu, loss.cause, before, after, loss.reason, loss.fix, allowed))
-            if regressions:
-                found.append(min(regressions, key=lambda regression: regression.allowed is not None))
-    return sorted(found, key=_worst_first), used
+    for pair, column, loss in _all_losses(installs, report):
+        binary = pair.latest
+        gpu = report.gpus[column]
+        allowances = report.policy.rules.allowances
+        excused = excuse(allowances, binary.name, gpu, loss.kernels, driver_too_old=loss.driver_too_old)
+        used.update(excused.matching)
+        # The first loss stands for a binary, unless it is allowed and a later one is not.
+        earlier = found.get((binary.path, gpu))
+        if earlier is None or (earlier.allowed and not excused.holds):
+            before, after = (side.outcomes[column].verdict if side else None for side in pair)
+            allowed = excused.reason if excused.holds else None
+            found[binary.path, gpu] = Regression(
+                binary.path, gpu, loss.cause, before, after, loss.reason, loss.fix, allowed
+            )
+    return sorted(found.values(), key=_worst_first), used
+
+
+def _all_losses(installs: Iterable[Sequence[Pair]], report: Report) -> Iterator[tuple[Pair, int, _Loss]]:
+    """Each with its binary, and the index of its GPU."""
+    new_release = _NewRelease(report)
+    for pairs in installs:
+        by_package: dict[str, list[Pair]] = defaultdict(list)
+        for pair in pairs:
+            by_package[pair.latest.package].append(pair)
+        for column, gpu in enumerate(report.gpus):
+            before = _OldRelease.of([pair.old for pair in pairs if pair.old], column)
+            for package in by_package.values():
+                judge = _Judge(new_release, package, before, column, gpu)
+                yield from ((pair, column, loss) for pair in package for loss in judge.losses(pair))
 
 
 def _worst_first(regression: Regression) -> tuple[int, int]:
     return get_args(RegressionCause).index(regression.cause), -VERDICTS.index(regression.after or "fails")
 
 
+class _NewRelease:
+    """What its check knows, and a snapshot does not."""
+
+    def __init__(self, report: Report) -> None:
+        self.rules = report.policy.rules
+        self._results = {(result.path, result.gpu): result for result in report.results}
+        self._profiles = {profile.path: profile for source in report.inputs for profile in source.profiles}
+
+    def result_of(self, binary: BinarySnapshot, gpu: Gpu) -> Result:
+        return self._results[binary.path, gpu]
+
+    def kernels_with(self, supports: Collection[Support], binary: BinarySnapshot, gpu: Gpu) -> frozenset[str]:
+        """The symbols that a binary serves in one of these ways."""
+        coverages = cover(self._profiles[binary.path], gpu, self.rules.loader)
+        return kernels_of(coverage for coverage in coverages if coverage.support in supports)
+
+
+class _OldRelease(NamedTuple):
+    """What a new binary is held to on one GPU."""
+
+    served_it: bool
+    needed_driver: Driver | None
+
+    @classmethod
+    def of(cls, binaries: Sequence[BinarySnapshot], column: int) -> _OldRelease:
+        drivers = filter(None, (binary.oldest_driver(column) for binary in binaries))
+        return cls(any(binary.outcomes[column].serves for binary in binaries), max(drivers, default=None))
+
+
 class _Judge:
-    """Compares on one GPU."""
+    """Compares one package on one GPU. A family may move between its binaries, but not to another package."""
 
-    def __init__(self, pairs: Sequence[Pair], column: int, report: Report) -> None:
+    def __init__(
+        self, new_release: _NewRelease, pairs: Sequence[Pair], before: _OldRelease, column: int, gpu: Gpu
+    ) -> None:
+        self._new_release = new_release
+        self._before = before
         self._column = column
-        self._report = report
-        self._gpu = report.gpus[column]
-        older = [old for old, _ in pairs if old]
-        newer = [new for _, new in pairs if new]
-        self._was_served = any(old.outcomes[column].serves for old in older)
-        drivers = [old.oldest_driver(column) for old in older]
-        self._needed_before = max(filter(None, drivers), default=None)
-        self._present_now = {name for new in newer for name in new.families}
-        self._served_now = {name for new in newer for name in self._served(new)}
+        self._gpu = gpu
+        #: For each family that the GPU gets from the new release, the binaries that serve it.
+        self._served_by: dict[str, list[BinarySnapshot]] = defaultdict(list)
+        newer = [pair.new for pair in pairs if pair.new]
+        for binary in newer:
+            for name in self._served(binary):
+                self._served_by[name].append(binary)
+        self._present = {name for binary in newer for name in binary.families}
+        #: The families that were taken out of a binary that stays, and that no GPU gets any more.
+        self._retired = {name for old, new in pairs if old and new for name in old.families} - self._present
 
-    def losses(self, old: BinarySnapshot | None, new: BinarySnapshot | None, result: Result | None) -> Iterator[_Loss]:
-        """`result` is that of `new`."""
-        if old and new and result is not None:
-            yield from self._in_verdict(old, new, result)
+    def losses(self, pair: Pair) -> Iterator[_Loss]:
+        old, new = pair
+        if old and new:
+            yield from self._in_verdict(old, new)
             yield from self._in_families(old, new)
-            yield from self._in_driver(old.oldest_driver(self._column), new)
+            yield from self._in_driver(old.oldest_driver(self._column), new.oldest_driver(self._column))
         elif old:
             yield from self._by_going(old)
-        elif new and result is not None and self._was_served:
-            if not result.passes(jit=self._report.policy.rules.jit):
-                yield _from_result("added", self._falling_short(new, result), result)
-            yield from self._in_driver(self._needed_before, new)
+        elif new:
+            yield from self._by_coming(new)
 
-    def _in_verdict(self, old: BinarySnapshot, new: BinarySnapshot, result: Result) -> Iterator[_Loss]:
+    def _in_verdict(self, old: BinarySnapshot, new: BinarySnapshot) -> Iterator[_Loss]:
         """Names change with template arguments, so missing kernels are counted by family."""
         was = old.outcomes[self._column]
+        result = self._new_release.result_of(new, self._gpu)
         if VERDICTS.index(result.verdict) > VERDICTS.index(was.verdict):
-            yield _from_result("verdict", self._falling_short(new, result), result)
-        elif was.verdict == result.verdict == "partial":
+            yield self._from_result("verdict", new)
+        elif was.verdict == "partial" and result.verdict == "partial":
             more = Counter(map(family_of, result.missing_kernels)) - Counter(map(family_of, was.missing_kernels))
             if more:
-                kernels = [name for name in result.missing_kernels if family_of(name) in more]
-                loss = _from_result("more_missing", kernels, result)
-                yield loss._replace(reason=f"It lacks {counted(more.total(), 'more kernel')}. {result.reason}")
+                yield self._from_result("more_missing", new)._replace(
+                    kernels=_of_families(result.missing_kernels, more),
+                    reason=f"It lacks {counted(more.total(), 'more kernel')}. {result.reason}",
+                )
 
     def _in_families(self, old: BinarySnapshot, new: BinarySnapshot) -> Iterator[_Loss]:
         """What no verdict shows: kernels that now pass for variants, or that join others in needing the JIT."""
-        served = self._served(old)
-        if unserved := (served & new.families.keys()) - self._served_now:
-            yield _Loss("unserved", unserved, f"It no longer has an image for {listed_kernels(unserved)}.")
-        slower = [
-            name
-            for name in served & self._served(new)
-            if old.families[name].support[self._column] == "native" != new.families[name].support[self._column]
-        ]
-        if slower:
+        unserved = {name for name in self._served(old) if name in new.families and name not in self._served_by}
+        if unserved:
+            kernels = _of_families(self._new_release.kernels_with([Support.NONE], new, self._gpu), unserved)
+            too_old = self._new_release.result_of(new, self._gpu).driver_too_old
+            yield _Loss("unserved", kernels, f"It no longer has an image for {listed_kernels(unserved)}.", "", too_old)
+        if slower := self._native(old) & (self._served(new) - self._native(new)):
+            kernels = _of_families(self._new_release.kernels_with(_THROUGH_PTX_OR_DOUBT, new, self._gpu), slower)
             yield _Loss(
-                "more_jit", slower, f"It no longer has a cubin that is sure to load for {listed_kernels(slower)}."
+                "more_jit", kernels, f"It no longer has a cubin that is sure to load for {listed_kernels(slower)}."
             )
 
-    def _in_driver(self, before: Driver | None, new: BinarySnapshot) -> Iterator[_Loss]:
+    def _in_driver(self, before: Driver | None, after: Driver | None, subject: str = "It needs") -> Iterator[_Loss]:
         """A GPU that is named with no driver stands for that GPU on every driver."""
-        after = new.oldest_driver(self._column)
         if self._gpu.driver_assumed and before and after and after.cuda > before.cuda:
-            reason = f"It needs driver {after.version}, where {before.version} did before."
-            example = self._gpu._replace(driver=after).with_driver
-            yield _Loss("driver", (), reason, f'If your drivers are that new, name them, as in "{example}".')
+            reason = f"{subject} driver {after.version}, where {before.version} did before."
+            fix = f'If your drivers are that new, name them, as in "{self._gpu._replace(driver=after).with_driver}".'
+            yield _Loss("driver", (), reason, fix, driver_too_old=True)
 
     def _by_going(self, old: BinarySnapshot) -> Iterator[_Loss]:
-        """A binary whose kernels have moved to others is not missed."""
+        """A binary is not missed if others serve its kernels, on drivers as old."""
         if not old.outcomes[self._column].serves:
             return
-        served = self._served(old)
-        lost = served - self._served_now
-        if still_built := lost & self._present_now:
+        served = self._served(old) - self._retired - _CUB_PROBES
+        lost = {name for name in served if name not in self._served_by}
+        if still_built := lost & self._present:
             yield _Loss("gone", lost, f"Only other GPUs now have {listed_kernels(still_built)}.")
-        elif 2 * len(lost) >= len(served):
-            kernels = f", and with it {listed_kernels(lost)}" if lost else ""
-            yield _Loss(
-                "gone", lost, f"It is gone{kernels}.", "If that is meant, allow it in the policy, or exclude it."
-            )
+        elif lost or not old.families:  # An older fatbin saved no families.
+            reason = f"It is gone, and with it {listed_kernels(lost)}." if lost else "It is gone."
+            yield _Loss("gone", lost, reason, "If that is meant, allow it in the policy, or exclude it.")
+        needed = max(filter(None, map(self._oldest_driver_for, served - lost)), default=None)
+        yield from self._in_driver(old.oldest_driver(self._column), needed, "Its kernels now need")
+
+    def _by_coming(self, new: BinarySnapshot) -> Iterator[_Loss]:
+        """A binary takes nothing away if others serve most of its kernels, as for one more CUDA version's build."""
+        repeated = [name for name in new.families if any(other is not new for other in self._served_by.get(name, ()))]
+        if not self._before.served_it or 2 * len(repeated) > len(new.families):
+            return
+        if not self._new_release.result_of(new, self._gpu).passes(jit=self._new_release.rules.jit):
+            yield self._from_result("added", new)
+        yield from self._in_driver(self._before.needed_driver, new.oldest_driver(self._column))
+
+    def _from_result(self, cause: RegressionCause, new: BinarySnapshot) -> _Loss:
+        result = self._new_release.result_of(new, self._gpu)
+        kernels: Collection[str] = result.missing_kernels
+        if result.verdict in ("jit", "unverified"):
+            support = Support.JIT if result.verdict == "jit" else Support.UNVERIFIED
+            kernels = self._new_release.kernels_with([support], new, self._gpu)
+        return _Loss(cause, kernels, result.reason, result.fix, result.driver_too_old)
+
+    def _oldest_driver_for(self, family: str) -> Driver | None:
+        return min(filter(None, (new.oldest_driver(self._column) for new in self._served_by[family])), default=None)
 
     def _served(self, binary: BinarySnapshot) -> set[str]:
         return {name for name, family in binary.families.items() if family.support[self._column]}
 
-    def _falling_short(self, binary: BinarySnapshot, result: Result) -> Collection[str]:
-        if result.verdict in ("partial", "fails"):
-            return result.missing_kernels
-        return [name for name, family in binary.families.items() if family.support[self._column] == result.verdict]
+    def _native(self, binary: BinarySnapshot) -> set[str]:
+        return {name for name, family in binary.families.items() if family.support[self._column] == "native"}
 
 
-def _from_result(cause: RegressionCause, kernels: Collection[str], result: Result) -> _Loss:
-    return _Loss(cause, kernels, result.reason, result.fix, result.driver_too_old)
+def _of_families(kernels: Collection[str], families: Collection[str]) -> list[str]:
+    return [kernel for kernel in kernels if family_of(kernel) in families]

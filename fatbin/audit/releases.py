@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fatbin.audit.check_json import report_as_json
+from fatbin.audit.counterparts import Counterparts, find_counterparts
+from fatbin.audit.details import BinaryDetails
 from fatbin.audit.difference import BinaryChange, Diff, FamilyChange, GpuChange, PackageChange, TargetChange
-from fatbin.audit.pairing import Pair, pair_up
-from fatbin.audit.policy import Policy
+from fatbin.audit.pairing import Pair
 from fatbin.audit.regressions import find_regressions
-from fatbin.audit.report import Report
+from fatbin.audit.report import OverLimit, Report
 from fatbin.audit.result import VERDICTS, Verdict
-from fatbin.audit.snapshot import BinarySnapshot, ReleaseSnapshot, read_snapshot, report_as_json
+from fatbin.audit.snapshot import BinarySnapshot, ReleaseSnapshot, read_snapshot
+from fatbin.audit.verdict import Rules
 from fatbin.errors import InputError
 from fatbin.formats.exclusions import Exclusions
 from fatbin.support.text import first_few
 from fatbin.targets.gpu import Gpu
+from fatbin.targets.target import Target
 
 _LISTED = 3
 
@@ -28,20 +32,29 @@ class Compared(NamedTuple):
     diff: Diff
     #: The check of the new release.
     report: Report
-    pairs: Sequence[Pair]
+    #: By the path of each binary of either release: what to call it, and the package that it counts for.
+    names: dict[str, str]
+    packages: dict[str, str]
+    #: What is over the size limit, and larger than it was.
+    outgrown: Sequence[OverLimit]
     warnings: Sequence[str]
 
 
 def snapshot_of(report: Report) -> ReleaseSnapshot:
-    return replace(read_snapshot(report_as_json(report)), gpus=report.gpus)
+    """A folder or package with no kernel has a result of its own in a check, but it is no binary."""
+    snapshot = read_snapshot(report_as_json(report))
+    holders = {source.name for source in report.inputs if source.holds_files}
+    return replace(snapshot, gpus=report.gpus, binaries=[one for one in snapshot.binaries if one.path not in holders])
 
 
-def fit_saved(saved: ReleaseSnapshot, path: str, gpus: Sequence[Gpu], policy: Policy) -> ReleaseSnapshot:
-    """A saved check, cut down to these GPUs and this policy."""
+def fit_saved(
+    saved: ReleaseSnapshot, path: str, gpus: Sequence[Gpu], rules: Rules, exclusions: Exclusions
+) -> ReleaseSnapshot:
+    """A saved check, cut down to these GPUs, and without what is excluded."""
     fix = "save it again with the GPUs and policy of this diff, or give the old release itself"
     if not saved.gpus:
         raise InputError(f"{path} has no verdict to compare with; give a check that has judged some kernel")
-    if saved.rules not in (None, (policy.rules.loader, policy.rules.strict)):
+    if saved.rules not in (None, (rules.loader, rules.strict)):
         raise InputError(f"{path} was made with another --loader or --strict; {fix}")
     columns = [_column_of(gpu, saved.gpus) for gpu in gpus]
     if lacking := [gpu.with_driver for gpu, column in zip(gpus, columns, strict=True) if column is None]:
@@ -53,7 +66,6 @@ def fit_saved(saved: ReleaseSnapshot, path: str, gpus: Sequence[Gpu], policy: Po
         gpu._replace(driver=was.driver) if gpu.driver_assumed else gpu
         for gpu, was in zip(gpus, saved.gpus, strict=True)
     ]
-    exclusions = Exclusions(policy.exclude)
 
     def is_kept(file: str, name: str) -> bool:
         return not exclusions.excludes(file, root=file.removesuffix(name))
@@ -81,9 +93,17 @@ def compare_releases(old_name: str, old: ReleaseSnapshot, report: Report) -> Com
     _refuse_unread(new_name, new)
     if not any(outcome.serves or outcome.missing_kernels for binary in old.binaries for outcome in binary.outcomes):
         raise InputError(f"{old_name} has no kernel that can be judged, so there is nothing to compare with")
-    pairs = pair_up(old.binaries, new.binaries)
-    regressions, used = find_regressions(pairs, report)
-    changes = [change for pair in filter(_has_device_code, pairs) if (change := _binary_change(pair, report.gpus))]
+    counterparts = find_counterparts(old, new)
+    regressions, used = find_regressions((found.pairs for found in counterparts), report)
+    pairs = [pair for found in counterparts for pair in found.pairs]
+    has_several_archives = max(len(old.archives), len(new.archives)) > 1
+    names = {one.path: one.name if has_several_archives else one.inner_name for one in (*old.binaries, *new.binaries)}
+    packages = {binary.path: pair.latest.package for pair in pairs for binary in pair if binary}
+    each_change = (
+        _binary_change(pair, names[pair.latest.path], report.gpus) for pair in filter(_has_device_code, pairs)
+    )
+    changes = [change for change in each_change if change]
+    outgrown = [excess for excess in report.over_limit if excess.size > _size_before(excess.path, new, counterparts)]
     size_after = report.inputs[0].size
     diff = Diff(
         old_name,
@@ -93,16 +113,17 @@ def compare_releases(old_name: str, old: ReleaseSnapshot, report: Report) -> Com
         size_after,
         regressions=tuple(regression for regression in regressions if regression.allowed is None),
         allowed=tuple(regression for regression in regressions if regression.allowed is not None),
-        outgrew_limit=bool(report.over_limit) and size_after > (old.size or 0),
+        outgrew_limit=bool(outgrown),
         packages=tuple(_package_changes(pairs, old, new)),
         binaries=tuple(sorted(changes, key=_size_change, reverse=True)),
     )
-    return Compared(diff, report, pairs, report.unused_allowances(used))
+    return Compared(diff, report, names, packages, outgrown, report.unused_allowances(used))
 
 
-def package_of(pair: Pair) -> str:
-    """A binary counts for its package in the new release, even if that has a new name."""
-    return next(binary.package for binary in reversed(pair) if binary)
+def _size_before(path: str, new: ReleaseSnapshot, counterparts: Sequence[Counterparts]) -> int:
+    """The size of what a package file of the new release, or the rest of its input, takes the place of."""
+    archive = path if path in new.archives else ""
+    return next(found.size_before for found in counterparts if archive in found.new_archives)
 
 
 def _refuse_unread(name: str, snapshot: ReleaseSnapshot) -> None:
@@ -115,47 +136,54 @@ def _refuse_unread(name: str, snapshot: ReleaseSnapshot) -> None:
 
 
 def _has_device_code(pair: Pair) -> bool:
-    """One that only loads the CUDA runtime is in a check only where that stops it, so it may seem to have gone."""
+    """A check lists a library with none only if its CUDA runtime fails, so such a library may seem to come and go."""
     return any(binary.details is None or binary.details.targets for binary in pair if binary)
 
 
-def _binary_change(pair: Pair, gpus: Sequence[Gpu]) -> BinaryChange | None:
+def _binary_change(pair: Pair, name: str, gpus: Sequence[Gpu]) -> BinaryChange | None:
+    """Return None if nothing differs. Of a binary whose details are not known, only the verdicts are compared."""
     old, new = pair
-    each_gpu = _gpu_changes([old] if old else [], [new] if new else [], gpus)
     was = old.details if old else None
     now = new.details if new else None
-    is_comparable = (old is None or was is not None) and (new is None or now is not None)
-    targets: list[TargetChange] = []
-    families: list[FamilyChange] = []
-    if is_comparable:
-        versions = [
-            {target: str(version or "") for target, version in side.targets.items()} if side else {}
-            for side in (was, now)
-        ]
-        targets = [
-            TargetChange(str(target), *(side.get(target) for side in versions))
-            for target in sorted({*versions[0], *versions[1]})
-        ]
-        counts = [
-            {name: family.kernels for name, family in side.families.items()} if side else {} for side in (was, now)
-        ]
-        families = [
-            FamilyChange(name, *(side.get(name, 0) for side in counts)) for name in sorted({*counts[0], *counts[1]})
-        ]
+    has_details = all(binary.details for binary in pair if binary)
+
+    def differs(change: GpuChange) -> bool:
+        return change.before != change.after or (has_details and change.driver_before != change.driver_after)
+
     change = BinaryChange(
-        name=next(binary.name for binary in (new, old) if binary),
+        name,
         old_path=old.path if old else None,
         new_path=new.path if new else None,
         size_before=was.size if was else None,
         size_after=now.size if now else None,
-        gpus=tuple(
-            on for on in each_gpu if on.before != on.after or (is_comparable and on.driver_before != on.driver_after)
-        ),
-        targets=tuple(target for target in targets if target.before != target.after),
-        families=tuple(family for family in families if family.before != family.after),
+        gpus=tuple(filter(differs, _gpu_changes([old] if old else [], [new] if new else [], gpus))),
+        targets=tuple(_target_changes(was, now)) if has_details else (),
+        families=tuple(_family_changes(was, now)) if has_details else (),
     )
-    has_new_size = is_comparable and change.size_before != change.size_after
+    has_new_size = has_details and change.size_before != change.size_after
     return change if has_new_size or change.gpus or change.targets or change.families else None
+
+
+def _target_changes(was: BinaryDetails | None, now: BinaryDetails | None) -> Iterator[TargetChange]:
+    def versions(details: BinaryDetails | None) -> dict[Target, str]:
+        return {target: str(version or "") for target, version in details.targets.items()} if details else {}
+
+    before = versions(was)
+    after = versions(now)
+    for target in sorted({*before, *after}):
+        if before.get(target) != after.get(target):
+            yield TargetChange(str(target), before.get(target), after.get(target))
+
+
+def _family_changes(was: BinaryDetails | None, now: BinaryDetails | None) -> Iterator[FamilyChange]:
+    def counts(details: BinaryDetails | None) -> Counter[str]:
+        return Counter({name: family.kernels for name, family in details.families.items()} if details else {})
+
+    before = counts(was)
+    after = counts(now)
+    for name in sorted({*before, *after}):
+        if before[name] != after[name]:
+            yield FamilyChange(name, before[name], after[name])
 
 
 def _size_change(change: BinaryChange) -> int:
@@ -165,7 +193,7 @@ def _size_change(change: BinaryChange) -> int:
 def _package_changes(pairs: Sequence[Pair], old: ReleaseSnapshot, new: ReleaseSnapshot) -> Iterator[PackageChange]:
     by_package: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
-        by_package[package_of(pair)].append(pair)
+        by_package[pair.latest.package].append(pair)
     for name, its_pairs in by_package.items():
         older = [binary for binary, _ in its_pairs if binary]
         newer = [binary for _, binary in its_pairs if binary]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fatbin.audit import explanation
 from fatbin.audit.allowance import Allowance, Excuse, why_unused
-from fatbin.audit.details import BinaryDetails, describe
+from fatbin.audit.details import BinaryDetails, details_of
 from fatbin.audit.gathering import ReadInput
 from fatbin.audit.package_verdict import assess_together, oldest_passing_driver, passes_on
 from fatbin.audit.policy import Policy
@@ -63,7 +63,7 @@ class Report:
     inputs: Sequence[ReadInput]
     gpus: Sequence[Gpu]
     policy: Policy
-    #: They know what they have left out.
+    #: The globs that were applied, with what each has left out.
     exclusions: Exclusions
     #: It is empty only if the inputs hold nothing but input to a linker. That is no pass.
     groups: list[GroupResults]
@@ -109,12 +109,12 @@ class Report:
     @property
     def unused_exclusions(self) -> list[str]:
         """A note for each glob that matches nothing."""
-        return [f"--exclude {glob} matches nothing" for glob in self.exclusions.unused]
+        return [f"the exclusion {glob} matches nothing" for glob in self.exclusions.unused]
 
     def unused_allowances(self, used_elsewhere: Collection[Allowance] = ()) -> list[str]:
         """A warning for each allowance that matches nothing."""
         used = {*used_elsewhere, *(allowance for excuse in self.excuses.values() for allowance in excuse.matching)}
-        paths = [binary[0].path for group in self.groups for binary in group.binaries]
+        paths = [profile.name for source in self.inputs for profile in source.profiles]
         unused = [allowance for allowance in self.policy.rules.allowances if allowance not in used]
         return [why_unused(allowance, paths, self.gpus) for allowance in unused]
 
@@ -145,7 +145,7 @@ def make_report(
             profile = assessments[0].profile
             excuses |= {(profile.path, on.gpu): found for on in assessments if (found := on.excuse(rules)).matching}
             if detailed and not profile.failures:
-                details[profile.path] = describe(assessments, rules)
+                details[profile.path] = details_of(assessments, rules)
         if binaries:
             groups.append(GroupResults(group.source, group.package, binaries, oldest))
 

@@ -17,6 +17,7 @@ from fatbin.formats.device.families import family_of
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.ptx_kernels import kernel_lengths
 from fatbin.formats.locate import ScannedFile
+from fatbin.targets.gpu import FUTURE
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architectures
@@ -63,6 +64,8 @@ class BinarySizes(NamedTuple):
     targets: dict[str, TargetSize]
     #: What could not be read, a sentence each.
     errors: list[str]
+    #: Whether it lies in an archive.
+    is_member: bool
 
     @property
     def device_code(self) -> int:
@@ -87,7 +90,7 @@ def measure(file: ScannedFile) -> BinarySizes:
             would_lose, would_jit = _cost_of_dropping(target, alternatives)
             targets[str(target)].would_lose |= would_lose
             targets[str(target)].would_jit |= would_jit
-    return BinarySizes(file.path, file.size, dict(targets), errors)
+    return BinarySizes(file.path, file.size, dict(targets), errors, bool(file.enclosure))
 
 
 def by_target(binaries: Iterable[BinarySizes]) -> dict[str, TargetSize]:
@@ -109,8 +112,9 @@ def by_family(targets: Iterable[TargetSize]) -> list[tuple[str, int]]:
 
 @cache
 def desktop_capabilities() -> list[Version]:
-    """Those that `would_lose` and `would_jit` are drawn from, oldest first. Jetsons have rules of their own."""
-    return sorted({row.target.capability for row in architectures().values() if not row.jetson})
+    """Those that `would_lose` and `would_jit` are drawn from, oldest first. The last stands for future GPUs."""
+    known = {row.target.capability for row in architectures().values() if not row.jetson}
+    return [*sorted(known), FUTURE.capability]
 
 
 def _name_of(image: StoredImage) -> str:
@@ -139,12 +143,15 @@ def _weights(image: StoredImage) -> Counter[str]:
     if image.kind == "cubin":
         cubin = image.open_cubin()
         code = cubin.kernel_code_sizes()
-        weights[DATA] = cubin.data_size()
+        if data_size := cubin.data_size():
+            weights[DATA] = data_size
     else:
         code = kernel_lengths(image.read())
     for kernel, size in code.items():
-        weights[family_of(kernel)] += size
-    return +weights or Counter({NO_KERNEL: 1})
+        weights[family_of(kernel)] += max(size, 1)
+    if not weights:
+        weights[NO_KERNEL] = 1
+    return weights
 
 
 def _shared_out(size: int, weights: Mapping[str, int]) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""The JSON of `check`, written and read. `diff` reads both of its sides through it, so a saved one is as good as any.
+"""The JSON of `check`, as values. `diff` reads both of its sides through it, so a saved check is as good as any.
 
 A document from an older fatbin has only `results`. Its verdicts are compared, and what else it lacks is left out.
 """
@@ -9,24 +9,25 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fatbin.audit.details import BinaryDetails, Family
-from fatbin.audit.report import FileNote, Report
-from fatbin.audit.result import VERDICTS, Result, Verdict
+from fatbin.audit.report import FileNote
+from fatbin.audit.result import VERDICTS, Verdict
 from fatbin.errors import FormatError, InputError
 from fatbin.formats.packages.member import base_name
-from fatbin.support.files import read_file
+from fatbin.support.files import is_pipe, read_file
+from fatbin.support.text import JSON_SCHEMA
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.target import Target, Version
 
-_SCHEMA = 1
 #: In any of the encodings that JSON is saved in.
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{[\s\0]*"')
 _LARGEST_DOCUMENT = 2 << 30
+_LARGEST_COUNT = 1 << 63
 
 _Item = dict[str, Any]
 #: The name, capability and driver.
@@ -45,13 +46,20 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class BinarySnapshot:
     path: str
-    #: Its path inside the folder or archive that was checked.
+    #: Its path from the input down, as an allowance sees it.
     name: str
+    #: The path of the wheel, conda package or Debian package that it lies in, if it does.
+    archive: str
     #: The name of its package, if it is known to have one.
     package: str
     #: For each GPU.
     outcomes: Sequence[Outcome]
     details: BinaryDetails | None
+
+    @property
+    def inner_name(self) -> str:
+        """Its path inside its package's file, or else as `name`."""
+        return self.path.removeprefix(f"{self.archive}!") if self.archive else self.name
 
     @property
     def families(self) -> dict[str, Family]:
@@ -69,6 +77,8 @@ class ReleaseSnapshot:
     versions: dict[str, str]
     #: That of all the inputs on disk, if it is known.
     size: int | None
+    #: The size of each wheel, conda package and Debian package among them, by its path.
+    archives: dict[str, int]
     #: The values of `loader` and `strict` that it was made with, if they are known.
     rules: tuple[str, bool] | None
     unread: Sequence[FileNote]
@@ -87,77 +97,13 @@ class ReleaseSnapshot:
         return replace(self, gpus=pick(self.gpus), binaries=list(map(narrowed, self.binaries)))
 
 
-def report_as_json(report: Report) -> dict[str, object]:
-    """For a report that was made with its details."""
-    packages = [
-        {
-            "name": group.package.name,
-            "version": group.package.version,
-            "path": group.package.location,
-            **gpu.json_keys(),
-            "driver_assumed": gpu.driver_assumed,
-            "verdict": group.verdict(column),
-            "needs_driver": needs.version if needs else None,
-        }
-        for group in report.groups
-        if group.package
-        for column, (gpu, needs) in enumerate(zip(report.gpus, group.needs_driver, strict=True))
-    ]
-    each_binary = (binary for group in report.groups for binary in group.binaries)
-    return {
-        "results": [_result_as_json(*item, report) for binary in each_binary for item in enumerate(binary)],
-        "packages": packages,
-        "unread": [note._asdict() for note in report.unread],
-        "not_judged": [note._asdict() for note in report.not_judged],
-        "over_limit": [excess._asdict() for excess in report.over_limit],
-        "rules": {"loader": report.policy.rules.loader, "strict": report.policy.rules.strict},
-        "gpus": [{**gpu.json_keys(), "driver_assumed": gpu.driver_assumed} for gpu in report.gpus],
-        "inputs": [{"path": source.name, "size": source.size} for source in report.inputs],
-        "binaries": list(_binaries_as_json(report)),
-    }
-
-
-def _result_as_json(gpu_index: int, result: Result, report: Report) -> dict[str, object]:
-    details = report.details.get(result.path)
-    oldest = details.oldest_drivers[gpu_index] if details else None
-    excuse = report.excuse(result)
-    return {
-        "path": result.path,
-        **result.gpu.json_keys(),
-        "driver_assumed": result.gpu.driver_assumed,
-        "verdict": result.verdict,
-        "error": result.error,
-        "targets": list(map(str, result.targets)),
-        "missing_kernels": list(result.missing_kernels),
-        "variant_kernels": result.variant_kernels,
-        "reason": result.reason,
-        "fix": result.fix,
-        "warning": result.warning,
-        "unreadable": result.unreadable,
-        "passes": report.passes(result),
-        "allowed": excuse.reason if excuse.holds else None,
-        "oldest_driver": oldest.version if oldest else None,
-    }
-
-
-def _binaries_as_json(report: Report) -> Iterator[dict[str, object]]:
-    for group in report.groups:
-        for path in (binary[0].path for binary in group.binaries):
-            if details := report.details.get(path):
-                yield {
-                    "path": path,
-                    "package": group.package.name if group.package else None,
-                    "size": details.size,
-                    "targets": [
-                        {"target": str(target), "version": str(version) if version else None}
-                        for target, version in details.targets.items()
-                    ],
-                    "families": [{"name": name, **family._asdict()} for name, family in details.families.items()],
-                }
-
-
 def is_saved_check(path: str) -> bool:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+    """A pipe cannot be looked into and then read again, so it is taken for one."""
+    if not os.access(path, os.R_OK):
+        return False
+    if is_pipe(path):
+        return True
+    if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
         return path.lower().endswith(".json") or _JSON_START.match(file.read(256)) is not None
@@ -166,7 +112,10 @@ def is_saved_check(path: str) -> bool:
 def load_snapshot(path: str) -> ReleaseSnapshot:
     if os.path.getsize(path) > _LARGEST_DOCUMENT:
         raise FormatError(f"{path} is too large for a saved check; the limit is {_LARGEST_DOCUMENT:,} bytes")
-    return parse_snapshot(read_file(path), path)
+    data = read_file(path)
+    if is_pipe(path) and not _JSON_START.match(data):
+        raise FormatError(f"{path} is a pipe, which may carry only a saved check; give the old release as a file")
+    return parse_snapshot(data, path)
 
 
 def parse_snapshot(data: bytes, path: str) -> ReleaseSnapshot:
@@ -177,8 +126,10 @@ def parse_snapshot(data: bytes, path: str) -> ReleaseSnapshot:
         raise FormatError(f"{path} is not valid JSON ({error}); {fix}") from None
     if not isinstance(document, dict) or "results" not in document:
         raise FormatError(f"{path} is JSON, but not the result of a check; {fix}")
-    if document.get("schema") != _SCHEMA:
-        raise FormatError(f"{path} is of schema {document.get('schema')}, and this fatbin knows {_SCHEMA}; update it")
+    if document.get("schema") != JSON_SCHEMA:
+        raise FormatError(
+            f"{path} is of schema {document.get('schema')}, and this fatbin knows {JSON_SCHEMA}; update it"
+        )
     try:
         return read_snapshot(document)
     except KeyError as error:
@@ -193,16 +144,25 @@ def read_snapshot(document: _Item) -> ReleaseSnapshot:
     results: dict[str, dict[_GpuKey, _Item]] = defaultdict(dict)
     for result in document["results"]:
         results[str(result["path"])][_gpu_key(result)] = result
-    roots = [str(source["path"]) for source in document.get("inputs", ())]
+    inputs = document.get("inputs", ())
+    archives = {str(package["path"]): _count(package["size"]) for source in inputs for package in source["packages"]}
     described = {item["path"]: item for item in document.get("binaries", ())}
     binaries = []
     for path, by_gpu in results.items():
+        if any(_gpu_key(gpu) not in by_gpu for gpu in listed):
+            raise ValueError(f"{path} lacks a result for some GPU")
         in_order = [by_gpu[_gpu_key(gpu)] for gpu in listed]
         item = described.get(path)
-        package = str(item["package"] or "") if item else ""
-        outcomes = list(map(_outcome, in_order))
         details = _details(item, in_order, gpus) if item else None
-        binaries.append(BinarySnapshot(path, _name_inside(path, roots), package, outcomes, details))
+        binary = BinarySnapshot(
+            path,
+            name=details.name if details else path.partition("!")[2] or base_name(path),
+            archive=_archive_of(path, archives),
+            package=str(item["package"] or "") if item else "",
+            outcomes=list(map(_outcome, in_order)),
+            details=details,
+        )
+        binaries.append(binary)
     unread = [FileNote(str(note["path"]), str(note["reason"])) for note in document.get("unread", ())]
     unread = unread or [
         FileNote(str(item["path"]), str(item["reason"])) for item in document["results"] if item.get("unreadable")
@@ -212,7 +172,8 @@ def read_snapshot(document: _Item) -> ReleaseSnapshot:
         gpus,
         binaries,
         versions={str(item["name"]): str(item["version"]) for item in document.get("packages", ())},
-        size=sum(int(source["size"]) for source in document["inputs"]) if roots else None,
+        size=sum(_count(source["size"]) for source in inputs) if inputs else None,
+        archives=archives,
         rules=(str(rules["loader"]), bool(rules["strict"])) if rules else None,
         unread=unread,
     )
@@ -238,7 +199,7 @@ def _details(item: _Item, results: Sequence[_Item], gpus: Sequence[Gpu]) -> Bina
         support = tuple(None if word is None else _verdict(word) for word in family["support"])
         if len(support) != len(results):
             raise ValueError("a family's support is not given for each GPU")
-        families[str(family["name"])] = Family(int(family["kernels"]), support)
+        families[str(family["name"])] = Family(_count(family["kernels"]), support)
     targets = {
         Target.parse(target["target"]): Version.parse(target["version"]) if target["version"] else None
         for target in item["targets"]
@@ -247,7 +208,7 @@ def _details(item: _Item, results: Sequence[_Item], gpus: Sequence[Gpu]) -> Bina
         _driver(result["oldest_driver"], gpu.capability) if result["oldest_driver"] else None
         for gpu, result in zip(gpus, results, strict=True)
     )
-    return BinaryDetails(int(item["size"]), targets, families, oldest)
+    return BinaryDetails(str(item["name"]), _count(item["size"]), targets, families, oldest)
 
 
 def _verdict(word: object) -> Verdict:
@@ -263,11 +224,12 @@ def _driver(version: str, capability: Version) -> Driver:
     return next(own, None) or Driver.parse(version.removesuffix("+")).on_jetson(capability)
 
 
-def _name_inside(path: str, roots: Sequence[str]) -> str:
-    if path in roots:
-        return base_name(path)
-    for root in roots:
-        start = root.rstrip("/")
-        if path.startswith((f"{start}/", f"{start}!")):
-            return path[len(start) + 1 :]
-    return path.partition("!")[2] or path
+def _count(value: Any) -> int:
+    if not 0 <= int(value) < _LARGEST_COUNT:
+        raise ValueError("a size or count is out of range")
+    return int(value)
+
+
+def _archive_of(path: str, archives: Collection[str]) -> str:
+    holders = (path[: mark.start()] for mark in re.finditer("!", path))
+    return next((holder for holder in holders if holder in archives), "")

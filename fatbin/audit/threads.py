@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -16,6 +17,9 @@ _MOST_THREADS = 4
 _TASKS = 200
 #: Each holds its file open, or a temporary copy of it.
 _MOST_IN_BACKGROUND = 8
+
+#: `prune` reads several files at once, and they share these.
+_unpacking = threading.Semaphore(_MOST_THREADS)
 
 _Part = TypeVar("_Part")
 _Read = TypeVar("_Read")
@@ -53,10 +57,14 @@ def read_parts(file: ScannedFile, parts: Sequence[_Part], read: Callable[[_Part]
         return
     from concurrent.futures import ThreadPoolExecutor
 
+    def read_all(task: Sequence[_Part]) -> list[_Read]:
+        with _unpacking:
+            return list(map(read, task))
+
     per_task = 1 + len(parts) // _TASKS
     tasks = [parts[start : start + per_task] for start in range(0, len(parts), per_task)]
     with ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
-        for done in pool.map(lambda task: list(map(read, task)), tasks):
+        for done in pool.map(read_all, tasks):
             yield from done
 
 

@@ -102,7 +102,7 @@ class Assessment:
         short = kernels_of(unit for unit in self.coverages if self.blocker or unit.support > good_enough)
         if rules.allow and self.verdict == "partial" and not self.driver_too_old:
             short -= {kernel for kernel in kernels_of(self.unserved) if matches(kernel, rules.allow)}
-        return excuse(rules.allowances, self.profile.path, self.gpu, short, driver_too_old=self.driver_too_old)
+        return excuse(rules.allowances, self.profile.name, self.gpu, short, driver_too_old=self.driver_too_old)
 
     def _passes_unexcused(self, rules: Rules) -> bool:
         missing = (kernel for coverage in self.unserved for kernel in coverage.kernels)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fatbin.api import check_report, gpus_to_check
+from fatbin.audit.check_json import report_as_json
 from fatbin.audit.policy import find_policy
 from fatbin.audit.report import Report
 from fatbin.cli import html_report, output, verdicts, verdicts_markdown
@@ -71,8 +72,6 @@ def command(
         report = check_report(paths, packages, chosen, policy, display, detailed=as_json, with_breakdown=bool(html))
 
     if as_json:
-        from fatbin.audit.snapshot import report_as_json
-
         output.say_json(report_as_json(report))
     else:
         (verdicts_markdown if markdown else verdicts).show(report, verbose)

@@ -61,7 +61,7 @@ def command(
     else:
         show = _show_markdown if markdown else _show_text
         show(differences.headline(diff), differences.sections(compared, brief=not verbose))
-    for note in display.notes:
+    for note in (*display.notes, *compared.report.unused_exclusions):
         output.note(output.one_line(note), "note")
     for warning in compared.warnings:
         output.note(output.one_line(warning), "warning")

@@ -10,7 +10,7 @@ from fatbin.audit.difference import BinaryChange, Diff, FamilyChange, GpuChange,
 from fatbin.audit.releases import Compared
 from fatbin.audit.result import VERDICTS
 from fatbin.cli import output
-from fatbin.cli.findings import over_limit_sentences
+from fatbin.cli.findings import over_limit_sentence
 from fatbin.formats.packages.member import base_name
 from fatbin.support.text import first_few
 from fatbin.targets.gpu import Gpu
@@ -21,14 +21,16 @@ _MOST_FAMILIES = 200
 _LONGEST_FAMILY = 48
 
 
-class DiffItem(NamedTuple):
+class ReportItem(NamedTuple):
+    """A line, with the sentences under it. The cells of the page have them too."""
+
     heading: str
     details: Sequence[str] = ()
 
 
 class DiffSection(NamedTuple):
     title: str
-    items: Sequence[DiffItem]
+    items: Sequence[ReportItem]
     #: How many items were left out.
     more: int = 0
 
@@ -50,20 +52,19 @@ def headline(diff: Diff) -> str:
 def sections(compared: Compared, *, brief: bool) -> list[DiffSection]:
     """If `brief`, each is cut short, so that together they take about one screen."""
     diff = compared.diff
-    names = {binary.path: binary.name for pair in compared.pairs for binary in pair if binary}
-    whole = [
-        ("Worse", _regression_items(diff.regressions, names, brief), 4),
-        ("Allowed by the policy", _regression_items(diff.allowed, names, brief), 2),
-        ("Better", _gpu_items(diff.binaries, _improvement), 3),
-        ("Oldest drivers", _gpu_items(diff.binaries, _driver_change), 3),
-        ("Size", list(_size_items(compared)), 3),
-        ("Binaries", [_binary_item(binary, brief) for binary in diff.binaries], 4),
+    found = [
+        _section("Worse", _regression_items(diff.regressions, compared.names, brief), brief, most=4),
+        _section("Allowed by the policy", _regression_items(diff.allowed, compared.names, brief), brief, most=2),
+        _section("Better", _gpu_items(diff.binaries, _improvement), brief, most=3),
+        _section("Oldest drivers", _gpu_items(diff.binaries, _driver_change), brief, most=3),
+        _section("Size", list(_size_items(compared)), brief, most=3),
+        _section("Binaries", [_binary_item(binary, brief) for binary in diff.binaries], brief, most=4),
     ]
-    return [
-        DiffSection(title, items[:most], max(len(items) - most, 0)) if brief else DiffSection(title, items)
-        for title, items, most in whole
-        if items
-    ]
+    return [section for section in found if section.items]
+
+
+def _section(title: str, items: Sequence[ReportItem], brief: bool, most: int) -> DiffSection:
+    return DiffSection(title, items[:most], len(items[most:])) if brief else DiffSection(title, items)
 
 
 def what_happened(regression: Regression) -> str:
@@ -85,7 +86,7 @@ def _few_gpus(gpus: Sequence[Gpu]) -> str:
     return first_few(names, len(gpus))
 
 
-def _regression_items(regressions: Sequence[Regression], names: dict[str, str], brief: bool) -> list[DiffItem]:
+def _regression_items(regressions: Sequence[Regression], names: dict[str, str], brief: bool) -> list[ReportItem]:
     """GPUs that have the same to say go together. If `brief`, the first stands for those whose words differ."""
     alike: dict[Hashable, list[Regression]] = defaultdict(list)
     for regression in regressions:
@@ -101,7 +102,7 @@ def _regression_items(regressions: Sequence[Regression], names: dict[str, str], 
         if any(other.reason != reason for other in others):
             reason = f"On {first.gpu.short_name}: {reason}"
         details = [first.allowed] if first.allowed else [reason, first.fix]
-        items.append(DiffItem(heading, list(filter(None, details))))
+        items.append(ReportItem(heading, list(filter(None, details))))
     return items
 
 
@@ -109,7 +110,7 @@ def _all_gpus(gpus: Sequence[Gpu]) -> str:
     return ", ".join(_few_gpus([gpu]) for gpu in gpus)
 
 
-def _gpu_items(binaries: Sequence[BinaryChange], describe: Callable[[GpuChange], str]) -> list[DiffItem]:
+def _gpu_items(binaries: Sequence[BinaryChange], describe: Callable[[GpuChange], str]) -> list[ReportItem]:
     """One for each thing that `describe` says of some binaries, on one set of GPUs."""
     alike: dict[tuple[str, tuple[Gpu, ...]], list[str]] = defaultdict(list)
     for binary in binaries:
@@ -120,7 +121,7 @@ def _gpu_items(binaries: Sequence[BinaryChange], describe: Callable[[GpuChange],
         for words, gpus in gpus_by_words.items():
             alike[words, tuple(gpus)].append(base_name(binary.name))
     return [
-        DiffItem(f"{first_few(names[:2], len(names))} on {_few_gpus(gpus)}: {words}")
+        ReportItem(f"{first_few(names[:2], len(names))} on {_few_gpus(gpus)}: {words}")
         for (words, gpus), names in alike.items()
     ]
 
@@ -135,24 +136,26 @@ def _driver_change(change: GpuChange) -> str:
     """A binary that has lost kernels may need less of the driver for the rest, which is no news."""
     if not change.driver_before or not change.driver_after or change.driver_before == change.driver_after:
         return ""
-    if change.before != change.after == "partial":
-        return ""
-    return f"{change.driver_before} to {change.driver_after}"
+    became_partial = change.after == "partial" and change.before != "partial"
+    return "" if became_partial else f"{change.driver_before} to {change.driver_after}"
 
 
-def _size_items(compared: Compared) -> Iterator[DiffItem]:
+def _size_items(compared: Compared) -> Iterator[ReportItem]:
     diff = compared.diff
     if diff.size_before is None:
-        yield DiffItem(
+        yield ReportItem(
             f"{output.size(diff.size_after)}. The saved check has only verdicts, so nothing else is compared."
         )
     else:
-        yield DiffItem(output.size_change(diff.size_before, diff.size_after))
-    for sentence in over_limit_sentences(compared.report):
-        yield DiffItem(sentence if diff.outgrew_limit else f"{sentence} It has not grown, so that is no worse.")
+        yield ReportItem(output.size_change(diff.size_before, diff.size_after))
+    for excess in compared.report.over_limit:
+        sentence = over_limit_sentence(excess)
+        yield ReportItem(
+            sentence if excess in compared.outgrown else f"{sentence} It has not grown, so that is no worse."
+        )
 
 
-def _binary_item(binary: BinaryChange, brief: bool) -> DiffItem:
+def _binary_item(binary: BinaryChange, brief: bool) -> ReportItem:
     before = binary.size_before
     after = binary.size_after
     if binary.old_path is None:
@@ -167,7 +170,7 @@ def _binary_item(binary: BinaryChange, brief: bool) -> DiffItem:
         _listing("Targets", _target_clauses(binary.targets)),
         _listing("Kernel families", _family_clauses(binary.families, brief)),
     ]
-    return DiffItem(f"{binary.name}: {what}", list(filter(None, details)))
+    return ReportItem(f"{binary.name}: {what}", list(filter(None, details)))
 
 
 def _listing(title: str, clauses: Iterator[str]) -> str:

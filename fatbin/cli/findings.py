@@ -8,7 +8,7 @@ from dataclasses import replace
 from os.path import dirname
 from typing import NamedTuple
 
-from fatbin.audit.report import GroupResults, Report
+from fatbin.audit.report import GroupResults, OverLimit, Report
 from fatbin.audit.result import VERDICTS, Result
 from fatbin.cli.output import size
 from fatbin.formats.device.demangle import listed_kernels
@@ -104,7 +104,7 @@ def _allowed_findings(results: Sequence[Result], report: Report) -> list[CheckFi
     merged: dict[Hashable, CheckFinding] = {}
     for (reason, gpu), alike in by_gpu.items():
         key = (reason, tuple((result.path, result.verdict) for result in alike))
-        merged.setdefault(key, CheckFinding([], alike, f"{alike[0].verdict}, but allowed", [reason])).gpus.append(gpu)
+        merged.setdefault(key, CheckFinding([], alike, f"allowed ({alike[0].verdict})", [reason])).gpus.append(gpu)
     return list(merged.values())
 
 
@@ -116,7 +116,7 @@ def _marked_if_allowed(passing: CheckFinding) -> CheckFinding:
 
 def summary_sentences(report: Report, verbose: bool) -> Iterator[str]:
     """What the table of verdicts leaves unsaid."""
-    yield from over_limit_sentences(report)
+    yield from map(over_limit_sentence, report.over_limit)
     if lacking := [gpu for (_, gpu), excuse in report.excuses.items() if excuse.lacks_driver]:
         yield f'An allowance excuses a driver that is too old only if it names it: gpus = ["{lacking[0].with_driver}"].'
     if report.variants:
@@ -138,19 +138,21 @@ def summary_sentences(report: Report, verbose: bool) -> Iterator[str]:
         yield f"The policy is that of {report.policy.path}."
 
 
-def over_limit_sentences(report: Report) -> Iterator[str]:
-    for path, actual, limit in report.over_limit:
-        yield (
-            f"Too large: {path} has {size(actual)}, which is {size(actual - limit)} over the limit of {size(limit)}. "
-            "`fatbin inspect --sizes` says where it goes."
-        )
+def over_limit_sentence(excess: OverLimit) -> str:
+    path, actual, limit = excess
+    return (
+        f"Too large: {path} has {size(actual)}, which is {size(actual - limit)} over the limit of {size(limit)}. "
+        "`fatbin inspect --sizes` says where it goes."
+    )
 
 
 def _passes_in_part(report: Report, group: GroupResults) -> bool:
     """Whether on some GPU one of its binaries fails outright, and another passes."""
     by_gpu = zip(*group.binaries, strict=True)
     return any(
-        any(result.verdict == "fails" for result in results) and any(map(report.passes, results)) for results in by_gpu
+        any(result.verdict == "fails" and not report.passes(result) for result in results)
+        and any(map(report.passes, results))
+        for results in by_gpu
     )
 
 

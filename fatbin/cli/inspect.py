@@ -15,6 +15,7 @@ from fatbin.cli.flags import html_option, json_option
 from fatbin.errors import FormatError
 from fatbin.formats.binary import ContainerInfo
 from fatbin.formats.bundle import Image
+from fatbin.support.files import is_pipe
 
 
 @click.command("inspect", short_help="Show the device code in any binary.")
@@ -50,6 +51,8 @@ def command(
         from fatbin.cli import html_report
 
         html_report.check_output(html, paths)
+        if pipe := next(filter(is_pipe, paths), None):
+            raise click.UsageError(f"{pipe} is a pipe, and --html reads its input a second time; give a file.")
     if sizes:
         from fatbin.cli import size_tables
 

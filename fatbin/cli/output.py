@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from fatbin.support.files import STANDARD_OUTPUT
+from fatbin.support.text import JSON_SCHEMA
 
 if TYPE_CHECKING:
     from fatbin.audit.result import Result
@@ -72,14 +73,14 @@ def note(text: str, kind: str | None = None) -> None:
 def say_json(document: dict[str, object]) -> None:
     import json
 
-    _echo(json.dumps({"schema": 1, **document}, indent=1 if sys.stdout.isatty() else None))
+    _echo(json.dumps({"schema": JSON_SCHEMA, **document}, indent=1 if sys.stdout.isatty() else None))
 
 
 def stream_json(key: str, items: Iterable[object], rest: Callable[[], dict[str, object]]) -> None:
     """As `say_json`, for a list too long to hold. `rest` gives the keys that are known only once it has ended."""
     import json
 
-    sys.stdout.write(f'{{"schema": 1, "{key}": [')
+    sys.stdout.write(f'{{"schema": {JSON_SCHEMA}, "{key}": [')
     separator = "\n"
     for item in items:
         sys.stdout.write(separator + json.dumps(item))

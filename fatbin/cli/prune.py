@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fatbin.api import prune
+from fatbin.cli import output
 from fatbin.cli.display import Display
 from fatbin.cli.flags import jobs_option
 from fatbin.cli.rewriting import destination, report, rewrite_options
@@ -35,4 +36,6 @@ def command(path: str, out: str | None, dry_run: bool, as_json: bool, **settings
     """
     with Display() as progress:
         result = prune(path, destination(out, dry_run, as_json), progress=progress, **settings)
+    for note in progress.notes:
+        output.note(note, "note")
     report(path, result, as_json)

@@ -19,6 +19,7 @@ from fatbin.targets.advice import Remedy
 _MOST_ROWS = 24
 _MOST_WARNINGS = 12
 _FILES_FOR_EACH_CAUSE = 3
+_LONGEST_NAME = 50
 
 rewrite_options = together(
     click.argument("path", type=click.Path()),
@@ -58,7 +59,7 @@ def report(path: str, result: Rewritten, as_json: bool) -> None:
 
 
 def _warn(result: Rewritten) -> None:
-    """What is left undone says why a binary lacks kernels, where there is such a thing."""
+    """Name what was left undone. That explains any missing kernels, so those are named only if nothing was."""
     sentences = result.left or _unserved(result)
     for sentence in sentences[:_MOST_WARNINGS]:
         output.note(output.one_line(sentence), "warning")
@@ -90,28 +91,37 @@ def _as_json(path: str, result: Rewritten) -> dict[str, object]:
 
 
 def _show_binaries(path: str, result: Rewritten) -> None:
-    """Those whose size changed most come first."""
+    """Those whose size changed most come first. Of many, those that are as they were are only counted."""
     changes: dict[str, list[Change]] = defaultdict(list)
     for change in _judged(result):
         changes[change.after.path].append(change)
+
+    def has_changed(binary: BinarySize) -> bool:
+        has_other_verdict = any(before.verdict != after.verdict for before, after in changes[binary.path])
+        return has_other_verdict or binary.size_after != binary.size_before
+
     binaries = sorted(result.binaries, key=lambda binary: abs(binary.size_after - binary.size_before), reverse=True)
+    if len(binaries) > _MOST_ROWS:
+        binaries = list(filter(has_changed, binaries))
     rows: list[output.Row] = []
     shown = 0
-    for binary in binaries:
-        if len(rows) >= _MOST_ROWS:
-            break
-        rows += _rows(path, binary, changes[binary.path])
+    while shown < len(binaries) and len(rows) < _MOST_ROWS:
+        rows += _rows(path, binaries[shown], changes[binaries[shown].path])
         shown += 1
     if rows:
         output.table(["binary", ">was", ">is", "GPU", "before", "after", "uses"], rows)
-    if shown < len(binaries):
-        output.say(f"And {counted(len(binaries) - shown, 'more binary', 'more binaries')}; --json lists them all.")
+    if rest := len(result.binaries) - shown:
+        output.say(f"{counted(rest, 'binary is', 'binaries are')} not shown; --json lists them all.")
 
 
 def _rows(path: str, binary: BinarySize, changes: Sequence[Change]) -> list[output.Row]:
     """One for each GPU."""
     name = binary.path.removeprefix(path).lstrip("!/") or base_name(path)
-    first_cells = [name, output.size(binary.size_before), output.size(binary.size_after)]
+    first_cells = [
+        output.cut_start(name, output.screen_width() // 2),
+        output.size(binary.size_before),
+        output.size(binary.size_after),
+    ]
     rows: list[output.Row] = []
     for before, after in changes:
         verdicts = [output.verdict(before.verdict), output.verdict(after.verdict)]
@@ -130,7 +140,10 @@ def _show_stayed(path: str, stayed: Sequence[Stayed]) -> None:
     for items in sorted(by_cause.values(), key=_total_size, reverse=True):
         sentence = f"{output.size(_total_size(items))} {items[0].reason}"
         if items[0].path != path:
-            largest = [f"{base_name(item.path)} ({output.size(item.size)})" for item in items[:_FILES_FOR_EACH_CAUSE]]
+            largest = [
+                f"{output.cut_start(base_name(item.path), _LONGEST_NAME)} ({output.size(item.size)})"
+                for item in items[:_FILES_FOR_EACH_CAUSE]
+            ]
             sentence += f": {first_few(largest, len(items))}"
         for line in output.wrap(f"{sentence}.", indent=2):
             output.say(line)
@@ -149,8 +162,11 @@ def _show_total(path: str, result: Rewritten) -> None:
 
 
 def _unserved(result: Rewritten) -> list[str]:
-    """A sentence for each binary and GPU that still lacks kernels."""
+    """A sentence for each binary and GPU that still lacks kernels, or one for them all if they are many."""
     explaining = [_explaining(change) for change in _judged(result) if change.after.verdict in ("fails", "partial")]
+    if len(explaining) > _MOST_WARNINGS:
+        binaries = counted(len({found.path for found in explaining}), "binary", "binaries")
+        return [f"Kernels are missing on a named GPU in {binaries}; `fatbin check` says which are only variants"]
     return [f"{found.path} on {found.gpu.short_name}: {found.reason} {found.fix}" for found in explaining]
 
 
@@ -164,5 +180,9 @@ def _judged(result: Rewritten) -> list[Change]:
 
 
 def _explaining(change: Change) -> Result:
-    """The result whose reason to give. A verdict that has not changed is explained by what the input held."""
-    return change.before if change.before.verdict == change.after.verdict else change.after
+    """The result whose reason to give.
+
+    A verdict that has not changed is explained by what the input held, but a driver by what the output needs.
+    """
+    is_unchanged = change.before.verdict == change.after.verdict
+    return change.before if is_unchanged and not change.after.driver_too_old else change.after

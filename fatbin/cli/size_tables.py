@@ -10,6 +10,7 @@ from fatbin.audit.sizes import BinarySizes, TargetSize, by_family, by_target, de
 from fatbin.cli import output
 from fatbin.cli.display import Display
 from fatbin.support.text import counted, first_few
+from fatbin.targets.gpu import FUTURE
 from fatbin.targets.target import Version
 
 _MOST_TARGETS = 18
@@ -48,14 +49,24 @@ def consequence(target: TargetSize) -> str:
 def _ranges(capabilities: Collection[Version]) -> str:
     """Such as "7.5, 8.6 to 8.9"."""
     runs = [list(run) for is_in, run in groupby(desktop_capabilities(), key=capabilities.__contains__) if is_in]
-    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+    return ", ".join(_range(run[0], run[-1]) for run in runs)
+
+
+def _range(first: Version, last: Version) -> str:
+    if last == FUTURE.capability:
+        return "future GPUs" if first == last else f"{first} and later"
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def _names(capabilities: Collection[Version]) -> list[str]:
+    return ["future" if capability == FUTURE.capability else str(capability) for capability in sorted(capabilities)]
 
 
 def _show_tables(paths: Sequence[str], size: int, binaries: Sequence[BinarySizes]) -> None:
     targets = by_target(binaries)
     code = sum(target.size for target in targets.values())
     is_one_binary = [binary.path for binary in binaries] == list(paths)
-    is_packed = any("!" in binary.path.removeprefix(path) for binary in binaries[:1] for path in paths)
+    is_packed = any(binary.is_member for binary in binaries)
     headline = f"{first_few(paths[:1], len(paths))}: {output.size(size)}, with {output.size(code)} of device code"
     if not is_one_binary:
         headline += f" in {counted(len(binaries), 'binary', 'binaries')}{', once unpacked' if is_packed else ''}"
@@ -126,8 +137,8 @@ def _as_json(size: int, binaries: Sequence[BinarySizes]) -> dict[str, object]:
                 "images": target.images,
                 "size": target.size,
                 "saves": target.saves,
-                "would_lose": list(map(str, sorted(target.would_lose))),
-                "would_jit": list(map(str, sorted(target.would_jit - target.would_lose))),
+                "would_lose": _names(target.would_lose),
+                "would_jit": _names(target.would_jit - target.would_lose),
             }
             for name, target in targets.items()
         ],

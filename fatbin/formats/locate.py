@@ -61,6 +61,8 @@ class ScannedFile:
     size: int = 0
     #: Whether it lies deflated in a zip file, such as a wheel.
     deflated: bool = False
+    #: Its path inside the folder that the user named, or from the name of the file that they did.
+    name: str = ""
 
     @classmethod
     def damaged(cls, path: str, error: FormatError, *, opened: bool = True) -> ScannedFile:

@@ -57,6 +57,8 @@ class _Place:
     #: Whether the members of an archive here measure the progress through the input.
     is_input: bool = False
     deflated: bool = False
+    #: The start of their path that lies above the input's files.
+    folder: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Scanner:
         except InputError as error:
             return iter([ScannedFile(name, failures=[ReadFailure(str(error), opened=False)])])
         self.file_sizes[name] = len(data.view)
-        return self._scan_content(data, name, _Place(is_input=True))
+        return self._scan_content(data, name, _Place(is_input=True, folder=name.removesuffix(os.path.basename(name))))
 
     def scan_listed(self, root: str, names: Sequence[str]) -> Iterator[ScannedFile]:
         """Only these files of the folder `root`."""
@@ -101,7 +103,7 @@ class Scanner:
         try:
             for member in with_images_opened(self._measured(members, root), self._unpacking(root, UnpackBudget())):
                 self.on_progress(member.share)
-                yield from self._scan_member(member, root, root + member.name, _Place())
+                yield from self._scan_member(member, root, root + member.name, _Place(folder=root))
         except FormatError as error:
             yield ScannedFile.damaged(root, error)
 
@@ -134,7 +136,7 @@ class Scanner:
         self.ownership.add_archive(path)
         root = path + "!"
         unpacking = self._unpacking(root, place.budget)
-        inside = _Place((*place.enclosure, package), place.budget)
+        inside = _Place((*place.enclosure, package), place.budget, folder=place.folder)
         for member in with_images_opened(package.members(data, unpacking), unpacking):
             if place.is_input:
                 self.on_progress(member.share)
@@ -173,7 +175,14 @@ def _finish(file: ScannedFile, data: Window, place: _Place) -> ScannedFile:
     # Where a device link's inputs cannot be traced, as between objects, all the pre-link containers stand for them.
     prelinked = tuple(container for container in file.containers if container.section == PRELINK_FATBINS)
     links = {linked: inputs or prelinked for linked, inputs in file.links.items()}
-    return replace(file, links=links, enclosure=place.enclosure, size=len(data.view), deflated=place.deflated)
+    return replace(
+        file,
+        links=links,
+        enclosure=place.enclosure,
+        size=len(data.view),
+        deflated=place.deflated,
+        name=file.path.removeprefix(place.folder),
+    )
 
 
 def _check_unpacked_size(file: ScannedFile) -> None:

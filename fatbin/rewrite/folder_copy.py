@@ -171,6 +171,8 @@ class _FolderCopy:
             tally.left.append(f"{path} was left as it was: {cause}")
             return _FileOutcome(tally)
         if source.holds_separate_binaries and not source.has_device_code:
+            if damage := source.first_damage():
+                tally.skip(source, damage.removeprefix(f"{path}: "))
             return _FileOutcome(tally)
         rewriting = Rewriting(self._job, progress)
         try:
@@ -199,6 +201,7 @@ class _FolderCopy:
             new_record = updated_record(record, {**rows, history_as_listed: RecordRow.of(history)}, history_as_listed)
         except FormatError as error:
             self._tally.left.append(f"{self._old(dist_info)} was not brought up to date: {error}")
+            self._tally.skipped_any = True
             return
         self.growth += len(new_record) - len(record) + len(history) - len(old_history or b"")
         if not self._dry_run:
@@ -217,7 +220,7 @@ class _FolderCopy:
         target = os.readlink(path)
         leaves_the_copy = os.path.isabs(target) or self._listing.real_name(name).startswith(f"..{os.sep}")
         if leaves_the_copy and _may_lead_to_device_code(path):
-            self._tally.left.append(f"{path} stays a link to {target}, which lies outside the copy and is not changed")
+            self._tally.left.append(f"{path} stays a link to {target}, and so does not lead into the copy")
         if not self._dry_run and not os.path.lexists(self._new(name)):
             os.symlink(target, self._new(name))
             self._copy_attributes(name, name)

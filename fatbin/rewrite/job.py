@@ -53,16 +53,16 @@ class RewriteJob(NamedTuple):
 
 def map_images(runner: Runner, work: Callable[[_Item], _Done], items: Iterable[_Item]) -> list[_Done]:
     """As `runner.map`, but damage is raised only at the end: it must not cancel the other files of a folder."""
-    damage: list[FormatError] = []
 
-    def attempt(item: _Item) -> list[_Done]:
+    def attempt(item: _Item) -> _Done | FormatError:
         try:
-            return [] if damage else [work(item)]
+            return work(item)
         except FormatError as error:
-            damage.append(error)
-            return []
+            return error
 
-    done = runner.map(attempt, items)
-    if damage:
-        raise damage[0]
-    return [outcome for (outcome,) in done]
+    done = []
+    for outcome in runner.map(attempt, items):
+        if isinstance(outcome, FormatError):
+            raise outcome
+        done.append(outcome)
+    return done

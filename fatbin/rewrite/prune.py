@@ -19,6 +19,7 @@ from fatbin.rewrite.rebuild import Entries, PackedEntry, container_size, rebuild
 from fatbin.rewrite.repack import repack
 from fatbin.support.progress import Progress
 from fatbin.support.text import counted
+from fatbin.targets.driver_version import ZSTD_SINCE
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.judgement import Refusal, Standing
 from fatbin.targets.ranking import LOADERS, best, fit, rank
@@ -72,6 +73,8 @@ class PrunePass:
         if too_tight:
             containers = counted(too_tight, "container")
             left.append(f"{file.path}: {self._codec} was not used for {containers} with no room to grow")
+        if self._codec == "keep" and (gpu := next((gpu for gpu in self._gpus if _waits_for_lz4(gpu, file)), None)):
+            left.append(f"{file.path}: {gpu.with_driver} cannot read its zstd images; add --compress lz4")
         return Proposal(contents, left, self._count_staying(kept, contents))
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
@@ -86,6 +89,7 @@ class PrunePass:
         if container.format != "fatbin" or len(container.images) < 2:
             return container.images
         kept = {image for gpu in self._gpus for image in _used_by(gpu, container)}
+        kept.update(image for gpu in self._gpus for image in _awaited_by(gpu, container))
         if self._keep_ptx and (future := best(rank(container.images, FUTURE))):
             kept.add(future.image)
         if kept:
@@ -142,3 +146,19 @@ def _used_by(gpu: Gpu, container: Container) -> Iterator[StoredImage]:
     if linked := best(rank(map(_AsLinkerInput, container.images), gpu)):  # A program may link it as it runs.
         yield linked.image.stored
     yield from (image for image in container.images if might_run(image, gpu))
+
+
+def _waits_for_lz4(gpu: Gpu, file: ScannedFile) -> bool:
+    """Whether an image would load, were it not packed with zstd."""
+    if gpu.driver.cuda >= ZSTD_SINCE:
+        return False
+    choices = (best(rank(container.images, gpu, "dispatch")) for container in file.containers)
+    return any(choice and choice.image.compression == "zstd" for choice in choices)
+
+
+def _awaited_by(gpu: Gpu, container: Container) -> Iterator[StoredImage]:
+    """What a GPU whose driver is too old for every image would use on a newer one."""
+    if not best(rank(container.images, gpu)) and (
+        later := best(rank(container.images, gpu._replace(driver=FUTURE.driver)))
+    ):
+        yield later.image

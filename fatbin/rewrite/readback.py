@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from fatbin.audit.coverage import kernels_of
 from fatbin.audit.explanation import result_of
 from fatbin.audit.host_side import HostSide
+from fatbin.audit.package_verdict import oldest_passing_driver
 from fatbin.audit.profile import Profile, read_profile
 from fatbin.audit.result import VERDICTS, Result
+from fatbin.audit.triage import BinaryGroup
 from fatbin.audit.verdict import Assessment, Rules, assess
 from fatbin.errors import FormatError
 from fatbin.formats import elf
@@ -48,8 +50,16 @@ def compare_verdicts(before: ScannedFile, after: ScannedFile, gpus: Sequence[Gpu
         for loader in LOADERS:
             _refuse_if_worse(old, new, gpu, loader)
         was, now = (assess(_as_checked(profile), gpu, Rules()) for profile in (old, new))
-        pairs.append(VerdictPair(result_of(was), result_of(now), now.refusals))
+        pairs.append(VerdictPair(_result(was), _result(now), now.refusals))
     return pairs
+
+
+def _result(assessment: Assessment) -> Result:
+    """Where the driver is too old, its advice names one that will do."""
+    if not assessment.driver_too_old:
+        return result_of(assessment)
+    alone = BinaryGroup(assessment.profile.path, None, [assessment.profile])
+    return result_of(assessment, oldest_passing_driver(alone, assessment.gpu, Rules()))
 
 
 def _as_checked(profile: Profile) -> Profile:

@@ -19,6 +19,7 @@ from fatbin.targets.gpu import Gpu
 from fatbin.toolchain.process import Runner
 
 CODECS = ("keep", "lz4", "zstd")
+ZSTD_DRIVER = Driver.for_cuda(ZSTD_SINCE)
 #: A zstd image that is this share of what a quick level makes of it was packed with a slow one, and would gain nothing.
 _ALREADY_SMALLEST = 0.9
 
@@ -29,7 +30,7 @@ def check_codec(codec: str, gpus: Sequence[Gpu]) -> None:
     too_old = [gpu for gpu in gpus if gpu.driver.cuda < ZSTD_SINCE]
     if codec == "zstd" and too_old:
         raise InputError(
-            f"{too_old[0]}, cannot read zstd, which needs driver {Driver.for_cuda(ZSTD_SINCE).version}; "
+            f"{too_old[0]}, cannot read zstd, which needs driver {ZSTD_DRIVER.version}; "
             "use --compress lz4. Nothing was written"
         )
 

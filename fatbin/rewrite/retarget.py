@@ -17,6 +17,7 @@ from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.integrity import read_checked_if_recorded
 from fatbin.formats.device.packing import with_record, write_entry
 from fatbin.formats.host.host_file import PRELINK_FATBINS
+from fatbin.formats.host.pe_host import PeHost
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.job import Proposal, map_images
 from fatbin.rewrite.readback import VerdictPair
@@ -41,6 +42,7 @@ class _Cause(Enum):
     DEVICE_LINKED = auto()
     RELOCATABLE = auto()
     CANNOT_GROW = auto()
+    IN_A_DLL = auto()
     CHOSEN_BY_PROGRAM = auto()
     WRONG_DRIVER = auto()
     NO_PTX = auto()
@@ -52,6 +54,7 @@ _WORDS = {
     _Cause.DEVICE_LINKED: "it is device-linked code (-rdc), which needs nvlink; build it again",
     _Cause.RELOCATABLE: "it is relocatable code (-rdc), which needs nvlink; build it again",
     _Cause.CANNOT_GROW: "its container cannot grow, because not all that refers to it is known",
+    _Cause.IN_A_DLL: "fatbin cannot add to a Windows DLL or program; build it again",
     _Cause.CHOSEN_BY_PROGRAM: "the program itself chooses among these images, and would not know of a new one",
     _Cause.WRONG_DRIVER: "{}",
     _Cause.NO_PTX: "there is no PTX for this GPU or an older one",
@@ -137,6 +140,8 @@ class RetargetPass:
                 task = self._task(container, gpu)
                 if isinstance(task, _Obstacle):
                     yield _Gap(container, gpu, task)
+                elif isinstance(file.host, PeHost):
+                    yield _Gap(container, gpu, _Obstacle(_Cause.IN_A_DLL))
                 elif container not in growable:
                     yield _Gap(container, gpu, _Obstacle(_Cause.CANNOT_GROW))
                 else:

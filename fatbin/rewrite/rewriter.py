@@ -24,7 +24,7 @@ from fatbin.support.files import StrPath, map_file, refuse_overwriting, writing
 from fatbin.support.progress import Progress
 from fatbin.support.scratch import scratch_file, scratch_folder
 
-#: A file is cut in whole pages, so it may keep this much of what was freed though every container can move.
+#: A file is cut in whole pages, so one that shrinks may keep this much of what was freed. That is not worth a word.
 _LOST_TO_PAGES = 1 << 17
 
 
@@ -191,5 +191,7 @@ class Rewriting:
         """What the containers lost, and the file did not."""
         freed = self._freed.pop(source, 0)
         saved = max(len(source.data.view) - len(result.data.view), 0)
-        if freed > saved and (not saved or freed - saved > _LOST_TO_PAGES):
-            self.tally.stayed[source.binary_path, "cannot_move"] += freed - saved
+        zeros = freed - saved
+        is_only_rounding = saved > 0 and zeros <= _LOST_TO_PAGES
+        if zeros > 0 and not is_only_rounding:
+            self.tally.stayed[source.binary_path, "cannot_move"] += zeros

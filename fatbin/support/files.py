@@ -93,6 +93,13 @@ def writing(path: StrPath, *, follow_link: bool = True) -> Iterator[str]:
         raise InputError(f"cannot write {name}: {error.strerror or error}") from error
 
 
+def is_pipe(path: str) -> bool:
+    try:
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    except OSError:
+        return False
+
+
 def _is_stream(path: str) -> bool:
     if path == STANDARD_OUTPUT:
         return True

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from fatbin.errors import FormatError
 
+#: The value of `schema` in all the JSON that commands print.
+JSON_SCHEMA = 1
 #: What editors, shells and spreadsheets save. A short file says too little to choose among more.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, TypeVar
 
-from fatbin.errors import ToolchainError
+from fatbin.errors import InputError, ToolchainError
 from fatbin.support.progress import Progress
 from fatbin.support.scratch import scratch_folder
 
@@ -46,6 +46,8 @@ class Runner:
     """Runs commands from any thread. Once a `map` has failed or been interrupted, it is `cancelled` for good."""
 
     def __init__(self, progress: Progress | None = None, jobs: int | None = None) -> None:
+        if jobs is not None and jobs < 0:
+            raise InputError(f"jobs is {jobs}; give 1 or more, or leave it out for all cores")
         self.progress = progress or Progress()
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self.cancelled = False

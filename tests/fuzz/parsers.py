@@ -13,6 +13,7 @@ import zstandard
 
 import fatbin
 from fatbin.api import check_report
+from fatbin.audit.check_json import report_as_json
 from fatbin.audit.explanation import result_of
 from fatbin.audit.fleet import parse_fleet
 from fatbin.audit.plan import plan_for
@@ -20,7 +21,7 @@ from fatbin.audit.policy import Policy, parse_policy
 from fatbin.audit.profile import read_profile
 from fatbin.audit.releases import compare_releases, fit_saved
 from fatbin.audit.sizes import measure
-from fatbin.audit.snapshot import parse_snapshot, report_as_json
+from fatbin.audit.snapshot import parse_snapshot
 from fatbin.audit.summary import Summary
 from fatbin.audit.verdict import Rules, assess
 from fatbin.cli import differences, recordings
@@ -32,6 +33,7 @@ from fatbin.formats.device.demangle import demangle
 from fatbin.formats.device.entry import EntryHeader, read_extension
 from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
+from fatbin.formats.exclusions import Exclusions
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import Scanner
 from fatbin.support.progress import Progress
@@ -124,7 +126,7 @@ def as_list(data):
 
 def as_saved_check(data):
     saved = parse_snapshot(data, "input")
-    old = fit_saved(saved, "input", saved.gpus, Policy())
+    old = fit_saved(saved, "input", saved.gpus, Rules(), Exclusions())
     compared = compare_releases("input", old, check_report(saxpy(), (), old.gpus, Policy(), Progress(), detailed=True))
     differences.sections(compared, brief=True)
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import tarfile
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -48,6 +49,12 @@ def library(path, *fatbins, data=(), soname=None, needs=None, prefix=""):
     for file in inputs:
         file.unlink()
     return path
+
+
+def lib(*fatbins, **options):
+    """The bytes of a shared library."""
+    with tempfile.TemporaryDirectory() as folder:
+        return library(f"{folder}/lib.so", *fatbins, **options).read_bytes()
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED):

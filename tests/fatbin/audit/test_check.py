@@ -142,6 +142,9 @@ def test_the_command(here):
             "unreadable": False,
             "variant_kernels": 0,
             "warning": "",
+            "passes": False,
+            "allowed": None,
+            "oldest_driver": None,
         }
     ]
     cli("check", "all.fatbin", "--gpu", "k40,h100")

@@ -1,21 +1,18 @@
 """`fatbin diff`: what is worse, what is only different, and which binary stands for which."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 import fatbin
 from tests.support.making import cli, cli_json, container, image
-from tests.support.packing import conda, library, unit, wheel, write_files
+from tests.support.packing import conda, distribution_files, lib, unit, wheel, write_files, zipped
 
 pytestmark = pytest.mark.usefixtures("here")
 
 GENERAL = "sm_75 sm_80 sm_90"
-
-
-def lib(*fatbins, **options):
-    return library("lib.so", *fatbins, **options).read_bytes()
 
 
 def releases(old, new):
@@ -100,7 +97,79 @@ def test_binaries_that_come_and_go():
     assert worse({"a.so": lib(a)}, {"a.so": lib(a), "b.so": lib(unit("sm_80", "b"))}, "t4,a100,v100") == [
         ("b.so", "T4", "added", None, "fails")
     ]
-    assert not fatbin.diff(*releases(both, {"k.py": b"pass"}), "t4")
+    assert [cause for _, _, cause, _, _ in worse(both, {"k.py": b"pass"}, "t4")] == ["gone", "gone"]
+    assert worse({"a.so": lib(a, b), "c.so": lib(a, b, unit(GENERAL, "c"))}, {"a.so": lib(a, b)}, "t4")
+
+
+def dist(version, **files_by_tag):
+    wheels = {
+        f"k-{version}-{tag}-none-any.whl": zipped(distribution_files("k", version, files))
+        for tag, files in files_by_tag.items()
+    }
+    return write_files(version, {**wheels, ".gitignore": b"*"})
+
+
+def test_one_wheel_does_not_make_up_for_another():
+    whole = {"a.so": lib(unit(GENERAL, "a"), unit(GENERAL, "b")), "c.so": lib(unit(GENERAL, "c"))}
+    old = dist("1.0", cp310=whole, cp311=whole, cp312=whole)
+    Path("old.json").write_text(cli("check", *old.glob("*.whl"), "--gpu", "t4", "--json").stdout)
+    assert fatbin.diff(old, dist("2.0", cp311=whole, cp312=whole, cp313=whole), "t4").binaries == ()
+    for version, spoilt, causes in [
+        ("3.0", {"k.py": b"pass"}, {"gone"}),
+        ("4.0", {"a.so": whole["a.so"]}, {"gone"}),
+        ("5.0", {**whole, "a.so": lib(unit(GENERAL, "a"), unit("sm_80", "b"))}, {"unserved"}),
+    ]:
+        for tag in ("cp312", "cp313"):
+            new = dist(f"{version}.{tag[2:]}", **{"cp310": whole, "cp311": whole, "cp312": whole, tag: spoilt})
+            for before in (old, "old.json"):
+                assert {one.cause for one in fatbin.diff(before, new, "t4").regressions} == causes
+
+
+def test_a_wheel_for_an_older_cuda_that_is_dropped_is_missed():
+    cu12, cu13 = ({"a.so": lib(unit(GENERAL, cuda=cuda))} for cuda in ("12", "13"))
+    old, new = dist("1.0", cu12=cu12, cu13=cu13), dist("2.0", cu13=cu13)
+    assert [bool(fatbin.diff(old, new, gpu)) for gpu in ("a100@535", "a100", "a100@580")] == [False, False, True]
+
+
+def test_one_package_does_not_make_up_for_another_but_may_change_its_name():
+    def site(folder, **names):
+        for package, name in names.items():
+            write_files(
+                folder, distribution_files(package, "1.0", {f"{package}/{name}": lib(unit(GENERAL, name[3:7]))})
+            )
+        return folder
+
+    old = site("old", vision="libjpeg-1a2b3c4d.so.12", jpeg="libjpeg.so.12")
+    assert [one.cause for one in fatbin.diff(old, site("less", vision="libjpeg.so.12"), "t4").regressions] == ["gone"]
+    assert fatbin.diff(site("cu12", blas_cu12="libblas.so.12"), site("cu13", blas="libblas.so.13"), "t4")
+
+
+def test_libraries_for_each_cuda_version_may_come_and_go_but_not_the_last_for_a_driver():
+    """As bitsandbytes ships them."""
+    cuda = {"12": lib(unit("sm_70 sm_80", cuda="12")), "13": lib(unit("sm_80", cuda="13"))}
+
+    def files(versions):
+        return {f"libk_cuda{version}.so": cuda[version[:2]] for version in versions.split()}
+
+    assert worse(files("120 121 128 130"), files("128 130 132 134"), "v100,a100,a100@535") == []
+    assert worse(files("128 130"), files("130 132"), "a100@580") == []
+    assert worse(files("128 130"), files("130 132"), "a100") == [("libk_cuda128.so", "A100", "driver", "native", None)]
+
+
+def test_each_wheel_is_held_to_its_own_size():
+    small, large = ({"a.so": lib(unit(GENERAL)), "noise": random.Random(1).randbytes(size)} for size in (6000, 9000))
+    old = dist("1.0", cp311=small, cp312=small)
+    limit = next(old.glob("*.whl")).stat().st_size
+    assert fatbin.diff(old, dist("2.0", cp312=large), "t4", max_size=limit).outgrew_limit
+    Path("old.json").write_text(cli("check", *old.glob("*.whl"), "--gpu", "t4", "--json").stdout)
+    assert fatbin.diff("old.json", old, max_size=limit - 1)
+
+
+def test_a_saved_check_may_come_through_a_pipe():
+    old, new = releases({"k.so": lib(unit(GENERAL))}, {"k.so": lib(unit("sm_80"))})
+    saved = cli("check", old, "--gpu", "t4", "--json").stdout
+    assert "native to fails" in cli("diff", "/dev/stdin", new, input=saved, status=1).stdout
+    assert "only a saved check" in cli("diff", "/dev/stdin", new, input="PK", status=2).stderr
 
 
 def test_a_file_for_one_gpu_that_is_dropped_is_missed_on_that_gpu():
@@ -162,7 +231,7 @@ def test_any_input_of_check_is_compared_with_any_other():
     write_files("old", {"lib/k.so": lib(unit(GENERAL))})
     Path("new.conda").write_bytes(conda({"lib/k.so": lib(unit("sm_80"))}))
     assert [one.gpu.short_name for one in fatbin.diff("old", "new.conda", "t4,a100").regressions] == ["T4"]
-    assert fatbin.diff("lib.so", fatbin.Bundle(unit("sm_80 sm_90", "other")), "a100")
+    assert fatbin.diff("old/lib/k.so", fatbin.Bundle(unit("sm_80 sm_90", "other")), "a100")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -7,7 +7,7 @@ import pytest
 import fatbin
 from fatbin.audit.policy import read_policy
 from tests.support.making import cli, cli_json, container, image
-from tests.support.packing import library, unit, wheel, write_files
+from tests.support.packing import lib, unit, wheel, write_files
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -23,9 +23,7 @@ def policy(text, *allowances, name="pyproject.toml"):
 
 
 def package(version="1.0", **files):
-    return wheel(
-        "k", {f"k/{name}.so": library("lib.so", *units).read_bytes() for name, units in files.items()}, version
-    )
+    return wheel("k", {f"k/{name}.so": lib(*units) for name, units in files.items()}, version)
 
 
 def failing(*arguments, status=1):
@@ -161,6 +159,30 @@ def test_diff_takes_allowances_but_not_for_a_new_need_of_the_driver():
     assert found.stderr == ""
     found = cli_json("diff", old, package("3.0", main=[unit(GENERAL), marlin("9.2")]), status=1)
     assert [item["cause"] for item in (*found["regressions"], *found["allowed"])] == ["verdict", "gone"]
+
+    policy('gpus = ["h100"]', 'path = "*.so"')
+    found = cli_json("diff", old, package("3.0", main=[unit(GENERAL), marlin("9.2")]), status=1)
+    assert [item["cause"] for item in found["regressions"]] == ["driver"]
+
+
+@pytest.mark.parametrize("glob", ["_ZN6marlin*", "marlin::Marlin<*>", "marlin::Marlin"])
+def test_check_and_diff_match_kernels_alike(glob):
+    old, new = (
+        package(version, main=[unit(GENERAL), unit(targets, "_ZN6marlin6MarlinILi4EEEvv")])
+        for version, targets in [("1.0", GENERAL), ("2.0", "compute_75")]
+    )
+    policy(FLEET + "jit = false", f'kernels = ["{glob}"]')
+    cli("check", new)
+    cli("diff", old, new)
+
+
+def test_the_folders_above_an_input_never_fit_an_allowance():
+    folder = write_files("hopper-ci/dist", {"tests/k.so": lib(unit("sm_90"))}).absolute()
+    policy(FLEET, 'path = "*hopper*"')
+    for path in (folder, folder.parent, folder / "tests/k.so"):
+        cli("check", path, status=1)
+    policy(FLEET, 'path = "*/tests/*"')
+    cli("check", folder)
 
 
 @pytest.mark.pure

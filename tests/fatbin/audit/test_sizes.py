@@ -88,7 +88,7 @@ def test_what_dropping_a_target_would_cost():
     library("k.so", unit("sm_75 sm_80 sm_86 compute_86"))
     costs = {item["target"]: (item["would_lose"], item["would_jit"]) for item in sizes("k.so")["targets"]}
     assert (costs["sm_75"], costs["sm_80"], costs["sm_86"]) == ((["7.5"], []), (["8.0"], []), ([], []))
-    assert costs["compute_86"][0][0] == "9.0"
+    assert (costs["compute_86"][0][0], costs["compute_86"][0][-1]) == ("9.0", "future")
     library("k.so", unit("sm_80 compute_80"))
     assert re.search(r"sm_80 .* JIT on 8.0 to 8.9\n", cli("inspect", "--sizes", "k.so").stdout)
 

@@ -9,7 +9,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from tests.support.making import cli, container, image
-from tests.support.packing import library, unit, wheel
+from tests.support.packing import lib, unit, wheel
 from tests.support.peers import system_tool
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.xdist_group("browser")]
@@ -59,7 +59,7 @@ def enter(browser, name):
 
 
 def package(name, *units, version="1.0"):
-    return wheel(name, {f"{name}/_C.so": library("lib.so", *units).read_bytes()}, version)
+    return wheel(name, {f"{name}/_C.so": lib(*units)}, version)
 
 
 def test_check_has_a_reason_on_each_cell(page):
@@ -122,4 +122,5 @@ def test_the_page_never_replaces_an_input():
     before = path.read_bytes()
     assert "also an input" in cli("check", path, "--html", path, status=2).stderr
     assert "the name of a file" in cli("inspect", path, "--html", ".", status=2).stderr
+    assert "is a pipe" in cli("inspect", "/dev/stdin", "--html", "p.html", input="", status=2).stderr
     assert path.read_bytes() == before

@@ -7,7 +7,7 @@ import pytest
 
 import fatbin
 from tests.support import peers
-from tests.support.making import cli, container, saxpy
+from tests.support.making import cli, container, image, saxpy
 from tests.support.packing import library, unit
 from tests.support.peers import cuobjdump
 from tests.support.rewritten import stripped, wrapped
@@ -66,3 +66,17 @@ def test_a_container_with_no_room_for_lz4_is_named_and_fails_an_old_driver():
     assert fatbin.prune("k.so", None, "a100@550", compress="lz4")
     said = cli("prune", "k.so", "--gpu", "a100@535", "--compress", "lz4", "--dry-run", status=1).stderr
     assert "lz4 was not used for 1 container with no room to grow" in said
+
+
+def test_an_old_driver_is_told_of_lz4_and_a_new_need_of_zstd_is_said():
+    saxpy().save("old")
+    assert "needs driver 550" in cli("prune", "old", "--gpu", "a100", "--compress", "zstd", "-o", "zstd").stderr
+    assert "add --compress lz4" in cli("prune", "zstd", "--gpu", "a100@535", "--dry-run", status=1).stderr
+
+
+def test_a_driver_that_no_codec_helps_is_blamed_and_the_gpus_own_cubin_stays():
+    library("k.so", container(image("sm_80", cuda="13"), "compute_120", compress="zstd"))
+    said = cli("prune", "k.so", "--gpu", "a100@535", "--compress", "lz4", "-o", "new.so", status=1).stderr
+    assert "assembled by CUDA 13" in said
+    assert "driver to 580" in said
+    assert all(fatbin.check("new.so", "a100@580"))

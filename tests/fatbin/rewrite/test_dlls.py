@@ -8,7 +8,7 @@ import pefile
 import pytest
 
 import fatbin
-from tests.support.making import cli, saxpy, targets
+from tests.support.making import cli, container, saxpy, targets
 from tests.support.peers import library, run, system_tool
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -61,3 +61,11 @@ def test_a_member_that_cannot_be_changed_is_named_and_the_rest_are_done():
     with zipfile.ZipFile("new.zip") as archive:
         assert archive.read("nvjpeg.dll") == dll.read_bytes()
         assert targets(fatbin.Bundle(archive.read("kernels/é.fatbin"))) == ["sm_80"]
+
+
+def test_retarget_says_that_it_cannot_add_to_a_dll():
+    Path("k.fatbin").write_bytes(container("compute_75"))
+    source = '.section .nv_fatb,"dr"\n.incbin "k.fatbin"\n'
+    run(system_tool("clang-19"), "--target=x86_64-windows-msvc", "-c", "-xassembler", "-", "-o", "k.obj", input=source)
+    run(system_tool("lld-link-19"), "/dll", "/noentry", "k.obj")
+    assert "cannot add to a Windows DLL" in cli("retarget", "k.dll", "--gpu", "h100", "--dry-run", status=1).stderr

@@ -14,16 +14,12 @@ import pytest
 
 import fatbin
 from tests.support.making import FIXTURES, cli, cli_json, container, image, targets
-from tests.support.packing import distribution_files, library, tarred, unit, wheel, write_files
+from tests.support.packing import distribution_files, lib, library, tarred, unit, wheel, write_files
 from tests.support.rewritten import wrong_in_records
 
 pytestmark = pytest.mark.usefixtures("here")
 
 GENERAL = "sm_75 sm_80 sm_90"
-
-
-def lib(*fatbins, **options):
-    return library("lib.so", *fatbins, **options).read_bytes()
 
 
 def held(path):
@@ -82,6 +78,18 @@ def test_an_environment_keeps_its_links_and_modes_and_gets_new_records(site):
     assert all(fatbin.check("new", "h100@580"))
 
 
+def test_metadata_that_cannot_be_brought_up_to_date_is_no_success(site):
+    write_files(site, {"lib/site/k-1.0.dist-info/fatbin.json": b"{}"})
+    assert "fatbin.json is damaged" in cli("prune", site, "--gpu", "h100", "-o", "new", status=1).stderr
+
+
+def test_thousands_of_files_for_other_gpus_take_a_few_lines():
+    cubins = {f"{'long' * 40}{n}_{target}.cubin": image(target).read() for n in range(50) for target in GENERAL.split()}
+    said = cli("prune", write_files("in", cubins), "--gpu", "h100", "--dry-run", env={"COLUMNS": "100"})
+    assert len((said.stdout + said.stderr).splitlines()) < 15
+    assert "in 100 binaries" in said.stderr
+
+
 def test_retarget_takes_a_folder(site):
     os.unlink("env/bin/k")
     write_files("env", {f"more/{n}.fatbin": container(image("compute_75", f"k{n}")) for n in range(6)})
@@ -121,6 +129,7 @@ def test_a_file_that_cannot_be_changed_is_copied_and_named_and_the_rest_are_done
     odd = {
         "cut.fatbin": good[:200],
         "spoilt.fatbin": container("compute_75", "compute_80", compress="zstd").replace(b"\x28\xb5\x2f\xfd", b"????"),
+        "cut-1.0-py3-none-any.whl": wheel("cut", {"k": good}).read_bytes()[:300],
         "kernels.tar.gz": tarred({"k.fatbin": good}, "gz"),
     }
     write_files(
@@ -157,12 +166,12 @@ def test_the_output_is_a_new_or_empty_folder_outside_the_input(site):
         (site, "env", "is the input"),
         (site, "env/lib64/small", "lies inside it"),
         (site, "full", "not an empty folder"),
-        (site, "lib.so", "not an empty folder"),
+        (site, "full/precious", "not an empty folder"),
         (site, "-", "standard output"),
         ("plain", "new", "has no device code"),
     ]:
         assert words in cli("prune", source, "--gpu", "h100", "-o", output, status=2).stderr
-    assert sorted(os.listdir()) == ["env", "full", "lib.so", "plain", "vacant"]
+    assert sorted(os.listdir()) == ["env", "full", "plain", "vacant"]
     assert fatbin.prune(site, "vacant/", "h100")
     assert held("vacant/bin/k") == [["sm_90"]]
 
