@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from fatbin.audit.threads import room_for
 from fatbin.errors import FormatError, LabelError
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.ptx_kernels import kernels_and_traps
@@ -47,6 +48,11 @@ class ImageKernels(NamedTuple):
 
 def read_image(image: StoredImage) -> tuple[ImageLabel, ImageKernels | None]:
     """For a cubin or PTX. The kernels are None if it cannot be read."""
+    with room_for(image):
+        return _read_image(image)
+
+
+def _read_image(image: StoredImage) -> tuple[ImageLabel, ImageKernels | None]:
     label = ImageLabel.from_header(image)
     try:
         if image.kind == "ptx":

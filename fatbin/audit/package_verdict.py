@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 
 from fatbin.audit.coverage import kernels_of
 from fatbin.audit.profile import Profile
@@ -58,12 +59,18 @@ def _sibling_keys(assessment: Assessment, group: BinaryGroup) -> Iterator[Hashab
     numbers = {target.number for target in profile.built_for}
     if len(numbers) != 1:
         return
-    own_number = rf"(?<![0-9]){numbers.pop()}[af]?(?![0-9])"
-    archive, _, path = profile.path.rpartition("!")
-    without_gpu = gpu_in_name().sub("*", re.sub(own_number, "*", path))
-    if without_gpu != path:
-        yield archive, without_gpu
+    if pattern := _path_for_any_gpu(profile.path, numbers.pop()):
+        yield pattern
     yield _neighbourhood(profile, group), kernels_of(assessment.coverages)
+
+
+@lru_cache(maxsize=1 << 16)
+def _path_for_any_gpu(path: str, number: int) -> tuple[str, str] | None:
+    """Its archive, and the rest with a * for each GPU; or None if it names no GPU. Each GPU and driver asks this."""
+    own_number = rf"(?<![0-9]){number}[af]?(?![0-9])"
+    archive, _, inner = path.rpartition("!")
+    without_gpu = gpu_in_name().sub("*", re.sub(own_number, "*", inner))
+    return (archive, without_gpu) if without_gpu != inner else None
 
 
 def oldest_passing_driver(group: BinaryGroup, gpu: Gpu, rules: Rules) -> Driver | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
 
-from fatbin.audit.threads import read_parts
+from fatbin.audit.threads import read_parts, room_for
 from fatbin.audit.units import stands_alone
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer
@@ -125,7 +125,8 @@ def _measure_image(image: StoredImage, deflated: bool) -> tuple[TargetSize, str]
     """Return its size, and what is wrong with it if it is damaged."""
     damage = ""
     try:
-        weights = _weights(image)
+        with room_for(image):
+            weights = _weights(image)
     except FormatError as error:
         weights = Counter({"(damaged)": 1})
         damage = str(error)

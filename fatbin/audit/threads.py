@@ -6,8 +6,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
+from fatbin.formats.device.image import StoredImage
 from fatbin.formats.locate import ScannedFile
 
 _SMALLEST_THREADED = 32 << 20
@@ -18,7 +20,11 @@ _TASKS = 200
 #: Each holds its file open, or a temporary copy of it.
 _MOST_IN_BACKGROUND = 8
 
+#: NCCL has cubins of 130 MB. Any above this size is unpacked while no other such is.
+_LARGE_IMAGE = 32 << 20
+
 #: `prune` reads several files at once, and they share these.
+_unpacking_large_image = threading.Lock()
 _unpacking = threading.Semaphore(_MOST_THREADS)
 
 _Part = TypeVar("_Part")
@@ -66,6 +72,11 @@ def read_parts(file: ScannedFile, parts: Sequence[_Part], read: Callable[[_Part]
     with ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
         for done in pool.map(read_all, tasks):
             yield from done
+
+
+def room_for(image: StoredImage) -> AbstractContextManager[object]:
+    """Hold this while an image is unpacked, so that memory does not grow with the number of threads."""
+    return _unpacking_large_image if image.stream.unpacked_size > _LARGE_IMAGE else nullcontext()
 
 
 def _is_worth_threads(file: ScannedFile) -> bool:

@@ -25,6 +25,7 @@ from fatbin.rewrite.outcome import Rewritten
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.rewrite.rewriter import Rewriting, Tally
 from fatbin.support.files import STANDARD_OUTPUT, map_file, read_file
+from fatbin.support.heap import trim_heap
 from fatbin.support.progress import Meter, Progress
 from fatbin.support.scratch import scratch_file, scratch_folder
 
@@ -157,6 +158,8 @@ class _FolderCopy:
             self._copy_attributes(name, name, keep_times=not outcome.row)
             for other in hard_links:
                 os.link(self._new(name), self._new(other))
+        if file.size >= _LARGE_FILE:
+            trim_heap()
         meter.finish(file)
         return outcome
 

@@ -15,10 +15,11 @@ from elftools.elf.elffile import ELFFile
 
 from fatbin.errors import FormatError
 from fatbin.formats import elf
-from fatbin.formats.buffers import Buffer, BufferFile
+from fatbin.formats.buffers import Buffer, BufferFile, align_down
 
 #: Symbols and relocations are both this long.
 _ROW_SIZE = 24
+_INDEXED_BLOCK = 1 << 20
 _SYMBOL_TABLES = (elf.SHT_SYMTAB, elf.SHT_DYNSYM)
 
 
@@ -89,7 +90,8 @@ class ElfTables:
         with elftools_errors():
             self._file = open_elf(file.data)
         self._opened: dict[int, Any] = {}
-        self._rows_by_place: dict[int, dict[int, int]] = {}
+        #: By table and block of places.
+        self._rows_by_place: dict[tuple[int, int], dict[int, int]] = {}
 
     def symbols_in(self, sections: Collection[int]) -> list[HostSymbol]:
         """The symbols, of every table, that these sections define."""
@@ -113,10 +115,13 @@ class ElfTables:
         return self._symbol(self._layout.sections[relocation.table].link, relocation.symbol)
 
     def relocation_at(self, table: int, place: int) -> HostRelocation | None:
-        if table not in self._rows_by_place:
-            places = self._column(table, _RELOCATION_PLACE)
-            self._rows_by_place[table] = dict(zip(places, range(len(places)), strict=True))
-        row = self._rows_by_place[table].get(place)
+        """Only the places near those that are asked for are indexed: all of cuBLASLt's would take 120 MB."""
+        start = align_down(place, _INDEXED_BLOCK)
+        if (table, start) not in self._rows_by_place:
+            end = start + _INDEXED_BLOCK
+            places = enumerate(self._column(table, _RELOCATION_PLACE))
+            self._rows_by_place[table, start] = {other: row for row, other in places if start <= other < end}
+        row = self._rows_by_place[table, start].get(place)
         return None if row is None else self._relocation(table, row)
 
     def relocations_against(self, table: int, symbol_rows: Collection[int]) -> list[HostRelocation]:
