@@ -22,7 +22,7 @@ from fatbin.support.text import counted
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 
-#: CUB puts an empty kernel in whatever includes it, under a name that depends on its version.
+#: CUB puts an empty kernel in whatever includes it. It comes and goes with includes and versions, and is no loss.
 _CUB_PROBES = {"cub::EmptyKernel", "cub::detail::EmptyKernel"}
 _THROUGH_PTX_OR_DOUBT = (Support.JIT, Support.UNVERIFIED)
 
@@ -176,7 +176,7 @@ class _Judge:
         """A binary is not missed if others serve its kernels, on drivers as old."""
         if not old.outcomes[self._column].serves:
             return
-        served = self._served(old) - self._retired - _CUB_PROBES
+        served = self._served(old) - self._retired
         lost = {name for name in served if name not in self._served_by}
         if still_built := lost & self._present:
             yield _Loss("gone", lost, f"Only other GPUs now have {listed_kernels(still_built)}.")
@@ -207,7 +207,7 @@ class _Judge:
         return min(filter(None, (new.oldest_driver(self._column) for new in self._served_by[family])), default=None)
 
     def _served(self, binary: BinarySnapshot) -> set[str]:
-        return {name for name, family in binary.families.items() if family.support[self._column]}
+        return {name for name, family in binary.families.items() if family.support[self._column]} - _CUB_PROBES
 
     def _native(self, binary: BinarySnapshot) -> set[str]:
         return {name for name, family in binary.families.items() if family.support[self._column] == "native"}

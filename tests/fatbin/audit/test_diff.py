@@ -88,6 +88,12 @@ def test_other_template_arguments_of_missing_kernels_are_no_worse():
     assert worse(old, new, "t4") == []
 
 
+def test_cubs_empty_kernel_is_no_loss():
+    probe = "_ZN3cub6detail11EmptyKernelIvEEvv"
+    old = {"k.so": lib(unit("sm_75", probe), unit("compute_75"))}
+    assert worse(old, {"k.so": lib(unit("compute_75", probe), unit("compute_75"))}, "t4@580") == []
+
+
 def test_binaries_that_come_and_go():
     a, b = unit(GENERAL, "a"), unit(GENERAL, "b")
     both = {"a.so": lib(a), "b.so": lib(b)}
