@@ -59,8 +59,9 @@ def report(path: str, result: Rewritten, as_json: bool) -> None:
 
 
 def _warn(result: Rewritten) -> None:
-    """Name what was left undone. That explains any missing kernels, so those are named only if nothing was."""
-    sentences = result.left or _unserved(result)
+    """Name the binaries that lack kernels, unless what was left undone says why; and then that."""
+    is_explained = bool(result.left) and not result.ok
+    sentences = result.left if is_explained else (*_unserved(result), *result.left)
     for sentence in sentences[:_MOST_WARNINGS]:
         output.note(output.one_line(sentence), "warning")
     if rest := sentences[_MOST_WARNINGS:]:

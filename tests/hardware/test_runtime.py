@@ -13,10 +13,13 @@ import dispatch
 import fatbin
 from fatbin.formats.bundle import open_bundle
 from fatbin.formats.device.packing import write_entry
+from fatbin.rewrite.job import Proposal, RewriteJob
 from fatbin.rewrite.rebuild import PackedEntry, rebuild
-from fatbin.rewrite.rewriter import Proposal, rewrite
+from fatbin.rewrite.rewriter import rewrite_file
+from fatbin.targets.driver_version import ZSTD_SINCE
 from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.ranking import best, rank
+from fatbin.toolchain.process import Runner
 from tests.hardware.machines import SAXPY
 from tests.support.making import container
 from tests.support.peers import cuda_13, run, system_tool
@@ -62,11 +65,14 @@ def stored_cubin(gpu):
     return image
 
 
-def test_a_pruned_program(machine, here):
+@pytest.mark.parametrize("compress", ["keep", "zstd"])
+def test_a_pruned_program(machine, compress, here):
     gpu, runtime, expected = machine
+    if compress == "zstd" and gpu.driver.cuda < ZSTD_SINCE:
+        pytest.skip(f"{gpu.driver} cannot read zstd")
     stored_cubin(gpu)
     link(IMAGES, runtime)
-    result = fatbin.prune("program", "pruned", [gpu])
+    result = fatbin.prune("program", "pruned", [gpu], compress=compress)
     assert result.size_after < result.size_before
     assert_runs_natively(result, expected)
 
@@ -87,13 +93,13 @@ class AddingStoredCubin:
     """`retarget`, with the assembling done beforehand."""
 
     def __init__(self, cubin):
-        self._added = [PackedEntry(write_entry(cubin, "lz4"), [cubin])]
+        self._added = [PackedEntry.split(write_entry(cubin, "lz4"), [cubin])]
 
     def prepare(self, binary):
         pass
 
     def propose(self, binary, growable):
-        return Proposal({found: rebuild(found, found.images, self._added) for found in growable})
+        return Proposal({found: rebuild(found, found.images, self._added) for found in growable}, left=(), stayed={})
 
     def satisfied(self, changes):
         return True
@@ -102,4 +108,5 @@ class AddingStoredCubin:
 def test_a_program_retargeted_with_no_ptxas(machine, here):
     gpu, runtime, expected = machine
     link([image for image in IMAGES if image.kind == "ptx"], runtime)
-    assert_runs_natively(rewrite("program", "retargeted", [gpu], AddingStoredCubin(stored_cubin(gpu))), expected)
+    job = RewriteJob("retarget", {}, [gpu], lambda progress: AddingStoredCubin(stored_cubin(gpu)), Runner())
+    assert_runs_natively(rewrite_file("program", "retargeted", job), expected)

@@ -156,6 +156,8 @@ def test_what_lies_outside_the_folder_is_named_and_never_written():
         "in/pipe",
     ]
     assert held("elsewhere/lib.so") == [GENERAL.split()]
+    write_files("in", {"old.fatbin": unit("sm_75")})
+    assert "in/old.fatbin on H100: No image" in cli("prune", "in", "--gpu", "h100", "--dry-run").stderr
 
 
 def test_the_output_is_a_new_or_empty_folder_outside_the_input(site):
