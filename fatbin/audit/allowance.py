@@ -17,7 +17,8 @@ class Allowance(NamedTuple):
     #: What messages call it.
     name: str
     path: str = "*"
-    #: Each stands for every GPU of its capability, on the driver that it names or else on any. None means all GPUs.
+    #: Each stands for every GPU of its capability, on the driver that it names or else on any.
+    #: If it is empty, the allowance is for all GPUs.
     gpus: tuple[Gpu, ...] = ()
     kernels: tuple[str, ...] = (_EVERY_KERNEL,)
     reason: str = ""

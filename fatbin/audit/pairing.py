@@ -55,6 +55,14 @@ def pair_up(old: Sequence[BinarySnapshot], new: Sequence[BinarySnapshot]) -> lis
     return [*(Pair(pairing.partner_of.get(binary), binary) for binary in new), *gone]
 
 
+def by_package(pairs: Iterable[Pair]) -> dict[str, list[Pair]]:
+    """A binary counts for its package in the new release, even if that has a new name."""
+    packages: dict[str, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        packages[pair.latest.package].append(pair)
+    return packages
+
+
 def _key(name_of: Callable[[str], str], content_of: _Key, knows_packages: bool) -> _Key:
     return lambda binary: (binary.package if knows_packages else "", name_of(binary.inner_name), content_of(binary))
 

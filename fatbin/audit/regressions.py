@@ -12,10 +12,10 @@ from typing import NamedTuple, get_args
 from fatbin.audit.allowance import Allowance, excuse
 from fatbin.audit.coverage import Support, cover, kernels_of
 from fatbin.audit.difference import Regression, RegressionCause
-from fatbin.audit.pairing import Pair
+from fatbin.audit.pairing import Pair, by_package
 from fatbin.audit.report import Report
 from fatbin.audit.result import VERDICTS, Result
-from fatbin.audit.snapshot import BinarySnapshot
+from fatbin.audit.snapshot import BinarySnapshot, driver_for_all
 from fatbin.formats.device.demangle import listed_kernels
 from fatbin.formats.device.families import family_of
 from fatbin.support.text import counted
@@ -29,7 +29,8 @@ _THROUGH_PTX_OR_DOUBT = (Support.JIT, Support.UNVERIFIED)
 
 class _Loss(NamedTuple):
     cause: RegressionCause
-    #: The kernels that an allowance has to name; of a binary that is gone, its families. None means the whole binary.
+    #: The kernels that an allowance has to name; of a binary that is gone, its families.
+    #: If it is empty, the allowance has to be for the whole binary.
     kernels: Collection[str]
     reason: str
     fix: str = ""
@@ -64,12 +65,11 @@ def _all_losses(installs: Iterable[Sequence[Pair]], report: Report) -> Iterator[
     """Each with its binary, and the index of its GPU."""
     new_release = _NewRelease(report)
     for pairs in installs:
-        by_package: dict[str, list[Pair]] = defaultdict(list)
-        for pair in pairs:
-            by_package[pair.latest.package].append(pair)
+        packages = by_package(pairs).values()
+        older = [pair.old for pair in pairs if pair.old]
         for column, gpu in enumerate(report.gpus):
-            before = _OldRelease.of([pair.old for pair in pairs if pair.old], column)
-            for package in by_package.values():
+            before = _OldRelease(any(old.outcomes[column].serves for old in older), driver_for_all(older, column))
+            for package in packages:
                 judge = _Judge(new_release, package, before, column, gpu)
                 yield from ((pair, column, loss) for pair in package for loss in judge.losses(pair))
 
@@ -100,11 +100,6 @@ class _OldRelease(NamedTuple):
 
     served_it: bool
     needed_driver: Driver | None
-
-    @classmethod
-    def of(cls, binaries: Sequence[BinarySnapshot], column: int) -> _OldRelease:
-        drivers = filter(None, (binary.oldest_driver(column) for binary in binaries))
-        return cls(any(binary.outcomes[column].serves for binary in binaries), max(drivers, default=None))
 
 
 class _Judge:

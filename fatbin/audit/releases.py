@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from fatbin.audit.check_json import report_as_json
 from fatbin.audit.counterparts import Counterparts, find_counterparts
 from fatbin.audit.details import BinaryDetails
 from fatbin.audit.difference import BinaryChange, Diff, FamilyChange, GpuChange, PackageChange, TargetChange
-from fatbin.audit.pairing import Pair
+from fatbin.audit.pairing import Pair, by_package
 from fatbin.audit.regressions import find_regressions
 from fatbin.audit.report import OverLimit, Report
 from fatbin.audit.result import VERDICTS, Verdict
-from fatbin.audit.snapshot import BinarySnapshot, ReleaseSnapshot, read_snapshot
+from fatbin.audit.snapshot import BinarySnapshot, ReleaseSnapshot, driver_for_all, read_snapshot
 from fatbin.audit.verdict import Rules
 from fatbin.errors import InputError
 from fatbin.formats.exclusions import Exclusions
@@ -191,10 +191,7 @@ def _size_change(change: BinaryChange) -> int:
 
 
 def _package_changes(pairs: Sequence[Pair], old: ReleaseSnapshot, new: ReleaseSnapshot) -> Iterator[PackageChange]:
-    by_package: dict[str, list[Pair]] = defaultdict(list)
-    for pair in pairs:
-        by_package[pair.latest.package].append(pair)
-    for name, its_pairs in by_package.items():
+    for name, its_pairs in by_package(pairs).items():
         older = [binary for binary, _ in its_pairs if binary]
         newer = [binary for _, binary in its_pairs if binary]
         version_before = old.versions.get(older[0].package or name) if older else None
@@ -210,7 +207,7 @@ def _gpu_changes(
         return max((binary.outcomes[column].verdict for binary in binaries), key=VERDICTS.index, default=None)
 
     def driver(binaries: Sequence[BinarySnapshot], column: int) -> str | None:
-        needed = max(filter(None, (binary.oldest_driver(column) for binary in binaries)), default=None)
+        needed = driver_for_all(binaries, column)
         return needed.version if needed else None
 
     return tuple(

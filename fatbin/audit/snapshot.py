@@ -1,6 +1,6 @@
 """The JSON of `check`, as values. `diff` reads both of its sides through it, so a saved check is as good as any.
 
-A document from an older fatbin has only `results`. Its verdicts are compared, and what else it lacks is left out.
+A document from an older fatbin has no `binaries` or `inputs`, so only its verdicts are compared.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -95,6 +95,11 @@ class ReleaseSnapshot:
             return replace(binary, outcomes=pick(binary.outcomes), details=details)
 
         return replace(self, gpus=pick(self.gpus), binaries=list(map(narrowed, self.binaries)))
+
+
+def driver_for_all(binaries: Iterable[BinarySnapshot], gpu_index: int) -> Driver | None:
+    """The newest driver that any of them needs, if any is known."""
+    return max(filter(None, (binary.oldest_driver(gpu_index) for binary in binaries)), default=None)
 
 
 def is_saved_check(path: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from fatbin.audit.gathering import measure_inputs
 from fatbin.audit.sizes import BinarySizes, TargetSize, by_family, by_target, desktop_capabilities
@@ -16,8 +17,16 @@ from fatbin.targets.target import Version
 _MOST_TARGETS = 18
 _MOST_BINARIES = 10
 _MOST_FAMILIES = 14
-#: What the columns before a name take.
+#: What the columns beside a name take.
 _WIDTH_OF_FIGURES = 42
+#: Any target's name fits.
+_NARROWEST_NAME = 20
+
+
+class _SizeRow(NamedTuple):
+    name: str
+    size: int
+    other_cells: Sequence[str] = ()
 
 
 def show(paths: Sequence[str], as_json: bool) -> list[str]:
@@ -73,57 +82,43 @@ def _show_tables(paths: Sequence[str], size: int, binaries: Sequence[BinarySizes
     for line in output.wrap(headline):
         output.say(line, bold=True)
 
-    output.say()
-    rows: list[output.Row] = [
-        [
-            name,
-            *_figures(target.size, code, max(other.size for other in targets.values())),
-            output.size(target.saves),
-            consequence(target),
-        ]
+    target_rows = [
+        _SizeRow(name, target.size, [output.size(target.saves), consequence(target)])
         for name, target in targets.items()
     ]
-    _table(
-        ["target", ">size", "share", ">dropping saves", "and means"],
-        rows,
-        [target.size for target in targets.values()],
-        _MOST_TARGETS,
-    )
-
-    room = output.screen_width() - _WIDTH_OF_FIGURES
+    _show_table("target", [">dropping saves", "and means"], target_rows, _MOST_TARGETS)
     if not is_one_binary:
-        output.say()
-        root = paths[0] if len(paths) == 1 else ""
-        sizes = [binary.device_code for binary in binaries]
-        rows = [
-            [
-                output.cut_start(binary.path.removeprefix(root).lstrip("!/") if root else binary.path, room),
-                *_figures(binary.device_code, code, sizes[0]),
-                output.size(binary.size),
-            ]
-            for binary in binaries[:_MOST_BINARIES]
+        binary_rows = [
+            _SizeRow(_name_of(binary, paths), binary.device_code, [output.size(binary.size)]) for binary in binaries
         ]
-        _table(["binary", ">size", "share", ">whole file"], rows, sizes, _MOST_BINARIES)
+        _show_table("binary", [">whole file"], binary_rows, _MOST_BINARIES)
+    family_rows = [_SizeRow(name, its_size) for name, its_size in by_family(targets.values())]
+    _show_table("kernel family", [], family_rows, _MOST_FAMILIES)
 
-    output.say()
-    families = by_family(targets.values())
-    rows = [
-        [output.cut_start(name, room), *_figures(its_size, code, families[0][1])]
-        for name, its_size in families[:_MOST_FAMILIES]
+
+def _name_of(binary: BinarySizes, paths: Sequence[str]) -> str:
+    """Without the input's name, if there is only one input."""
+    return binary.path.removeprefix(paths[0]).lstrip("!/") if len(paths) == 1 else binary.path
+
+
+def _show_table(subject: str, other_headings: Sequence[str], rows: Sequence[_SizeRow], most: int) -> None:
+    """Show the first `most` rows, which are the largest, and one for the rest."""
+    total = sum(row.size for row in rows)
+    room = max(output.screen_width() - _WIDTH_OF_FIGURES, _NARROWEST_NAME)
+    shown = [
+        [
+            output.cut_start(row.name, room),
+            output.size(row.size),
+            output.share(row.size, total, rows[0].size),
+            *row.other_cells,
+        ]
+        for row in rows[:most]
     ]
-    _table(["kernel family", ">size", "share"], rows, [its_size for _, its_size in families], _MOST_FAMILIES)
-
-
-def _figures(size: int, whole: int, largest: int) -> list[str]:
-    return [output.size(size), output.share(size, whole, largest)]
-
-
-def _table(headings: Sequence[str], rows: Sequence[output.Row], sizes: Sequence[int], most: int) -> None:
-    """The first `most` rows, and one for the rest of `sizes`."""
-    shown = list(rows[:most])
-    if rest := sizes[most:]:
-        shown.append([f"{len(rest):,} more", output.size(sum(rest)), *[""] * (len(headings) - 2)])
-    output.table(headings, shown)
+    if rest := rows[most:]:
+        blanks = [""] * (1 + len(other_headings))
+        shown.append([f"{len(rest):,} more", output.size(sum(row.size for row in rest)), *blanks])
+    output.say()
+    output.table([subject, ">size", "share", *other_headings], shown)
 
 
 def _as_json(size: int, binaries: Sequence[BinarySizes]) -> dict[str, object]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fatbin.errors import FormatError, InputError
 from fatbin.formats.buffers import HEAD_SIZE, Window
 from fatbin.formats.packages.registry import why_unsupported
-from fatbin.formats.scan import may_hold_device_code
+from fatbin.formats.scan import Scanner, may_hold_device_code
 from fatbin.rewrite.dist_info import HISTORY, RecordRow, read_record, updated_history, updated_record
 from fatbin.rewrite.editors.editor import InputFile
 from fatbin.rewrite.folder_listing import FolderListing, ListedFile, list_folder
@@ -24,7 +24,7 @@ from fatbin.rewrite.job import RewriteJob
 from fatbin.rewrite.outcome import Rewritten
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.rewrite.rewriter import Rewriting, Tally
-from fatbin.support.files import STANDARD_OUTPUT, map_file, read_file
+from fatbin.support.files import STANDARD_OUTPUT, map_file, read_file, write_file
 from fatbin.support.heap import trim_heap
 from fatbin.support.progress import Meter, Progress
 from fatbin.support.scratch import scratch_file, scratch_folder
@@ -173,10 +173,12 @@ class _FolderCopy:
         if cause := why_unsupported(source.data.view):
             tally.left.append(f"{path} was left as it was: {cause}")
             return _FileOutcome(tally)
-        if source.holds_separate_binaries and not source.has_device_code:
-            if damage := source.first_damage():
-                tally.skip(source, damage.removeprefix(f"{path}: "))
-            return _FileOutcome(tally)
+        if source.holds_separate_binaries:
+            has_device_code, damage = _look_into(source)
+            if not has_device_code:
+                if damage:
+                    tally.skip(source, damage.removeprefix(f"{path}: "))
+                return _FileOutcome(tally)
         rewriting = Rewriting(self._job, progress)
         try:
             content = rewriting.rewrite(source, destination)
@@ -212,10 +214,7 @@ class _FolderCopy:
             self._replace(history_name, history, like=record_name)
 
     def _replace(self, name: str, content: bytes, like: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self._new(name))  # It may be read-only, or have other names.
-        with open(self._new(name), "xb") as file:
-            file.write(content)
+        write_file(self._new(name), content, follow_link=False)
         self._copy_attributes(like, name, keep_times=False)
 
     def _copy_link(self, name: str) -> None:
@@ -244,6 +243,17 @@ class _FolderCopy:
 
     def _new(self, name: str) -> str:
         return os.path.join(self._stage, name)
+
+
+def _look_into(archive: InputFile) -> tuple[bool, str]:
+    """Return whether it has device code; and if it has none, a sentence on the first part that cannot be read."""
+    damage = ""
+    for file in Scanner().scan_content(archive.data, archive.path):
+        if file.containers:
+            return True, ""
+        if file.failures and not damage:
+            damage = file.failures[0].message
+    return False, damage
 
 
 def _may_lead_to_device_code(link: str) -> bool:

@@ -73,8 +73,10 @@ class PrunePass:
         if too_tight:
             containers = counted(too_tight, "container")
             left.append(f"{file.path}: {self._codec} was not used for {containers} with no room to grow")
-        if self._codec == "keep" and (gpu := next((gpu for gpu in self._gpus if _waits_for_lz4(gpu, file)), None)):
-            left.append(f"{file.path}: {gpu.with_driver} cannot read its zstd images; add --compress lz4")
+        if self._codec == "keep":
+            waiting = next((gpu for gpu in self._gpus if _waits_for_lz4(gpu, file)), None)
+            if waiting:
+                left.append(f"{file.path}: {waiting.with_driver} cannot read its zstd images; add --compress lz4")
         return Proposal(contents, left, self._count_staying(kept, contents))
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
@@ -89,7 +91,6 @@ class PrunePass:
         if container.format != "fatbin" or len(container.images) < 2:
             return container.images
         kept = {image for gpu in self._gpus for image in _used_by(gpu, container)}
-        kept.update(image for gpu in self._gpus for image in _awaited_by(gpu, container))
         if self._keep_ptx and (future := best(rank(container.images, FUTURE))):
             kept.add(future.image)
         if kept:
@@ -140,9 +141,11 @@ def _pruned(
 
 
 def _used_by(gpu: Gpu, container: Container) -> Iterator[StoredImage]:
-    for loader in LOADERS:
-        if chosen := best(rank(container.images, gpu, loader)):
-            yield chosen.image
+    """What the GPU takes; or if its driver is too old for every image, what it would take on a newer one."""
+    choices = {loader: best(rank(container.images, gpu, loader)) for loader in LOADERS}
+    if not choices["dispatch"]:
+        choices["dispatch"] = best(rank(container.images, gpu._replace(driver=FUTURE.driver)))
+    yield from (chosen.image for chosen in choices.values() if chosen)
     if linked := best(rank(map(_AsLinkerInput, container.images), gpu)):  # A program may link it as it runs.
         yield linked.image.stored
     yield from (image for image in container.images if might_run(image, gpu))
@@ -154,11 +157,3 @@ def _waits_for_lz4(gpu: Gpu, file: ScannedFile) -> bool:
         return False
     choices = (best(rank(container.images, gpu, "dispatch")) for container in file.containers)
     return any(choice and choice.image.compression == "zstd" for choice in choices)
-
-
-def _awaited_by(gpu: Gpu, container: Container) -> Iterator[StoredImage]:
-    """What a GPU whose driver is too old for every image would use on a newer one."""
-    if not best(rank(container.images, gpu)) and (
-        later := best(rank(container.images, gpu._replace(driver=FUTURE.driver)))
-    ):
-        yield later.image

@@ -60,11 +60,6 @@ class InputFile:
         """Whether it has any, itself or in a member at any depth."""
         return any(file.containers for file in Scanner().scan_content(self.data, self.path))
 
-    def first_damage(self) -> str | None:
-        """If it or a member cannot be read, a sentence that says so."""
-        files = Scanner().scan_content(self.data, self.path)
-        return next((failure.message for file in files for failure in file.failures), None)
-
     @cached_property
     def fatbins(self) -> list[Container]:
         """The containers that lie in the file as they are, and so can be replaced where they lie."""
