@@ -15,7 +15,7 @@ from fatbin.formats import elf
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.device.kernel_info import Param, layout_of
+from fatbin.formats.device.kernel_info import Param, with_types
 
 if TYPE_CHECKING:
     import numpy as np
@@ -69,8 +69,8 @@ class LoadedModule:
             return params
         in_ptx = (kernel for image in self.bundle.images if image.kind == "ptx" for kernel in image.kernels)
         for kernel in in_ptx:
-            if kernel.name == symbol and layout_of(kernel.params) == layout_of(params):
-                return kernel.params
+            if kernel.name == symbol and (typed := with_types(params, kernel.params)):
+                return typed
         return params
 
     def find_kernel(self, name: str) -> str:

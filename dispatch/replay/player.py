@@ -22,7 +22,7 @@ from fatbin.errors import InputError, reading
 from fatbin.formats.bundle import BundleLike, Image, open_bundle
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.demangle import plain_name
-from fatbin.formats.device.kernel_info import Param, layout_of, type_family
+from fatbin.formats.device.kernel_info import Param, sizes_of, type_family
 from fatbin.formats.device.packing import write_container
 from fatbin.formats.recording import Launch, Recording
 from fatbin.support.files import StrPath, map_file
@@ -81,7 +81,7 @@ def replay_recording(
         driver = cleanup.enter_context(module.context.entered())
         kernel = _kernel(module, launch)
         staged = StagedMemory(recorded, module, cleanup)
-        run = partial(kernel.launch_packed, _arguments(launch, staged), config)
+        run = partial(kernel.launch_packed, _arguments(launch, kernel, staged), config)
         with reading(name):
             staged.restore()
             run()
@@ -138,7 +138,7 @@ def _kernel(module: LoadedModule, launch: Launch) -> LoadedKernel:
     """A C++ symbol changes with its parameters, so one that is gone is looked for by its plain name."""
     plain = plain_name(launch.kernel)
     kernel = LoadedKernel(module, launch.kernel if launch.kernel in module.signatures else plain)
-    if layout_of(kernel.params) != layout_of(launch.params) or not all(map(_types_agree, kernel.params, launch.params)):
+    if sizes_of(kernel.params) != sizes_of(launch.params) or not all(map(_types_agree, kernel.params, launch.params)):
         was = ", ".join(map(str, launch.params))
         raise ArgumentError(
             f"the kernel's signature has changed: {plain}({was}) was recorded, and {module.bundle.name} has "
@@ -161,7 +161,8 @@ def _bare(declared: str) -> list[str]:
     return [word for word in declared.replace("*", " * ").split() if word not in ("const", "volatile", "restrict")]
 
 
-def _arguments(launch: Launch, staged: StagedMemory) -> bytes:
+def _arguments(launch: Launch, kernel: LoadedKernel, staged: StagedMemory) -> bytes:
+    """The recorded arguments at the offsets that `kernel` has, which may differ on another GPU."""
     recorded = bytes.fromhex(launch.arguments)
     for number, param in enumerate(launch.params, 1):
         address = int.from_bytes(recorded[param.offset :][: param.size], "little")
@@ -169,4 +170,8 @@ def _arguments(launch: Launch, staged: StagedMemory) -> bytes:
             raise InputError(
                 f"argument {number} points at memory that was not recorded, so this launch cannot be replayed"
             )
-    return staged.rebased(recorded)
+    rebased = staged.rebased(recorded)
+    packed = bytearray(max((param.offset + param.size for param in kernel.params), default=0))
+    for old, new in zip(launch.params, kernel.params, strict=True):
+        packed[new.offset : new.offset + new.size] = rebased[old.offset : old.offset + old.size]
+    return bytes(packed)

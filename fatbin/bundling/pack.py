@@ -10,7 +10,7 @@ from fatbin.formats.bundle import Bundle, BundleLike, open_bundle
 from fatbin.formats.device import ptx
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.integrity import read_checked_if_recorded
-from fatbin.formats.device.kernel_info import layout_of
+from fatbin.formats.device.kernel_info import sizes_of
 from fatbin.formats.device.manifest import Signatures
 from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import with_record, write_container
@@ -70,12 +70,7 @@ def _with_types(image: StoredImage, from_ptx: Signatures) -> StoredImage:
     """A cubin knows only its parameters' sizes. PTX of the same kernel knows more."""
     if image.kind != "cubin" or image.record:
         return image
-    signatures = {}
-    for kernel in image.kernels:
-        typed = from_ptx.get(kernel.name)
-        if typed and layout_of(typed) == layout_of(kernel.params):
-            signatures[kernel.name] = typed
-    return with_record(image, signatures=signatures)
+    return with_record(image, signatures=from_ptx)
 
 
 def _mismatches(images: Sequence[StoredImage]) -> Iterator[str]:
@@ -90,7 +85,7 @@ def _mismatches(images: Sequence[StoredImage]) -> Iterator[str]:
             yield f"there are several images for {image.target}, and a loader takes only the first"
         targets.add(image.target)
         for kernel in image.kernels:
-            sizes = [param.size for param in kernel.params]
+            sizes = sizes_of(kernel.params)
             first_sizes, first_target = first_seen.setdefault(kernel.name, (sizes, image.target))
             if sizes != first_sizes:
                 yield f"the images' kernels differ: {kernel.name}'s parameters in {image.target} and {first_target}"

@@ -15,7 +15,7 @@ from fatbin.formats import codecs
 from fatbin.formats.buffers import Buffer, cut, starts_with
 from fatbin.formats.device import ptx
 from fatbin.formats.device.cubin import Cubin
-from fatbin.formats.device.kernel_info import KernelInfo
+from fatbin.formats.device.kernel_info import KernelInfo, with_types
 from fatbin.formats.device.manifest import ManifestRecord
 from fatbin.formats.elf import EM_AMDGPU, EM_CUDA, machine_of
 from fatbin.targets.judgement import LOADABLE_KINDS
@@ -129,7 +129,7 @@ class StoredImage:
         recorded = self.record.signatures if self.record else {}
         typed = []
         for kernel in self._kernels_as_stored():
-            params = recorded.get(kernel.name) or declare_by_name(kernel.params, kernel.name)
+            params = with_types(kernel.params, recorded.get(kernel.name)) or declare_by_name(kernel.params, kernel.name)
             typed.append(kernel._replace(params=params))
         return typed
 

@@ -24,9 +24,16 @@ class Param(NamedTuple):
         return f"{self.size} bytes" if self.type in ("unknown", "bytes") else self.type
 
 
-def layout_of(params: Iterable[Param]) -> list[tuple[int, int]]:
-    """The offset and size of each: all that a cubin knows of them."""
-    return [(param.offset, param.size) for param in params]
+def sizes_of(params: Iterable[Param]) -> list[int]:
+    """What every image of one kernel agrees on. The offset of a struct aligned beyond 16 bytes depends on the GPU."""
+    return [param.size for param in params]
+
+
+def with_types(params: tuple[Param, ...], typed: tuple[Param, ...] | None) -> tuple[Param, ...] | None:
+    """Return `params` at their own offsets, with the types of `typed`; or None if those are other parameters."""
+    if not typed or sizes_of(typed) != sizes_of(params):
+        return None
+    return tuple(known._replace(offset=param.offset) for param, known in zip(params, typed, strict=True))
 
 
 def type_family(param: Param) -> str:

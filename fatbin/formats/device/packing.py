@@ -13,6 +13,7 @@ from fatbin.formats.device import entry, ptx
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.entry import CONTAINER, ENTRY, PAIR, EntryHeader, read_extension
 from fatbin.formats.device.image import StoredImage, Stream
+from fatbin.formats.device.kernel_info import with_types
 from fatbin.formats.device.manifest import Details, ManifestRecord, Signatures, write_manifest
 
 COMPRESSIONS = ("lz4", "zstd", "solid", "none")
@@ -26,7 +27,10 @@ def check_compression(compress: str) -> None:
 def with_record(
     image: StoredImage, tools: Mapping[str, str] | None = None, signatures: Signatures | None = None
 ) -> StoredImage:
-    """A cubin or PTX with a fresh manifest record. What is not given is kept from its old record, or read from it."""
+    """A cubin or PTX with a fresh manifest record. What is not given is kept from its old record, or read from it.
+
+    `signatures` may be another image's: only their types are taken.
+    """
     return replace(image, record=_new_record(image, tools, signatures or {}))
 
 
@@ -35,7 +39,10 @@ def _new_record(image: StoredImage, tools: Mapping[str, str] | None, signatures:
     data = image.read()
     details = Details(
         tools=_known_tools(image) if tools is None else tools,
-        signatures={kernel.name: signatures.get(kernel.name) or kernel.params for kernel in image.kernels},
+        signatures={
+            kernel.name: with_types(kernel.params, signatures.get(kernel.name)) or kernel.params
+            for kernel in image.kernels
+        },
     )
     kind = entry.KIND_CUBIN if image.kind == "cubin" else entry.KIND_PTX
     digest = hashlib.sha256(data).digest()
