@@ -20,6 +20,7 @@ lint: $(BIN)/.installed
 
 tables: $(BIN)/.installed
 	$(BIN)/python -m tools.c_loader_tables
+	$(BIN)/python -m tools.vgpu_tables
 
 $(BIN)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""The environment in which a program finds the virtual driver instead of a real one."""
+"""The environment in which a program finds the virtual driver and our runtime instead of NVIDIA's."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fatbin.errors import InputError
 from fatbin.formats.scan import scan
+from fatbin.support.cache import Cache
 from fatbin.support.csv_data import read_table
 from fatbin.support.files import StrPath, absolute_path, refuse_overwriting
 from fatbin.support.progress import Progress
@@ -20,9 +21,16 @@ from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu, parse_gpus
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
-from fatbin.vgpu.driver.libcuda import exports, library_folder
+from fatbin.vgpu import interposer
+from fatbin.vgpu.c_library import Compiler
+from fatbin.vgpu.driver.libcuda import exports
+from fatbin.vgpu.interposer.notes import move_to_cache
+from fatbin.vgpu.libraries import library_folder
 
 _MOST_GPUS = 64
+#: Under LD_AUDIT, glibc lays out static thread-local storage before it has seen the program's libraries. One that
+#: needs much of it, such as jemalloc, would then fail to load.
+_ROOM_FOR_THREAD_LOCALS = "glibc.rtld.optional_static_tls=32768"
 
 
 def environment(
@@ -34,7 +42,7 @@ def environment(
     trace: StrPath | None = None,
     progress: Progress | None = None,
 ) -> dict[str, str]:
-    """The variables to add to a process's environment. Builds the library if this is its first use."""
+    """The variables to add to a process's environment. Builds the libraries if this is their first use."""
     devices = _on_one_driver(gpus if isinstance(gpus, str) else ",".join(gpus))
     for fault in faults:
         _check_fault(fault)
@@ -47,11 +55,15 @@ def environment(
     cuda = devices[0].driver.cuda
     reported_version = cuda.major * 1000 + cuda.minor * 10
     clang = toolchain.clang()
-    search_path = [str(library_folder(reported_version, clang, toolchain.runner))]
-    if inherited := os.environ.get("LD_LIBRARY_PATH"):
-        search_path.append(inherited)
+    libraries = library_folder(reported_version, Compiler(clang, toolchain.runner))
+    notes = libraries / "notes"
+    move_to_cache(notes, Cache("vgpu"))
     return {
-        "LD_LIBRARY_PATH": os.pathsep.join(search_path),
+        "LD_LIBRARY_PATH": _with_first("LD_LIBRARY_PATH", str(libraries)),
+        "LD_AUDIT": _with_first("LD_AUDIT", str(libraries / interposer.SONAME)),
+        "GLIBC_TUNABLES": _with_first("GLIBC_TUNABLES", _ROOM_FOR_THREAD_LOCALS),
+        "FATBIN_VGPU_LIBRARIES": str(libraries),
+        "FATBIN_VGPU_NOTES": str(notes),
         "FATBIN_VGPU_CUDA": str(reported_version),
         "FATBIN_VGPU_DEVICES": ";".join(map(_describe, devices)),
         "FATBIN_VGPU_BUNDLES": json.dumps([absolute_path(path) for path in bundles]),
@@ -62,6 +74,12 @@ def environment(
         "FATBIN_VGPU_PYTHON": sys.executable,
         "FATBIN_VGPU_PACKAGES": str(Path(__file__).parents[2]),
     }
+
+
+def _with_first(variable: str, item: str) -> str:
+    """The variable's list, with `item` at its head. An interposer from an outer `fatbin vgpu` is left out."""
+    inherited = [other for other in os.environ.get(variable, "").split(":") if other and other != item]
+    return ":".join([item, *(other for other in inherited if not other.endswith(interposer.SONAME))])
 
 
 def _fetch_assemblers(toolchain: Toolchain, gpus: Sequence[Gpu]) -> None:

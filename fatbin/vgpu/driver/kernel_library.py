@@ -13,14 +13,15 @@ from fatbin.support.files import write_file
 from fatbin.support.scratch import scratch_folder
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
-from fatbin.vgpu.driver.libcuda import SOURCES, link_shared
+from fatbin.vgpu.c_library import Compiler
+from fatbin.vgpu.driver.libcuda import SOURCES
 from fatbin.vgpu.ptx.parser import PtxModule
 
 _TRANSLATOR = Path(__file__).parents[1] / "ptx"
 #: PTX defines what C leaves open: no fused operations unless asked for, any pointer may alias, and integers wrap.
 _FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-w", "-nostartfiles"]
-#: Beyond this many lines of C, the time that -O2 takes outweighs what it gains in a test.
-_MOST_LINES_FOR_O2 = 4000
+#: Beyond this many instructions, the time that -O2 takes outweighs what it gains in a test.
+_MOST_INSTRUCTIONS_FOR_O2 = 2000
 
 
 class KernelLibraries:
@@ -53,15 +54,11 @@ class KernelLibraries:
     def _compile(self, module: PtxModule, kernel: str) -> bytes:
         from fatbin.vgpu.ptx.translate import translate
 
-        source = translate(module, kernel)
+        source, instruction_count = translate(module, kernel)
         native = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
-        level = "-O1" if source.count("\n") > _MOST_LINES_FOR_O2 else "-O2"
+        level = "-O1" if instruction_count > _MOST_INSTRUCTIONS_FOR_O2 else "-O2"
         includes = [f"-I{SOURCES}", f"-I{_TRANSLATOR / 'runtime'}"]
-        runner = Runner()
-        with runner.scratch() as folder:
-            path = f"{folder}/kernel.c"
-            write_file(path, source.encode())
-            return link_shared(self._clang, [level, native, *_FLAGS, *includes, path, "-lm"], folder, runner)
+        return Compiler(self._clang, Runner()).compile_and_link(source, [level, native, *_FLAGS, *includes, "-lm"])
 
 
 @cache

@@ -4,31 +4,80 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 
-from fatbin.formats.device.container import Container
+from fatbin.errors import FatbinError
+from fatbin.formats.device import ptx
+from fatbin.formats.device.container import Container, is_container, read_container
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
+from fatbin.formats.elf import EM_CUDA, machine_of
 from fatbin.targets.target import Target
 from fatbin.vgpu.driver.gate import Admitted, Machine, carried_ptx
+from fatbin.vgpu.interposer.notes import inputs_of
 
 
-def find_ptx(cubin: Admitted, machine: Machine) -> bytes | None:
-    """Return the cubin's own PTX, or else the PTX of a container that holds it, or else a PTX file with its kernels.
+def find_ptx(cubin: Admitted, machine: Machine, objects: Sequence[bytes] = ()) -> bytes | None:
+    """Return the first of these that there is:
 
-    The container is the one that it came in, or one that the launcher's --bundle names, as the PTX file must be.
+    1. The PTX that the virtual JIT made the cubin from.
+    2. That of the container which it came in, or of the `objects` that a device link made it from.
+    3. That of a file which the launcher's --bundle names.
+    4. That which the interposer saw a compiler make it from.
     """
-    if carried := carried_ptx(Cubin(cubin.data)):
-        return carried
-    if found := _nearest_ptx(cubin.neighbours, cubin.image, machine):
-        return found
+    target = cubin.image.target
+    assert target
+    return (
+        carried_ptx(Cubin(cubin.data))
+        or _nearest_ptx(cubin.neighbours, target, machine)
+        or _ptx_of_inputs(objects, target, machine)
+        or _named_ptx(cubin, target, machine)
+        or _ptx_of_inputs(_noted_inputs(cubin.data), target, machine)
+    )
+
+
+def link_ptx(texts: Sequence[bytes]) -> bytes:
+    """Raises `FatbinError` if they do not link."""
+    if len(texts) == 1:
+        return texts[0]
+    from fatbin.vgpu.ptx.link import link
+
+    return link(texts)
+
+
+def _noted_inputs(cubin: bytes) -> list[bytes]:
+    folder = os.environ.get("FATBIN_VGPU_NOTES")
+    return inputs_of(cubin, Path(folder)) if folder else []
+
+
+def _ptx_of_inputs(inputs: Sequence[bytes], target: Target, machine: Machine) -> bytes | None:
+    """Link the PTX of every input. If one has none, the rest could run without its variables' values, so give up."""
+    try:
+        texts = [_ptx_of_input(data, target, machine) for data in inputs]
+        found = [text for text in texts if text]
+        return link_ptx(found) if found and len(found) == len(texts) else None
+    except FatbinError:
+        return None
+
+
+def _ptx_of_input(data: bytes, target: Target, machine: Machine) -> bytes | None:
+    if is_container(data):
+        return _nearest_ptx(read_container(data).images, target, machine)
+    if machine_of(data) == EM_CUDA:
+        return find_ptx(Admitted(StoredImage.from_bytes(data), data), machine)
+    return data.rstrip(b"\0") if ptx.is_ptx(data) else None
+
+
+def _named_ptx(cubin: Admitted, target: Target, machine: Machine) -> bytes | None:
+    """Return the PTX of a container that holds the cubin, or else of a PTX file with its kernels."""
     for container in _named_containers():
-        if _holds(container, cubin) and (found := _nearest_ptx(container.images, cubin.image, machine)):
+        if _holds(container, cubin) and (found := _nearest_ptx(container.images, target, machine)):
             return found
     bare = [container.images[0] for container in _named_containers() if container.format == "bare"]
     with_its_kernels = [image for image in bare if image.kernel_names >= cubin.image.kernel_names]
-    return _nearest_ptx(with_its_kernels, cubin.image, machine)
+    return _nearest_ptx(with_its_kernels, target, machine)
 
 
 @cache
@@ -45,10 +94,8 @@ def _holds(container: Container, cubin: Admitted) -> bool:
     return any(image.target == cubin.image.target and image.read() == cubin.data for image in container.images)
 
 
-def _nearest_ptx(images: Iterable[StoredImage], cubin: StoredImage, machine: Machine) -> bytes | None:
+def _nearest_ptx(images: Iterable[StoredImage], wanted: Target, machine: Machine) -> bytes | None:
     """The PTX of the nearest target that is not above the cubin's. Among equals, one with its suffix comes first."""
-    wanted = cubin.target
-    assert wanted
     by_target: dict[Target, StoredImage] = {}
     for image in images:
         if image.kind == "ptx" and image.target and image.target.number <= wanted.number:

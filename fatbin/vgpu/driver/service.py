@@ -21,7 +21,7 @@ from fatbin.formats.device.image import StoredImage
 from fatbin.formats.elf import EM_CUDA, machine_of
 from fatbin.targets.status import Status
 from fatbin.vgpu.driver.gate import Admitted, Machine, RefusedError, admit
-from fatbin.vgpu.driver.ptx_lookup import find_ptx
+from fatbin.vgpu.driver.ptx_lookup import find_ptx, link_ptx
 from fatbin.vgpu.driver.virtual_module import VirtualModule
 
 if TYPE_CHECKING:
@@ -51,13 +51,13 @@ class Service:
             return _reply(Status.INVALID_IMAGE, str(error))
         return [*_reply(Status.SUCCESS, ""), *results]
 
-    def load(self, machine: Machine, options: bytes, data: bytes) -> list[bytes]:
-        """Reply with a name for the module, and its description."""
-        admitted = admit(data, machine)
+    def load(self, machine: Machine, options: bytes, data: bytes, *objects: bytes) -> list[bytes]:
+        """Reply with a name for the module, and its description. `objects` are those of a device link."""
+        admitted = _admit_or_link(data, objects, machine)
         if admitted.image.kind == "ptx":
             cubin = _jit(admitted.data, machine, options)
             admitted = Admitted(StoredImage.from_bytes(cubin), cubin)
-        module = VirtualModule(Cubin(admitted.data), find_ptx(admitted, machine))
+        module = VirtualModule(Cubin(admitted.data), find_ptx(admitted, machine, objects))
         name = b"%d" % next(self._numbers)
         self._modules[name] = module
         return [name, *module.describe()]
@@ -84,7 +84,7 @@ class Service:
         if len(parts) == 1 and parts[0].image.kind == "cubin" and not parts[0].image.relocatable:
             return [_with_ptx_of_container(parts[0], machine)]
         texts = [_ptx_for_linking(part, machine) for part in parts]
-        return [_jit(texts[0] if len(texts) == 1 else _link_ptx(texts), machine, options)]
+        return [_jit(_link_or_refuse(texts), machine, options)]
 
     @cached_property
     def _libraries(self) -> KernelLibraries:
@@ -101,6 +101,17 @@ def _jit(text: bytes, machine: Machine, options: bytes) -> bytes:
     from fatbin.vgpu.driver.ptx_compiler import compile_ptx
 
     return compile_ptx(text, machine, options.decode().split())
+
+
+def _admit_or_link(data: bytes, objects: Sequence[bytes], machine: Machine) -> Admitted:
+    """Where a device link made no cubin for this GPU, the driver links the PTX of its objects."""
+    try:
+        return admit(data, machine)
+    except RefusedError as error:
+        if not objects or error.status is not Status.NO_BINARY_FOR_GPU:
+            raise
+    text = _link_or_refuse([_ptx_for_linking(admit(part, machine), machine) for part in objects])
+    return Admitted(StoredImage.from_bytes(text), text)
 
 
 def _admit_for_linking(data: bytes, machine: Machine) -> Admitted:
@@ -128,11 +139,9 @@ def _ptx_for_linking(part: Admitted, machine: Machine) -> bytes:
     return text
 
 
-def _link_ptx(texts: list[bytes]) -> bytes:
-    from fatbin.vgpu.ptx.link import link
-
+def _link_or_refuse(texts: list[bytes]) -> bytes:
     try:
-        return link(texts)
+        return link_ptx(texts)
     except FatbinError as error:
         raise RefusedError(Status.INVALID_PTX, str(error)) from None
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fatbin.errors import FatbinError
+from fatbin.formats.device import ptx
 from fatbin.formats.device.cubin import Cubin
-from fatbin.formats.device.kernel_info import KernelInfo
-from fatbin.vgpu.ptx.data import global_variables, initial_bytes
+from fatbin.formats.device.kernel_info import KernelInfo, sizes_of
+from fatbin.vgpu.ptx.data import global_variables, initial_bytes, parameter_offsets
 from fatbin.vgpu.ptx.parser import PtxModule
-from fatbin.vgpu.ptx.syntax import UnsupportedError, Variable
+from fatbin.vgpu.ptx.syntax import Function, UnsupportedError
 
 if TYPE_CHECKING:
     from fatbin.vgpu.driver.kernel_library import KernelLibraries
@@ -25,6 +26,8 @@ _REGISTERS_PER_BLOCK = 65536
 #: Registers are given to a warp, and warps to a block, in multiples of these.
 _REGISTER_UNIT = 256
 _WARP_UNIT = 4
+#: The bit of a symbol's `other` field that marks a managed variable.
+_MANAGED_SYMBOL = 4
 
 
 class VirtualModule:
@@ -32,12 +35,15 @@ class VirtualModule:
 
     def __init__(self, cubin: Cubin, text: bytes | None) -> None:
         self._cubin = cubin
+        self._kernels = {kernel.name: kernel for kernel in cubin.kernels()}
         self._text = text or b""
+        #: CUB chooses its block sizes by this, so it has to be that of the code which runs.
+        self._ptx_number = ptx.read_header(text).target.number if text else cubin.number
         self._ptx: PtxModule | None = None
         self._why_no_ptx = (
             f"its {cubin.target} cubin came with no PTX, and the virtual GPU does not execute machine code. "
-            "Run under `fatbin vgpu --bundle FILE`, where FILE holds this cubin and PTX for "
-            f"{cubin.target.as_ptx} or below"
+            f"Build it with PTX for {cubin.target.as_ptx} or below, or run under `fatbin vgpu --bundle FILE`, "
+            "where FILE holds this cubin and such PTX"
         )
         if text:
             try:
@@ -47,7 +53,7 @@ class VirtualModule:
 
     def describe(self) -> Iterator[bytes]:
         """A line and a blob for each kernel and each variable, as library/module.c reads them."""
-        for kernel in self._cubin.kernels():
+        for kernel in self._kernels.values():
             yield _line("kernel", kernel.name, *self._figures(kernel))
             yield b""
         yield from _ptx_variables(self._ptx) if self._ptx else _cubin_variables(self._cubin)
@@ -59,11 +65,8 @@ class VirtualModule:
         function = self._ptx.functions.get(name)
         if not function or not function.is_kernel or not function.body:
             raise FatbinError("the PTX that runs in its cubin's place has no such kernel. Build with --ptx all")
-        sizes = [param.size for kernel in self._cubin.kernels() if kernel.name == name for param in kernel.params]
-        if sizes != [param.size if isinstance(param, Variable) else 0 for param in function.params]:
+        if _ptx_offsets(self._kernels[name], function) is None:
             raise FatbinError("the PTX that runs in its cubin's place gives it other parameters. Build with --ptx all")
-        if function.directives.keys() & {"explicitcluster", "reqnctapercluster"}:
-            raise UnsupportedError("clusters are not supported", function.line)
         try:
             return libraries.path_for(self._ptx, self._text, name)
         except UnsupportedError as error:
@@ -72,17 +75,32 @@ class VirtualModule:
     def _figures(self, kernel: KernelInfo) -> list[int]:
         function = self._ptx.functions.get(kernel.name) if self._ptx else None
         directives = function.directives if function else {}
-        required_block = [*directives["reqntid"], 1, 1][:3] if "reqntid" in directives else [0, 0, 0]
         registers = kernel.registers or 0
         declared_most = math.prod(directives.get("maxntid", [_MOST_THREADS]))
         most_threads = min(_MOST_THREADS, declared_most, _threads_that_fit(registers))
         shared = kernel.shared or 0
         if self._cubin.number >= _FIRST_COUNTING_RESERVED and shared >= _RESERVED_SHARED:
             shared -= _RESERVED_SHARED
-        figures = [registers, shared, kernel.local or 0, most_threads, *required_block, len(kernel.params)]
-        for param in kernel.params:
-            figures += [param.offset, param.size]
+        figures = [registers, shared, kernel.local or 0, most_threads, self._ptx_number, self._cubin.number]
+        figures += _dimensions(directives.get("reqntid"))
+        figures += _dimensions(directives.get("reqnctapercluster"))
+        figures += [int("explicitcluster" in directives), math.prod(directives.get("maxclusterrank", [0]))]
+        figures.append(len(kernel.params))
+        ptx_offsets = _ptx_offsets(kernel, function) if function else None
+        for index, param in enumerate(kernel.params):
+            figures += [param.offset, param.size, ptx_offsets[index] if ptx_offsets else param.offset]
         return figures
+
+
+def _dimensions(declared: list[int] | None) -> list[int]:
+    return [*declared, 1, 1][:3] if declared else [0, 0, 0]
+
+
+def _ptx_offsets(kernel: KernelInfo, function: Function) -> list[int] | None:
+    """Return where the translated PTX looks for each of the cubin's parameters, or None if it has others."""
+    offsets = parameter_offsets(function)
+    has_same_sizes = [param.size for param in offsets] == sizes_of(kernel.params)
+    return list(offsets.values()) if has_same_sizes else None
 
 
 def _threads_that_fit(registers_per_thread: int) -> int:
@@ -102,7 +120,7 @@ def _ptx_variables(module: PtxModule) -> Iterator[bytes]:
 
 def _cubin_variables(cubin: Cubin) -> Iterator[bytes]:
     for name, symbol in cubin.variables().items():
-        yield _line("global", name, symbol.size)
+        yield _line("managed" if symbol.other & _MANAGED_SYMBOL else "global", name, symbol.size)
         yield cubin.initial_value(symbol)
 
 

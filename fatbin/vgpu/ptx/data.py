@@ -1,4 +1,4 @@
-"""The bytes of literals and of initialised variables, and the addresses that stand for functions.
+"""The bytes of literals and of initialised variables, the places of parameters, and the addresses of functions.
 
 The driver calls `global_variables` and `initial_bytes` to set up a module's memory when it loads the module. The
 translator uses the same functions and addresses, so that the generated C agrees with that memory.
@@ -10,8 +10,9 @@ import math
 import struct
 from typing import NamedTuple
 
+from fatbin.formats.buffers import align
 from fatbin.vgpu.ptx.parser import PtxModule
-from fatbin.vgpu.ptx.syntax import Number, SymbolAddress, Variable, type_bits, type_bytes
+from fatbin.vgpu.ptx.syntax import Function, Number, SymbolAddress, Variable, type_bits, type_bytes
 
 #: The `struct` format of a float, by its width.
 _FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
@@ -79,6 +80,17 @@ def function_address(module: PtxModule, name: str) -> int:
     unaliased_name = module.functions[name].name
     index = list(module.functions).index(unaliased_name)
     return _FIRST_FUNCTION_ADDRESS + _FUNCTION_SPACING * index
+
+
+def parameter_offsets(kernel: Function) -> dict[Variable, int]:
+    """Return where the translated kernel looks for each parameter. Its cubin may have them elsewhere."""
+    offsets = {}
+    end = 0
+    for param in kernel.params:
+        if isinstance(param, Variable):
+            offsets[param] = align(end, param.alignment)
+            end = offsets[param] + param.size
+    return offsets
 
 
 def global_variables(module: PtxModule) -> list[Variable]:

@@ -18,13 +18,13 @@ from fatbin.vgpu.ptx.syntax import (
     Address,
     Body,
     Declaration,
+    Formal,
     Function,
     Instruction,
     Label,
     Name,
     Number,
     Operand,
-    Register,
     Scope,
     SymbolAddress,
     UnsupportedError,
@@ -155,7 +155,7 @@ def _function(tokens: Tokens, module_scope: Scope) -> Function:
     return function
 
 
-def _parameter_list(tokens: Tokens, scope: Scope) -> list[Variable | Register]:
+def _parameter_list(tokens: Tokens, scope: Scope) -> list[Formal]:
     if tokens.next != "(":
         return []
     declared = _bracketed(tokens, lambda: _declarator(tokens, scope, _specifiers(tokens)))
@@ -214,8 +214,8 @@ def _specifiers(tokens: Tokens) -> _Specifiers:
     return specifiers
 
 
-def _declarator(tokens: Tokens, scope: Scope, specifiers: _Specifiers) -> Variable | Register | None:
-    """Parse one name of a declaration. Return what it declares, or None if that is several registers."""
+def _declarator(tokens: Tokens, scope: Scope, specifiers: _Specifiers) -> Formal | None:
+    """Parse one name of a declaration. Return what it declares, or None if that is a range of registers."""
     name = tokens.name()
     if specifiers.space == "reg":
         return _register(tokens, scope, name, specifiers)
@@ -224,7 +224,7 @@ def _declarator(tokens: Tokens, scope: Scope, specifiers: _Specifiers) -> Variab
     return variable
 
 
-def _register(tokens: Tokens, scope: Scope, name: str, specifiers: _Specifiers) -> Register | None:
+def _register(tokens: Tokens, scope: Scope, name: str, specifiers: _Specifiers) -> Formal | None:
     bits = type_bits(specifiers.type) or 0
     if tokens.accept("<"):
         count = tokens.integer()
@@ -233,8 +233,9 @@ def _register(tokens: Tokens, scope: Scope, name: str, specifiers: _Specifiers) 
         return None
     if specifiers.vector_length > 1:
         components = "xyzw"[: specifiers.vector_length]
-        scope.names[name] = Vector(tuple(scope.new_register(name + component, bits) for component in components))
-        return None
+        vector = Vector(tuple(scope.new_register(name + component, bits) for component in components))
+        scope.names[name] = vector
+        return vector
     register = scope.new_register(name, bits)
     scope.names[name] = register
     return register

@@ -1,36 +1,30 @@
-"""The translation of one PTX function into one C function, which is called a routine.
+"""The translation of one PTX function into C, where it is called a routine.
 
 `translate` makes a `Routine` of each function that a kernel can reach, which translates the instructions. Once it
-knows which calls may suspend, it asks each routine for its C.
+knows which calls may suspend, it asks each routine for its C. A short routine that never suspends is one C function.
+`chunks` writes any other.
 
 Every routine has the same C type, `Routine`. Its frame lies in the thread's local memory, at offset `fp`. The frame
 starts with the part that PTX can address: the local variables, and the parameters of the calls that it makes. After
-that comes the save area, which holds the index of the step to resume at and the live registers while the routine is
-suspended. `args` has the offsets of the routine's own results and parameters, which lie in its caller's frame.
+that comes the state of its chunks. `args` has the offsets of the routine's own results and parameters, which lie in
+its caller's frame. A kernel has no caller, and its `args` points at the parameters themselves.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from fatbin.formats.buffers import align
 from fatbin.vgpu.ptx import flow
+from fatbin.vgpu.ptx.chunks import STEPS_PER_CHUNK, Chunks
+from fatbin.vgpu.ptx.data import parameter_offsets
 from fatbin.vgpu.ptx.instructions import translate_step
-from fatbin.vgpu.ptx.step import RESUME, SUSPEND, EnclosingKernel, Step, c_type
-from fatbin.vgpu.ptx.syntax import Body, Function, Register, UnsupportedError, Variable
+from fatbin.vgpu.ptx.step import SUSPEND, EnclosingKernel, Step, declare_registers, register_bytes, register_type
+from fatbin.vgpu.ptx.syntax import Body, Formal, Function, Register, UnsupportedError, Variable, registers_of
 
 _FRAME_ALIGNMENT = 64
-_SAVE_AREA_ALIGNMENT = 16
-_RESUME_INDEX_SIZE = 4
+_STATE_ALIGNMENT = 16
 _MAX_LOCAL_KB = 512
-
-
-class _SaveArea(NamedTuple):
-    """The layout of the save area at one suspension point."""
-
-    #: The C name of each live register, and C for the slot that it is saved in.
-    slots: list[tuple[str, str]]
-    size: int
 
 
 class Routine:
@@ -63,28 +57,50 @@ class Routine:
         return self._reserve(size, alignment=size)
 
     def to_c(self, c_name: str, suspending_calls: set[Step]) -> str:
-        """Return the C function, and set `frame_size`. `suspending_calls` are the steps whose callee may suspend."""
-        save_areas = self._save_areas(suspending_calls)
-        save_offset = align(self._addressable_size, _SAVE_AREA_ALIGNMENT)
-        # A routine that never suspends still gets one byte, so that no frame is empty.
-        save_size = max((area.size for area in save_areas.values()), default=1)
-        self.frame_size = align(save_offset + save_size, _FRAME_ALIGNMENT)
+        """Return the C, and set `frame_size`. `suspending_calls` are the steps whose callee may suspend."""
+        suspensions = set()
+        for index, step in enumerate(self.steps):
+            may_suspend = step in suspending_calls if step.callees else SUSPEND in step.code
+            if may_suspend:
+                suspensions.add(index)
+        if suspensions or len(self.steps) > STEPS_PER_CHUNK:
+            return "\n".join(self._in_chunks(c_name, suspensions))
+        return "\n".join(self._as_one_function(c_name))
 
-        lines = [f"ROUTINE({c_name}) {{ /* {self.function.name} */"]
-        lines.append(f"enum {{ VISIBLE = {self._addressable_size}, FRAME = {self.frame_size} }};")
-        lines += self._register_declarations()
+    def _as_one_function(self, c_name: str) -> Iterator[str]:
+        self.frame_size = align(self._addressable_size + 1, _FRAME_ALIGNMENT)  # No frame may be empty.
+        slots = _argument_slots(self.function.formals)
+        labels = flow.branch_targets(self.steps)
+        yield from self._opening(c_name)
+        yield from declare_registers(flow.used_registers(self.steps).union(slots))
+        yield from (f"{register.c_name} = {slot};" for register, slot in slots.items())
+        for index, step in enumerate(self.steps):
+            yield step.to_c(index, labelled=index in labels, suspends=False)
+        yield f"step{len(self.steps)}: finish: {self._epilogue()} }}"
+
+    def _in_chunks(self, c_name: str, suspensions: set[int]) -> Iterator[str]:
+        slots = _argument_slots(self.function.formals)
+        chunks = Chunks(c_name, self.steps, suspensions, slots)
+        state_offset = align(self._addressable_size, _STATE_ALIGNMENT)
+        self.frame_size = align(state_offset + chunks.state_size, _FRAME_ALIGNMENT)
+        yield from chunks.definitions(self._frame_constants(), self._epilogue())
+        yield from self._opening(c_name)
+        load_arguments = " ".join(f"state->{register.c_name} = {slot};" for register, slot in slots.items())
+        yield from chunks.dispatch(state_offset, load_arguments)
+        yield "}"
+
+    def _opening(self, c_name: str) -> Iterator[str]:
+        yield f"ROUTINE({c_name}) {{ /* {self.function.name} */"
+        yield self._frame_constants()
         if not self.function.is_kernel:
-            lines.append(f"if (fp + FRAME > w->local_size) fail(STACK_OVERFLOW, 0, 0, {self.function.line});")
-        if save_areas:
-            lines += _resume_switch(save_areas, save_offset)
-        for register, slot in _argument_slots(self.function.formals):
-            lines.append(f"{register.c_name} = {slot};")
-        lines += self._step_lines(save_areas)
-        lines.append(f"step{len(self.steps)}: finish:")
-        for register, slot in _argument_slots(self.function.results):
-            lines.append(f"{slot} = {register.c_name};")
-        lines += ["return RETURNED;", "}"]
-        return "\n".join(lines)
+            yield f"if (fp + FRAME > w->local_size) fail(STACK_OVERFLOW, 0, 0, {self.function.line});"
+
+    def _frame_constants(self) -> str:
+        return f"enum {{ VISIBLE = {self._addressable_size}, FRAME = {self.frame_size} }};"
+
+    def _epilogue(self) -> str:
+        stores = [f"{slot} = {register.c_name};" for register, slot in _argument_slots(self.function.results).items()]
+        return " ".join([*stores, "return RETURNED;"])
 
     def _reserve(self, size: int, alignment: int) -> str:
         """Reserve addressable bytes in the frame, and return C for their address."""
@@ -110,88 +126,20 @@ class Routine:
                 step.suspend("YIELDING")
                 step.code += rest
 
-    def _save_areas(self, suspending_calls: set[Step]) -> dict[int, _SaveArea]:
-        """Return the save area of each step that may suspend, by the step's index."""
-        suspension_points = []
-        for index, step in enumerate(self.steps):
-            may_suspend = step in suspending_calls if step.callees else SUSPEND in step.code
-            if may_suspend:
-                suspension_points.append(index)
-        if not suspension_points:
-            return {}
-        results = [result for result in self.function.results if isinstance(result, Register)]
-        live = flow.live_registers(self.steps, suspension_points, live_at_exit=results)
-        return {index: _lay_out_save_area(registers) for index, registers in live.items()}
-
-    def _register_declarations(self) -> list[str]:
-        registers = flow.used_registers(self.steps)
-        registers.update(formal for formal in self.function.formals if isinstance(formal, Register))
-        ordered = sorted(registers, key=lambda register: register.c_name)
-        return [f"{_register_type(register)} {register.c_name} = 0;" for register in ordered]
-
-    def _step_lines(self, save_areas: dict[int, _SaveArea]) -> list[str]:
-        """Return a line of C for each step, with its placeholders replaced, and with a label if a branch needs one."""
-        branch_targets = {label.index for step in self.steps for label in step.branch_targets}
-        lines = []
-        for index, step in enumerate(self.steps):
-            replacements = {SUSPEND: "", RESUME: ""}
-            if index in save_areas:
-                saves = " ".join(f"{slot} = {name};" for name, slot in save_areas[index].slots)
-                replacements[SUSPEND] = f"{saves} *(u32 *)state = {index}; return SUSPENDED;"
-                replacements[RESUME] = f"resume{index}:;"
-            line = " ".join(replacements.get(piece, piece) for piece in step.code)
-            if index in branch_targets:
-                line = f"step{index}: {line}"
-            lines.append(line)
-        return lines
-
 
 def _formal_addresses(function: Function) -> dict[Variable, str]:
     """Return C for the address of each result and parameter that is not a register."""
-    addresses = {}
-    offset = 0
-    for index, formal in enumerate(function.formals):
-        if not isinstance(formal, Variable):
-            continue
-        if function.is_kernel:
-            offset = align(offset, formal.alignment)
-            addresses[formal] = f"(PARAM_WINDOW + {offset})"
-            offset += formal.size
-        else:
-            addresses[formal] = f"(LOCAL_WINDOW + args[{index}])"
-    return addresses
+    if function.is_kernel:
+        return {param: f"(PARAM_WINDOW + {offset})" for param, offset in parameter_offsets(function).items()}
+    formals = enumerate(function.formals)
+    return {formal: f"(LOCAL_WINDOW + args[{index}])" for index, formal in formals if isinstance(formal, Variable)}
 
 
-def _argument_slots(formals: list[Variable | Register]) -> list[tuple[Register, str]]:
+def _argument_slots(formals: Sequence[Formal]) -> dict[Register, str]:
     """Return each register among a function's leading formals, with C for its slot in the caller's frame."""
-    return [
-        (formal, f"*({_register_type(formal)} *)(t->local + args[{index}])")
-        for index, formal in enumerate(formals)
-        if isinstance(formal, Register)
-    ]
-
-
-def _register_type(register: Register) -> str:
-    return c_type("pred" if register.bits == 1 else f"b{register.bits}")
-
-
-def _lay_out_save_area(registers: list[Register]) -> _SaveArea:
-    """Place the registers after the index of the step to resume at, the narrowest first."""
-    slots = []
-    offset = _RESUME_INDEX_SIZE
-    for register in sorted(registers, key=lambda register: register.bits):
-        size = max(register.bits // 8, 1)
-        offset = align(offset, size)
-        slots.append((register.c_name, f"*({_register_type(register)} *)(state + {offset})"))
-        offset += size
-    return _SaveArea(slots, offset)
-
-
-def _resume_switch(save_areas: dict[int, _SaveArea], save_offset: int) -> list[str]:
-    """Return C that restores the registers of a thread that is resuming, and jumps to where it left off."""
-    lines = [f"u8 *state = t->local + fp + {save_offset};", "if (t->resuming) switch (*(u32 *)state) {"]
-    for index, area in save_areas.items():
-        restores = " ".join(f"{name} = {slot};" for name, slot in area.slots)
-        lines.append(f"case {index}: {restores} goto resume{index};")
-    lines.append("}")
-    return lines
+    slots = {}
+    for index, formal in enumerate(formals):
+        for position, register in enumerate(registers_of(formal)):
+            offset = position * register_bytes(register)
+            slots[register] = f"*({register_type(register)} *)(t->local + args[{index}] + {offset})"
+    return slots

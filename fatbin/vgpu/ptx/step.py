@@ -9,6 +9,7 @@ register, add it to `_SPECIAL_REGISTERS`.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from fatbin.vgpu.ptx.data import literal_bits, low_bits
@@ -30,7 +31,7 @@ from fatbin.vgpu.ptx.syntax import (
 )
 
 #: These placeholders in a step's code mark where the thread leaves for the scheduler and where it comes back.
-#: `routine` replaces them once it knows which registers are live.
+#: `Step.to_c` replaces them, since whether a call suspends is known only once every function is translated.
 SUSPEND = "@suspend"
 RESUME = "@resume"
 
@@ -65,8 +66,21 @@ _SPECIAL_REGISTERS = {
     "%globaltimer_hi": "(w->now() >> 32)",
     "%dynamic_smem_size": "w->dynamic_shared",
     "%total_smem_size": "w->shared_size",
+    "%aggr_smem_size": "w->shared_size",
+    "%clusterid": "(w->ctaid[{0}] / w->cluster_nctaid[{0}])",
+    "%nclusterid": "(w->nctaid[{0}] / w->cluster_nctaid[{0}])",
+    "%cluster_ctaid": "(w->ctaid[{0}] % w->cluster_nctaid[{0}])",
+    "%cluster_nctaid": "w->cluster_nctaid[{}]",
+    "%cluster_ctarank": "w->cluster_rank",
+    "%cluster_nctarank": "w->cluster_size",
+    "%is_explicit_cluster": "w->is_explicit_cluster",
     **{f"%envreg{number}": "0" for number in range(32)},
+    # Cooperative groups look for the barrier of a cooperative launch at the address that these two make.
+    "%envreg1": "(w->grid_workspace >> 32)",
+    "%envreg2": "(u32)w->grid_workspace",
 }
+#: Cooperative groups keep the barriers of tiles wider than a warp in shared memory that the driver reserves.
+_RESERVED_SHARED = Variable("%reserved_smem_offset_1", "shared", "b8", size=1024, alignment=16)
 
 
 def c_type(ptx_type: str) -> str:
@@ -78,6 +92,19 @@ def c_type(ptx_type: str) -> str:
     if is_signed(ptx_type) and not is_packed(ptx_type):
         return ptx_type
     return f"u{type_bits(ptx_type)}"
+
+
+def register_type(register: Register) -> str:
+    return c_type("pred" if register.bits == 1 else f"b{register.bits}")
+
+
+def register_bytes(register: Register) -> int:
+    return max(register.bits // 8, 1)
+
+
+def declare_registers(registers: Iterable[Register]) -> list[str]:
+    """Return C that declares each register as a local variable."""
+    return sorted(f"{register_type(register)} {register.c_name} = 0;" for register in registers)
 
 
 def is_sink(operand: Operand | Register) -> bool:
@@ -108,6 +135,9 @@ class EnclosingKernel(Protocol):
 
     def take_address(self, function: Function) -> int:
         """Return the function's address, and note that an indirect call may reach it."""
+
+    def include(self, header: str) -> None:
+        """Note that the C needs this header of `runtime/`. Only `kernel.h` is always included."""
 
     def new_site(self) -> str:
         """Return C for a new `Site`, in which one memory access caches the allocation that it last touched."""
@@ -236,6 +266,14 @@ class Step:
         """Add C that leaves for the scheduler, which resumes the thread once the `Wait` of `abi.h` is over."""
         self.code += [f"t->wait = {wait}; t->line = {self.line};", SUSPEND, RESUME, "t->resuming = false;"]
 
+    def to_c(self, index: int, *, labelled: bool, suspends: bool) -> str:
+        """Return the line of C for this step, which is at `index` in its function. `chunks` explains `state`."""
+        replacements = {SUSPEND: "", RESUME: ""}
+        if suspends:
+            replacements = {SUSPEND: f"state->next = {2 * index + 1}; return SUSPENDED;", RESUME: f"resume{index}:;"}
+        line = " ".join(replacements.get(piece, piece) for piece in self.code)
+        return f"step{index}: {line}" if labelled else line
+
     def _read_bits(self, operand: Operand | Register, ptx_type: str) -> str:
         """Return C for the operand's bit pattern, as an unsigned integer."""
         found = self.resolve(operand)
@@ -254,6 +292,8 @@ class Step:
             return f"{self.kernel.take_address(found):#x}"
         if not isinstance(operand, Name):
             raise self.unsupported(" with this operand")
+        if operand.text == _RESERVED_SHARED.name:
+            return self.routine.address_of(_RESERVED_SHARED)
         if operand.text not in _SPECIAL_REGISTERS:
             raise self.unsupported(f" with {operand.text}")
         dimension = max("xyz".find(operand.component), 0)

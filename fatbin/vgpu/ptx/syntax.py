@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from fatbin.errors import FatbinError
@@ -22,6 +23,7 @@ class UnsupportedError(FatbinError):
         super().__init__(f"{what} (PTX line {line})")
 
 
+@lru_cache(maxsize=1024)
 def type_bits(name: str) -> int | None:
     """Return the width of a fundamental type such as `u32` or `bf16x2`, or None for any other word."""
     if name == "pred":
@@ -154,6 +156,14 @@ class Vector(NamedTuple):
 
 
 Operand = Name | Number | Address | Vector
+#: A function's parameter or result. A `Vector` is a vector register, and lists its components.
+Formal = Variable | Register | Vector
+
+
+def registers_of(formal: Formal) -> list[Register]:
+    """Return a register itself, the components of a vector register, or none for a variable."""
+    items = formal.items if isinstance(formal, Vector) else (formal,)
+    return [item for item in items if isinstance(item, Register)]
 
 
 @dataclass(eq=False)
@@ -183,8 +193,8 @@ class Function:
     name: str
     is_kernel: bool
     scope: Scope
-    results: list[Variable | Register]
-    params: list[Variable | Register]
+    results: list[Formal]
+    params: list[Formal]
     #: The arguments of `maxntid`, `reqntid` and the like.
     directives: dict[str, list[int]]
     line: int
@@ -192,7 +202,7 @@ class Function:
     body: tuple[int, int] | None = None
 
     @property
-    def formals(self) -> list[Variable | Register]:
+    def formals(self) -> list[Formal]:
         """The results and then the parameters, which is the order in which a call passes them."""
         return [*self.results, *self.params]
 

@@ -7,7 +7,9 @@ memory, finds the calls that may suspend, and sizes the stack.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fatbin.formats.buffers import align
 from fatbin.vgpu.ptx.data import function_address, global_variables
@@ -18,9 +20,15 @@ from fatbin.vgpu.ptx.syntax import Function, SymbolAddress, UnsupportedError, Va
 #: The bytes of stack that a thread gets on top of one frame for each function, when recursion makes its need unknown.
 _RECURSIVE_STACK = 64 * 1024
 _MIN_DYNAMIC_SHARED_ALIGNMENT = 16
+_CALLEE = re.compile(r"CALLEE\(([^)]+)\)")
 
 
-def translate(module: PtxModule, kernel: str) -> str:
+class Translation(NamedTuple):
+    source: str
+    instruction_count: int
+
+
+def translate(module: PtxModule, kernel: str) -> Translation:
     """Return the kernel's C, or raise `UnsupportedError` for the first thing in its reach that we cannot run."""
     return _TranslationUnit(module, module.functions[kernel]).to_c()
 
@@ -35,6 +43,7 @@ class _TranslationUnit:
         self._shared_offsets: dict[Variable, int] = {}
         self._shared_size = 0
         self._site_count = 0
+        self._headers: set[str] = set()
         self._routines: dict[Function, Routine] = {}
         #: The functions that an indirect call may reach. The dictionary serves as an ordered set.
         self._address_taken: dict[Function, None] = {}
@@ -51,6 +60,9 @@ class _TranslationUnit:
         if function.body and not function.is_kernel:
             self._address_taken[function] = None
         return function_address(self._module, function.name)
+
+    def include(self, header: str) -> None:
+        self._headers.add(header)
 
     def new_site(self) -> str:
         index = self._site_count
@@ -70,11 +82,12 @@ class _TranslationUnit:
             self._shared_size = offset + variable.size
         return f"{self._shared_offsets[variable]}ull"
 
-    def to_c(self) -> str:
+    def to_c(self) -> Translation:
         c_names = {function: f"f{index}" for index, function in enumerate(self._routines)}
         suspending = self._suspending_functions()
 
-        lines = ['#include "kernel.h"', f"enum {{ DYNAMIC_SHARED = {self._dynamic_shared_offset()} }};"]
+        lines = [f'#include "{header}"' for header in ("kernel.h", *sorted(self._headers))]
+        lines.append(f"enum {{ DYNAMIC_SHARED = {self._dynamic_shared_offset()} }};")
         for function, c_name in c_names.items():
             prototype = f"ROUTINE({c_name});"
             if function is self._kernel:
@@ -88,7 +101,7 @@ class _TranslationUnit:
         suspends = int(self._kernel in suspending)
         c_name = c_names[self._kernel]
         lines.append(f"KERNEL({c_name}, {suspends}, {stack_size}, {self._shared_size}, {self._site_count})")
-        return "\n".join(lines) + "\n"
+        return Translation("\n".join(lines) + "\n", sum(len(routine.steps) for routine in self._routines.values()))
 
     def _take_addresses_in_initialisers(self) -> None:
         for variable in self._global_indices:
@@ -173,10 +186,7 @@ class _TranslationUnit:
         calls = [step for step in routine.steps if step.callees]
         suspending_calls = {step for step in calls if self._possible_callees(step.callees) & suspending}
         text = routine.to_c(c_names[routine.function], suspending_calls)
-        for callee in dict.fromkeys(routine.callees):
-            if callee:
-                text = text.replace(f"CALLEE({callee.name})", c_names[callee])
-        return text
+        return _CALLEE.sub(lambda match: c_names[self._module.functions[match[1]]], text)
 
     def _indirect_call_lookup(self, c_names: dict[Function, str]) -> list[str]:
         """Return the C of `routine_at`, which finds the routine at an address and checks its count of arguments."""
@@ -188,9 +198,9 @@ class _TranslationUnit:
                 cases.append(f"case {address:#x}: if (count == {count}) return {c_names[function]}; break;")
         for function, error in self._untranslatable.items():
             address = function_address(self._module, function.name)
-            cases.append(f"case {address:#x}: w->refuse(w, t, {_c_string(str(error))}, line);")
+            cases.append(f"case {address:#x}: w->refuse(t, {_c_string(str(error))}, line);")
         return [
-            "static Routine *routine_at(Worker *w, Thread *t, u64 address, int count, int line) {",
+            "static Routine *routine_at(const Worker *w, Thread *t, u64 address, int count, int line) {",
             f"switch (address) {{ {' '.join(cases)} }}",
             "fail(BAD_CALL, address, 0, line);",
             "}",

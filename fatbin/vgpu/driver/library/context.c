@@ -27,6 +27,7 @@ static Context *new_context(Device *device, unsigned flags) {
 }
 
 static void destroy_context(Context *context) {
+  end_captures_of(context);
   finish_context(context);
   while (context->modules) unload_module(context->modules);
   release_regions_of(context);
@@ -112,6 +113,8 @@ EXPORT(4000, cuCtxDestroy_v2, Context *context) {
 }
 ALIAS(2000, cuCtxDestroy, cuCtxDestroy_v2)
 
+EXPORT(2000, cuCtxDetach, Context *context) { return cuCtxDestroy_v2(context); }
+
 EXPORT(12000, cuCtxGetId, Context *context, unsigned long long *id) {
   ENTER();
   if (!context) context = top_context();
@@ -179,6 +182,7 @@ EXPORT(13000, cuCtxSynchronize_v2, Context *context) {
   ENTER();
   if (!context) context = top_context();
   REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  TRY(check_context_wait(context));
   return finish_context(context);
 }
 
@@ -197,6 +201,21 @@ EXPORT(3010, cuCtxSetLimit, unsigned limit, size_t value) {
   context->limits[limit] = value;
   return SUCCESS;
 }
+
+/* There is no cache to configure, and no preference is ever in effect. */
+EXPORT(3020, cuCtxSetCacheConfig, int preference) {
+  ENTER_CONTEXT();
+  return SUCCESS;
+}
+ALIAS(4020, cuCtxSetSharedMemConfig, cuCtxSetCacheConfig)
+
+EXPORT(3020, cuCtxGetCacheConfig, int *preference) {
+  ENTER_CONTEXT();
+  REQUIRE(preference, ERROR_INVALID_VALUE);
+  *preference = 0;
+  return SUCCESS;
+}
+ALIAS(4020, cuCtxGetSharedMemConfig, cuCtxGetCacheConfig)
 
 EXPORT(5050, cuCtxGetStreamPriorityRange, int *least, int *greatest) {
   ENTER_CONTEXT();

@@ -1,11 +1,24 @@
 /* The cuMemcpy and cuMemset calls. Each checks its addresses at once, and submits a Copy to the stream. */
 #include "vgpu.h"
 
+/* One end of a copy. Its rows are `pitch` bytes apart, and its slices `slice_pitch`. */
+typedef struct {
+  uint64_t address;
+  size_t pitch, slice_pitch;
+  bool must_be_device;
+} Side;
+
+/* `width` counts bytes. */
+typedef struct {
+  size_t width, height, depth;
+} Extent;
+
 typedef struct {
   Work work;
-  uint64_t to, from; /* With no `from`, `bytes` is the source, or for a fill, one element. */
-  size_t size;
-  size_t element; /* The size of a fill's element, or 0 for a copy. */
+  Side to, from;
+  Extent extent;
+  bool is_staged; /* `bytes` holds the source, and `from` addresses that. */
+  size_t element; /* For a fill, the size of the element in `bytes`. For a copy, 0. */
   uint8_t bytes[];
 } Copy;
 
@@ -39,19 +52,19 @@ static bool is_allocated(uint64_t address, size_t size) {
   return false;
 }
 
-static void perform_copy(Context *context, Work *work) {
-  Copy *copy = (Copy *)work;
-  for (size_t done = 0, size; done < copy->size; done += size) {
-    size = copy->size - done;
-    uint8_t *to = piece_at(copy->to + done, &size);
-    const uint8_t *from;
-    if (copy->from) from = piece_at(copy->from + done, &size);
-    else if (copy->element) from = copy->bytes;
-    else from = copy->bytes + done;
-    if (!to || !from) {
-      context->sticky_error = explain(ERROR_ILLEGAL_ADDRESS, "memory was freed before a copy that uses it had run");
-      return;
-    }
+static uint64_t row_address(Side side, size_t row, size_t slice) {
+  return side.address + row * side.pitch + slice * side.slice_pitch;
+}
+
+/* Returns false if some of the memory is gone. */
+static bool copy_row(const Copy *copy, uint64_t to_address, uint64_t from_address) {
+  for (size_t done = 0, size; done < copy->extent.width; done += size) {
+    size = copy->extent.width - done;
+    uint8_t *to = piece_at(to_address + done, &size);
+    const uint8_t *from = copy->bytes;
+    if (copy->is_staged) from += from_address + done;
+    else if (!copy->element) from = piece_at(from_address + done, &size);
+    if (!to || !from) return false;
     if (copy->element == 1) {
       memset(to, *from, size);
     } else if (copy->element) {
@@ -60,76 +73,160 @@ static void perform_copy(Context *context, Work *work) {
       memmove(to, from, size);
     }
   }
+  return true;
 }
 
-enum { TO_DEVICE = 1, FROM_DEVICE = 2 };
-
-static bool is_valid_side(uint64_t address, size_t size, bool pageable, bool must_be_device) {
-  if (!pageable) return is_allocated(address, size);
-  return address && !is_beyond_host(address) && !must_be_device;
+static void perform_copy(Context *context, Work *work) {
+  Copy *copy = (Copy *)work;
+  for (size_t slice = 0; slice < copy->extent.depth; slice++)
+    for (size_t row = 0; row < copy->extent.height; row++)
+      if (!copy_row(copy, row_address(copy->to, row, slice), row_address(copy->from, row, slice))) {
+        context->sticky_error = explain(ERROR_ILLEGAL_ADDRESS, "memory was freed before a copy that uses it had run");
+        return;
+      }
 }
 
-/* `sides` says which addresses must be device memory. Pageable host memory is used before the call returns. */
-static CUresult copy_memory(Context *context, Stream *stream, uint64_t to, uint64_t from, size_t size, int sides) {
-  if (!size) return SUCCESS;
-  bool to_pageable = is_pageable(to);
-  bool from_pageable = is_pageable(from);
-  REQUIRE(is_valid_side(to, size, to_pageable, sides & TO_DEVICE), ERROR_INVALID_VALUE);
-  REQUIRE(is_valid_side(from, size, from_pageable, sides & FROM_DEVICE), ERROR_INVALID_VALUE);
-  bool staged = is_non_blocking(stream) && from_pageable;
-  Copy *copy = malloc(sizeof *copy + (staged ? size : 0));
+static bool is_empty(Extent extent) { return !extent.width || !extent.height || !extent.depth; }
+
+/* The bytes from the side's first to its last. */
+static size_t span_of(Side side, Extent extent) {
+  return row_address(side, extent.height - 1, extent.depth - 1) + extent.width - side.address;
+}
+
+static bool is_valid_side(Side side, Extent extent) {
+  if (extent.height > DEVICE_MEMORY || extent.depth > DEVICE_MEMORY) return false;
+  if (extent.height > 1 && side.pitch < extent.width) return false;
+  if (!is_pageable(side.address)) return is_allocated(side.address, span_of(side, extent));
+  return side.address && !is_beyond_host(side.address) && !side.must_be_device;
+}
+
+/* Pageable host memory is used before the call returns, unless the copy is captured. */
+static CUresult copy_memory(Context *context, Stream *stream, Side to, Side from, Extent extent) {
+  if (is_empty(extent)) return SUCCESS;
+  REQUIRE(is_valid_side(to, extent) && is_valid_side(from, extent), ERROR_INVALID_VALUE);
+  bool is_put_off = is_non_blocking(stream) && !is_capturing(stream);
+  size_t staged = is_put_off && is_pageable(from.address) ? span_of(from, extent) : 0;
+  Copy *copy = malloc(sizeof *copy + staged);
   REQUIRE(copy, ERROR_OUT_OF_MEMORY);
-  *copy = (Copy){.work = {perform_copy}, .to = to, .from = staged ? 0 : from, .size = size};
-  if (staged) memcpy(copy->bytes, (void *)from, size);
-  submit(context, stream, &copy->work);
-  if (stream && to_pageable) run_until(stream, stream->submitted);
+  *copy = (Copy){{perform_copy, MEMCPY_NODE, sizeof *copy + staged}, to, from, extent, .is_staged = staged != 0};
+  if (staged) {
+    memcpy(copy->bytes, (void *)from.address, staged);
+    copy->from.address = 0;
+  }
+  TRY(submit(context, stream, &copy->work));
+  if (is_put_off && is_pageable(to.address)) run_until(stream, stream->submitted);
   return context->sticky_error;
 }
 
-/* These are the bodies of the calls below, whose parameters they use by name. */
-#define COPY_ASYNC(sides) \
-  ENTER_STREAM(handle);   \
-  return copy_memory(context, stream, to, from, size, sides)
-#define COPY_SYNC(sides) \
-  ENTER_CONTEXT();       \
-  return copy_memory(context, NULL, to, from, size, sides)
+/* This is the body of the calls below, whose parameters it uses by name. */
+enum { ANYWHERE = false, DEVICE = true };
+#define COPY(handle, to_where, from_where)                                                                \
+  ENTER_STREAM(handle);                                                                                   \
+  Side to_side = {to, .must_be_device = to_where}, from_side = {from, .must_be_device = from_where}; \
+  return copy_memory(context, stream, to_side, from_side, (Extent){size, 1, 1})
 
-EXPORT(4000, cuMemcpy, uint64_t to, uint64_t from, size_t size) { COPY_SYNC(0); }
-EXPORT(3020, cuMemcpyHtoD_v2, uint64_t to, uint64_t from, size_t size) { COPY_SYNC(TO_DEVICE); }
-EXPORT(3020, cuMemcpyDtoH_v2, uint64_t to, uint64_t from, size_t size) { COPY_SYNC(FROM_DEVICE); }
-EXPORT(3020, cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size) { COPY_SYNC(TO_DEVICE | FROM_DEVICE); }
-EXPORT(4000, cuMemcpyAsync, uint64_t to, uint64_t from, size_t size, Stream *handle) { COPY_ASYNC(0); }
-EXPORT(3020, cuMemcpyHtoDAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) { COPY_ASYNC(TO_DEVICE); }
-EXPORT(3020, cuMemcpyDtoHAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) { COPY_ASYNC(FROM_DEVICE); }
+EXPORT(4000, cuMemcpy, uint64_t to, uint64_t from, size_t size) { COPY(NULL, ANYWHERE, ANYWHERE); }
+EXPORT(3020, cuMemcpyHtoD_v2, uint64_t to, uint64_t from, size_t size) { COPY(NULL, DEVICE, ANYWHERE); }
+EXPORT(3020, cuMemcpyDtoH_v2, uint64_t to, uint64_t from, size_t size) { COPY(NULL, ANYWHERE, DEVICE); }
+EXPORT(3020, cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size) { COPY(NULL, DEVICE, DEVICE); }
+EXPORT(4000, cuMemcpyAsync, uint64_t to, uint64_t from, size_t size, Stream *handle) {
+  COPY(handle, ANYWHERE, ANYWHERE);
+}
+EXPORT(3020, cuMemcpyHtoDAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) {
+  COPY(handle, DEVICE, ANYWHERE);
+}
+EXPORT(3020, cuMemcpyDtoHAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) {
+  COPY(handle, ANYWHERE, DEVICE);
+}
 EXPORT(3020, cuMemcpyDtoDAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) {
-  COPY_ASYNC(TO_DEVICE | FROM_DEVICE);
+  COPY(handle, DEVICE, DEVICE);
 }
 EXPORT(4000, cuMemcpyPeer, uint64_t to, Context *to_context, uint64_t from, Context *from_context, size_t size) {
-  COPY_SYNC(TO_DEVICE | FROM_DEVICE);
+  COPY(NULL, DEVICE, DEVICE);
 }
 EXPORT(4000, cuMemcpyPeerAsync, uint64_t to, Context *to_context, uint64_t from, Context *from_context, size_t size,
        Stream *handle) {
-  COPY_ASYNC(TO_DEVICE | FROM_DEVICE);
+  COPY(handle, DEVICE, DEVICE);
 }
 
-static CUresult fill_memory(Context *context, Stream *stream, uint64_t to, uint32_t value, size_t element,
-                            size_t count) {
-  if (!count) return SUCCESS;
-  REQUIRE(to % element == 0 && count <= DEVICE_MEMORY && is_allocated(to, count * element), ERROR_INVALID_VALUE);
-  Copy *copy = allocate(sizeof *copy + sizeof value);
-  *copy = (Copy){.work = {perform_copy}, .to = to, .size = count * element, .element = element};
-  memcpy(copy->bytes, &value, sizeof value);
-  submit(context, stream, &copy->work);
+static CUresult read_side(Place3D place, Side *side) {
+  if (place.memory_type == CU_MEMORYTYPE_ARRAY) return explain(ERROR_NOT_SUPPORTED, "CUDA arrays are not supported");
+  uint64_t base = place.memory_type == CU_MEMORYTYPE_HOST ? (uint64_t)place.host : place.device;
+  *side = (Side){base + place.x, place.pitch, place.pitch * place.height, place.memory_type == CU_MEMORYTYPE_DEVICE};
+  side->address = row_address(*side, place.y, place.z);
   return SUCCESS;
 }
 
-#define FILL(handle)    \
-  ENTER_STREAM(handle); \
-  return fill_memory(context, stream, to, value, sizeof value, count)
+static CUresult copy_box(Context *context, Stream *stream, const Copy3D *box) {
+  Side to, from;
+  REQUIRE(box, ERROR_INVALID_VALUE);
+  TRY(read_side(box->to, &to));
+  TRY(read_side(box->from, &from));
+  return copy_memory(context, stream, to, from, (Extent){box->width, box->height, box->depth});
+}
 
-EXPORT(3020, cuMemsetD8_v2, uint64_t to, uint8_t value, size_t count) { FILL(NULL); }
-EXPORT(3020, cuMemsetD16_v2, uint64_t to, uint16_t value, size_t count) { FILL(NULL); }
-EXPORT(3020, cuMemsetD32_v2, uint64_t to, uint32_t value, size_t count) { FILL(NULL); }
-EXPORT(3020, cuMemsetD8Async, uint64_t to, uint8_t value, size_t count, Stream *handle) { FILL(handle); }
-EXPORT(3020, cuMemsetD16Async, uint64_t to, uint16_t value, size_t count, Stream *handle) { FILL(handle); }
-EXPORT(3020, cuMemsetD32Async, uint64_t to, uint32_t value, size_t count, Stream *handle) { FILL(handle); }
+EXPORT(3020, cuMemcpy3DAsync_v2, const Copy3D *box, Stream *handle) {
+  ENTER_STREAM(handle);
+  return copy_box(context, stream, box);
+}
+EXPORT(3020, cuMemcpy3D_v2, const Copy3D *box) { return cuMemcpy3DAsync_v2(box, NULL); }
+
+/* These have the layout of CUDA_MEMCPY2D. */
+typedef struct {
+  size_t x, y;
+  int memory_type;
+  const void *host;
+  uint64_t device;
+  void *array;
+  size_t pitch;
+} Place2D;
+
+typedef struct {
+  Place2D from, to;
+  size_t width, height;
+} Copy2D;
+
+static Place3D in_first_slice(Place2D place) {
+  return (Place3D){place.x, place.y, 0, 0, place.memory_type, place.host, place.device, .pitch = place.pitch};
+}
+
+EXPORT(3020, cuMemcpy2DAsync_v2, const Copy2D *copy, Stream *handle) {
+  ENTER_STREAM(handle);
+  REQUIRE(copy, ERROR_INVALID_VALUE);
+  Copy3D box = {in_first_slice(copy->from), in_first_slice(copy->to), copy->width, copy->height, 1};
+  return copy_box(context, stream, &box);
+}
+EXPORT(3020, cuMemcpy2D_v2, const Copy2D *copy) { return cuMemcpy2DAsync_v2(copy, NULL); }
+ALIAS(3020, cuMemcpy2DUnaligned_v2, cuMemcpy2D_v2)
+
+/* `width` counts elements. */
+static CUresult fill_memory(Context *context, Stream *stream, Side to, uint32_t value, size_t element, size_t width,
+                            size_t height) {
+  Extent extent = {width * element, height, 1};
+  if (!width || !height) return SUCCESS;
+  REQUIRE(to.address % element == 0 && width <= DEVICE_MEMORY && is_valid_side(to, extent), ERROR_INVALID_VALUE);
+  size_t size = sizeof(Copy) + sizeof value;
+  Copy *copy = allocate(size);
+  *copy = (Copy){{perform_copy, MEMSET_NODE, size}, to, .extent = extent, .element = element};
+  memcpy(copy->bytes, &value, sizeof value);
+  return submit(context, stream, &copy->work);
+}
+
+#define FILL(handle, pitch, height) \
+  ENTER_STREAM(handle);             \
+  return fill_memory(context, stream, (Side){to, pitch, .must_be_device = true}, value, sizeof value, width, height)
+
+EXPORT(3020, cuMemsetD8_v2, uint64_t to, uint8_t value, size_t width) { FILL(NULL, 0, 1); }
+EXPORT(3020, cuMemsetD16_v2, uint64_t to, uint16_t value, size_t width) { FILL(NULL, 0, 1); }
+EXPORT(3020, cuMemsetD32_v2, uint64_t to, uint32_t value, size_t width) { FILL(NULL, 0, 1); }
+EXPORT(3020, cuMemsetD8Async, uint64_t to, uint8_t value, size_t width, Stream *handle) { FILL(handle, 0, 1); }
+EXPORT(3020, cuMemsetD16Async, uint64_t to, uint16_t value, size_t width, Stream *handle) { FILL(handle, 0, 1); }
+EXPORT(3020, cuMemsetD32Async, uint64_t to, uint32_t value, size_t width, Stream *handle) { FILL(handle, 0, 1); }
+
+#define ROWS(type) uint64_t to, size_t pitch, type value, size_t width, size_t height
+EXPORT(3020, cuMemsetD2D8_v2, ROWS(uint8_t)) { FILL(NULL, pitch, height); }
+EXPORT(3020, cuMemsetD2D16_v2, ROWS(uint16_t)) { FILL(NULL, pitch, height); }
+EXPORT(3020, cuMemsetD2D32_v2, ROWS(uint32_t)) { FILL(NULL, pitch, height); }
+EXPORT(3020, cuMemsetD2D8Async, ROWS(uint8_t), Stream *handle) { FILL(handle, pitch, height); }
+EXPORT(3020, cuMemsetD2D16Async, ROWS(uint16_t), Stream *handle) { FILL(handle, pitch, height); }
+EXPORT(3020, cuMemsetD2D32Async, ROWS(uint32_t), Stream *handle) { FILL(handle, pitch, height); }

@@ -93,6 +93,16 @@ EXPORT(4010, cuDeviceGetPCIBusId, char *id, int size, int ordinal) {
   return SUCCESS;
 }
 
+EXPORT(4010, cuDeviceGetByPCIBusId, int *handle, const char *id) {
+  ENTER();
+  unsigned bus;
+  REQUIRE(handle && id, ERROR_INVALID_VALUE);
+  REQUIRE(sscanf(id, "%*x:%x:", &bus) == 1, ERROR_INVALID_VALUE);
+  for (*handle = 0; *handle < driver.device_count; ++*handle)
+    if (driver.devices[*handle].position + 1 == bus) return SUCCESS;
+  return ERROR_INVALID_DEVICE;
+}
+
 EXPORT(3020, cuDeviceTotalMem_v2, size_t *size, int ordinal) {
   ENTER_DEVICE(ordinal, size);
   *size = DEVICE_MEMORY;
@@ -112,42 +122,6 @@ EXPORT(4000, cuDeviceCanAccessPeer, int *can, int ordinal, int peer) {
   return find_device(peer, &device);
 }
 FAILING(4000, cuCtxEnablePeerAccess, ERROR_PEER_ACCESS_UNSUPPORTED)
-
-/* The values of CUdevice_attribute, without the prefix CU_DEVICE_. */
-enum {
-  ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
-  ATTRIBUTE_MAX_BLOCK_DIM_X = 2,
-  ATTRIBUTE_MAX_BLOCK_DIM_Y = 3,
-  ATTRIBUTE_MAX_BLOCK_DIM_Z = 4,
-  ATTRIBUTE_MAX_GRID_DIM_X = 5,
-  ATTRIBUTE_MAX_GRID_DIM_Y = 6,
-  ATTRIBUTE_MAX_GRID_DIM_Z = 7,
-  ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
-  ATTRIBUTE_TOTAL_CONSTANT_MEMORY = 9,
-  ATTRIBUTE_WARP_SIZE = 10,
-  ATTRIBUTE_MAX_PITCH = 11,
-  ATTRIBUTE_MAX_REGISTERS_PER_BLOCK = 12,
-  ATTRIBUTE_CLOCK_RATE = 13,
-  ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
-  ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
-  ATTRIBUTE_CAN_MAP_HOST_MEMORY = 19,
-  ATTRIBUTE_PCI_BUS_ID = 33,
-  ATTRIBUTE_MEMORY_CLOCK_RATE = 36,
-  ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH = 37,
-  ATTRIBUTE_L2_CACHE_SIZE = 38,
-  ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
-  ATTRIBUTE_ASYNC_ENGINE_COUNT = 40,
-  ATTRIBUTE_UNIFIED_ADDRESSING = 41,
-  ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
-  ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
-  ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
-  ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR = 82,
-  ATTRIBUTE_MANAGED_MEMORY = 83,
-  ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
-  ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
-  ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
-  ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK = 111,
-};
 
 /* A feature that is not listed is one that this device lacks. */
 static int device_attribute(const Device *device, int attribute) {
@@ -183,7 +157,16 @@ static int device_attribute(const Device *device, int attribute) {
     case ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return device->shared_opt_in_kib * 1024;
     case ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return true;
     case ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return MAX_BLOCKS_PER_MULTIPROCESSOR;
-    case ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return device->sm >= 80 ? 1024 : 0;
+    case ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return device->sm >= SM_WITH_RESERVED_SHARED ? 1024 : 0;
+    case ATTRIBUTE_GPU_OVERLAP: return true;
+    case ATTRIBUTE_CONCURRENT_KERNELS: return true;
+    case ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT: return 32;
+    case ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED: return true;
+    case ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: return device->sm >= SM_WITH_PAGE_FAULTS;
+    case ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM: return true;
+    case ATTRIBUTE_COOPERATIVE_LAUNCH: return device->sm >= SM_WITH_COOPERATIVE_LAUNCH;
+    case ATTRIBUTE_HOST_REGISTER_SUPPORTED: return true;
+    case ATTRIBUTE_CLUSTER_LAUNCH: return device->sm >= SM_WITH_CLUSTERS;
     default: return 0;
   }
 }

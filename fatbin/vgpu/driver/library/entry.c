@@ -1,34 +1,9 @@
 /* What every call passes through (the lock, the trace and injected failures), and the calls that need no device:
-   the version, error names and symbol lookup. */
+   the version and symbol lookup. */
 #include "vgpu.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
-#include <stdarg.h>
-
-static pthread_mutex_t driver_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static int lock_driver(void) { return pthread_mutex_lock(&driver_lock); }
-static void unlock_driver(int *held) { pthread_mutex_unlock(&driver_lock); }
-
-static void report(const char *format, ...) {
-  char *text;
-  va_list arguments;
-  va_start(arguments, format);
-  if (vasprintf(&text, format, arguments) >= 0) {
-    fprintf(stderr, "fatbin vgpu: %s\n", text);
-    free(text);
-  }
-  va_end(arguments);
-}
-
-/* This is for the driver's own small records. Memory that a client asks for is checked where it is allocated. */
-static void *allocate(size_t size) {
-  void *memory = calloc(1, size ? size : 1);
-  if (!memory) {
-    report("out of host memory");
-    abort();
-  }
-  return memory;
-}
 
 /* A failure that `fatbin vgpu --fail` asks for. */
 typedef struct {
@@ -72,7 +47,9 @@ __attribute__((constructor)) static void read_settings(void) {
 /* Whether `symbol` is `name`, or a version of it such as name_v2. */
 static bool is_version_of(const char *symbol, const char *name) {
   size_t length = strlen(name);
-  return !strncmp(symbol, name, length) && (!symbol[length] || !strncmp(symbol + length, "_v", 2));
+  if (strncmp(symbol, name, length)) return false;
+  const char *suffix = symbol + length;
+  return !*suffix || (starts_with(suffix, "_v") && strlen(suffix) == strlen("_v2"));
 }
 
 static CUresult begin_call(const char *function) {
@@ -99,58 +76,35 @@ EXPORT(2020, cuDriverGetVersion, int *version) {
   return SUCCESS;
 }
 
-EXPORT(6000, cuGetErrorName, CUresult result, const char **name) {
-#define AS_CASE(enumerator, value) \
-  case value:                      \
-    *name = "CUDA_" #enumerator;   \
-    return SUCCESS;
-  switch ((int)result) {
-    AS_CASE(SUCCESS, 0)
-    RESULTS(AS_CASE)
+enum { CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
+enum { PROC_ADDRESS_SUCCESS, PROC_ADDRESS_SYMBOL_NOT_FOUND, PROC_ADDRESS_VERSION_NOT_SUFFICIENT };
+
+extern const Export __start_vgpu_exports[], __stop_vgpu_exports[];
+#define FOR_EXPORTS(export) for (const Export *export = __start_vgpu_exports; export < __stop_vgpu_exports; export++)
+
+/* Returns the form of the call with the suffix _ptds or _ptsz, or else the call itself. */
+static const Export *per_thread_form(const Export *call) {
+  FOR_EXPORTS(export) {
+    if (starts_with(export->symbol, call->symbol) && starts_with(export->symbol + strlen(call->symbol), "_pt"))
+      return export;
   }
-  *name = NULL;
-  return ERROR_INVALID_VALUE;
+  return call;
 }
 
-static CUresult explained;
-static const char *explanation;
-
-static CUresult explain(CUresult result, const char *text) {
-  report("%s", text);
-  /* The previous text is not freed, because a client may still hold it. */
-  if (!explanation || strcmp(explanation, text)) explanation = strdup(text);
-  explained = result;
-  return result;
-}
-
-EXPORT(6000, cuGetErrorString, CUresult result, const char **text) {
-  TRY(cuGetErrorName(result, text));
-  if (result && result == explained) *text = explanation;
-  return SUCCESS;
-}
-
-static CUresult not_supported(void) { return ERROR_NOT_SUPPORTED; }
-
-enum { CU_GET_PROC_ADDRESS_SUCCESS = 0, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND = 1 };
-
-/* Finds the newest form of the function that is not newer than `version`. A client asks for the version that
-   introduced a function, so a real driver of that version or later has it. A function that this library does not
-   implement is therefore found too, and fails when it is called. */
+/* Finds the newest form of the function that is not newer than `version`. */
 EXPORT(12000, cuGetProcAddress_v2, const char *name, void **address, int version, uint64_t flags, int *status) {
-  extern const Export __start_vgpu_exports[], __stop_vgpu_exports[];
   REQUIRE(name && address, ERROR_INVALID_VALUE);
   const Export *best = NULL;
-  bool known = false;
-  for (const Export *export = __start_vgpu_exports; export < __stop_vgpu_exports; export++)
-    if (is_version_of(export->symbol, name)) {
-      known = true;
-      if (export->since <= version && (!best || export->since > best->since)) best = export;
-    }
-  if (version > driver_version()) *address = NULL;
-  else if (best) *address = best->address;
-  else if (known) *address = NULL;
-  else *address = (void *)not_supported;
-  if (status) *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  int outcome = PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  FOR_EXPORTS(export) {
+    if (export->since > driver_version() || !is_version_of(export->symbol, name)) continue;
+    outcome = PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+    if (export->since <= version && (!best || export->since > best->since)) best = export;
+  }
+  if (version > driver_version()) best = NULL;
+  if (best && flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) best = per_thread_form(best);
+  *address = best ? best->address : NULL;
+  if (status) *status = best ? PROC_ADDRESS_SUCCESS : outcome;
   return SUCCESS;
 }
 
@@ -159,13 +113,26 @@ EXPORT(11030, cuGetProcAddress, const char *name, void **address, int version, u
   return *address ? SUCCESS : ERROR_NOT_FOUND;
 }
 
-/* The CUDA runtime library starts by asking for the driver's private tables. */
+/* NVIDIA's runtime starts by asking for the driver's private tables. Its shared library has been replaced by ours, so
+   the caller has a copy of its own. */
 EXPORT(3000, cuGetExportTable, const void **table, const void *id) {
-  static bool said;
-  if (!said) report("this program uses the CUDA runtime library, and only the driver API works on the virtual GPU");
-  said = true;
+  static const void *last_caller;
+  Dl_info caller = {.dli_fname = "this program"};
+  dladdr(__builtin_return_address(0), &caller);
+  if (caller.dli_fbase != last_caller)
+    report("%s needs the private tables of NVIDIA's driver, as the static CUDA runtime and NVIDIA's libraries do. "
+           "The virtual GPU has none. If you build it, link it with -cudart shared",
+           caller.dli_fname);
+  last_caller = caller.dli_fbase;
   return ERROR_NOT_SUPPORTED;
 }
+
+/* There is no profiler to tell. */
+EXPORT(4000, cuProfilerStart, void) {
+  ENTER_CONTEXT();
+  return SUCCESS;
+}
+ALIAS(4000, cuProfilerStop, cuProfilerStart)
 
 /* These names are the 32-bit interface. A client that binds one by mistake fails on a real driver too. */
 FAILING(2000, cuDeviceTotalMem, ERROR_INVALID_CONTEXT)

@@ -39,6 +39,18 @@ static Blob measure_image(const void *pointer) {
   return (Blob){size, (char *)image};
 }
 
+/* The wrapper of a device link has a version of its own, and a second pointer. */
+enum { LINKED_WRAPPER_VERSION = 2 };
+
+static const void *const *linked_objects(const void *image) {
+  const struct {
+    int magic, version;
+    const void *fatbin, *const *objects;
+  } *wrapper = image;
+  bool is_linked = !strncmp(image, WRAPPER_MAGIC, MAGIC_SIZE) && wrapper->version == LINKED_WRAPPER_VERSION;
+  return is_linked ? wrapper->objects : NULL;
+}
+
 /* The copy has a NUL after it. */
 static Blob copy_blob(Blob blob) {
   char *data = allocate(blob.size + 1);

@@ -32,7 +32,7 @@ static CUresult module_of(Library *library, Module **module) {
       *module = instance->module;
       return SUCCESS;
     }
-  TRY(load_module(context, library->image, (JitOptions){0}, module));
+  TRY(load_module(context, library->image, NULL, (JitOptions){0}, module));
   Instance *instance = allocate(sizeof *instance);
   *instance = (Instance){*module, library->instances};
   library->instances = instance;
@@ -57,14 +57,16 @@ static CUresult new_library(Library **library, Blob image) {
   return SUCCESS;
 }
 
-/* In cuda.h, this call and the next take further parameters for options, which change nothing here. */
-EXPORT(12000, cuLibraryLoadData, Library **library, const void *image) {
+/* The options change nothing here. */
+#define LIBRARY_OPTIONS int *jit_keys, void **jit_values, unsigned jit_count, int *keys, void **values, unsigned count
+
+EXPORT(12000, cuLibraryLoadData, Library **library, const void *image, LIBRARY_OPTIONS) {
   ENTER();
   REQUIRE(library && image, ERROR_INVALID_VALUE);
   return new_library(library, copy_blob(measure_image(image)));
 }
 
-EXPORT(12000, cuLibraryLoadFromFile, Library **library, const char *path) {
+EXPORT(12000, cuLibraryLoadFromFile, Library **library, const char *path, LIBRARY_OPTIONS) {
   ENTER();
   Blob image;
   REQUIRE(library, ERROR_INVALID_VALUE);

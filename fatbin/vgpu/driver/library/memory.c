@@ -14,6 +14,7 @@ static CUresult free_as(uint64_t address, Placement one, Placement other) {
   Region region;
   REQUIRE(find_region(address, &region) && region.start == address, ERROR_INVALID_VALUE);
   REQUIRE(region.placement == one || region.placement == other, ERROR_INVALID_VALUE);
+  TRY(check_unsafe_call());
   CUresult sticky_error = finish_context(region.context);
   remove_region(address, &region);
   release_region(region);
@@ -22,6 +23,7 @@ static CUresult free_as(uint64_t address, Placement one, Placement other) {
 
 EXPORT(3020, cuMemAlloc_v2, CUdeviceptr *address, size_t size) {
   ENTER_CONTEXT();
+  TRY(check_unsafe_call());
   return allocate_in(context, size, ON_DEVICE, address);
 }
 
@@ -33,6 +35,7 @@ EXPORT(3020, cuMemAllocPitch_v2, CUdeviceptr *address, size_t *pitch, size_t wid
 
 EXPORT(6000, cuMemAllocManaged, CUdeviceptr *address, size_t size, unsigned flags) {
   ENTER_CONTEXT();
+  TRY(check_unsafe_call());
   return allocate_in(context, size, MANAGED, address);
 }
 
@@ -41,8 +44,13 @@ EXPORT(3020, cuMemFree_v2, CUdeviceptr address) {
   return address ? free_as(address, ON_DEVICE, MANAGED) : SUCCESS;
 }
 
+static CUresult refuse_memory_node(Stream *stream) {
+  return invalidate(stream->capture, ERROR_NOT_SUPPORTED, "allocating and freeing inside a graph are not supported");
+}
+
 EXPORT(11020, cuMemAllocAsync, CUdeviceptr *address, size_t size, Stream *handle) {
   ENTER_STREAM(handle);
+  if (is_capturing(stream)) return refuse_memory_node(stream);
   return allocate_in(context, size, ON_DEVICE, address);
 }
 
@@ -61,14 +69,46 @@ EXPORT(11020, cuMemFreeAsync, CUdeviceptr address, Stream *handle) {
   Region region;
   REQUIRE(find_region(address, &region) && region.start == address && region.placement == ON_DEVICE,
           ERROR_INVALID_VALUE);
-  AsyncFree *pending = allocate(sizeof *pending);
-  *pending = (AsyncFree){{perform_free}, address};
-  submit(context, stream, &pending->work);
-  return SUCCESS;
+  if (is_capturing(stream)) return refuse_memory_node(stream);
+  AsyncFree pending = {{perform_free, NOT_A_NODE, sizeof pending}, address};
+  return submit(context, stream, copy_work(&pending.work));
+}
+
+/* Managed memory never moves, so the calls that place it only check that the range is managed. */
+static CUresult check_managed(CUdeviceptr address, size_t size) {
+  Region region;
+  REQUIRE(find_region(address, &region) && region.placement == MANAGED, ERROR_INVALID_VALUE);
+  return size <= region.start + region.size - address ? SUCCESS : ERROR_INVALID_VALUE;
+}
+
+EXPORT(8000, cuMemAdvise, CUdeviceptr address, size_t size, int advice, int ordinal) {
+  ENTER_CONTEXT();
+  return check_managed(address, size);
+}
+
+EXPORT(12020, cuMemAdvise_v2, CUdeviceptr address, size_t size, int advice, Location location) {
+  return cuMemAdvise(address, size, advice, location.id);
+}
+
+EXPORT(8000, cuMemPrefetchAsync, CUdeviceptr address, size_t size, int ordinal, Stream *handle) {
+  ENTER_STREAM(handle);
+  REQUIRE(context->device->sm >= SM_WITH_PAGE_FAULTS, ERROR_INVALID_DEVICE);
+  return check_managed(address, size);
+}
+
+EXPORT(12020, cuMemPrefetchAsync_v2, CUdeviceptr address, size_t size, Location location, unsigned flags,
+       Stream *handle) {
+  return cuMemPrefetchAsync(address, size, location.id, handle);
+}
+
+EXPORT(6000, cuStreamAttachMemAsync, Stream *handle, CUdeviceptr address, size_t size, unsigned flags) {
+  ENTER_STREAM(handle);
+  return check_managed(address, size);
 }
 
 EXPORT(2020, cuMemHostAlloc, void **pointer, size_t size, unsigned flags) {
   ENTER_CONTEXT();
+  TRY(check_unsafe_call());
   return allocate_in(context, size, PINNED, pointer);
 }
 
@@ -119,18 +159,6 @@ EXPORT(3020, cuMemGetAddressRange_v2, CUdeviceptr *start, size_t *size, CUdevice
   return SUCCESS;
 }
 
-enum {
-  CU_POINTER_ATTRIBUTE_CONTEXT = 1,
-  CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
-  CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
-  CU_POINTER_ATTRIBUTE_HOST_POINTER = 4,
-  CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
-  CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
-  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
-  CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
-  CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
-};
-enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum { CU_DEVICE_INVALID = -2 };
 
 static unsigned memory_type(Region region) {

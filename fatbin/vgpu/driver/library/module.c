@@ -2,6 +2,9 @@
    Module from that description. */
 #include "vgpu.h"
 
+enum { CU_SHAREDMEM_CARVEOUT_DEFAULT = -1 };
+
+static unsigned larger(unsigned a, unsigned b) { return a > b ? a : b; }
 static uint64_t next_number(char **line) { return strtoull(*line, line, 10); }
 
 static void read_function(Module *module, char *name, char *line) {
@@ -11,7 +14,13 @@ static void read_function(Module *module, char *name, char *line) {
   function->static_shared = next_number(&line);
   function->local = next_number(&line);
   function->max_threads = next_number(&line);
+  function->ptx_version = next_number(&line);
+  function->binary_version = next_number(&line);
   for (int axis = 0; axis < 3; axis++) function->required_block[axis] = next_number(&line);
+  for (int axis = 0; axis < 3; axis++) function->required_cluster[axis] = next_number(&line);
+  function->needs_cluster = next_number(&line);
+  function->max_cluster_size = next_number(&line);
+  function->carveout = CU_SHAREDMEM_CARVEOUT_DEFAULT;
   function->max_dynamic_shared = MAX_SHARED_PER_BLOCK - function->static_shared;
   function->param_count = next_number(&line);
   function->params = allocate(function->param_count * sizeof *function->params);
@@ -19,8 +28,9 @@ static void read_function(Module *module, char *name, char *line) {
     Param *param = &function->params[i];
     param->offset = next_number(&line);
     param->size = next_number(&line);
-    unsigned end = param->offset + param->size;
-    if (function->param_size < end) function->param_size = end;
+    param->ptx_offset = next_number(&line);
+    function->param_size = larger(function->param_size, param->offset + param->size);
+    function->ptx_param_size = larger(function->ptx_param_size, param->ptx_offset + param->size);
   }
 }
 
@@ -81,10 +91,17 @@ static CUresult read_module(Module *module, Reply *reply) {
   return result;
 }
 
-static CUresult load_module(Context *context, Blob image, JitOptions options, Module **handle) {
+static CUresult load_module(Context *context, Blob image, const void *const *objects, JitOptions options,
+                            Module **handle) {
   REQUIRE(handle, ERROR_INVALID_VALUE);
+  size_t object_count = 0;
+  while (objects && objects[object_count]) object_count++;
+  Blob parts[2 + object_count];
+  parts[0] = text_blob(options.flags);
+  parts[1] = image;
+  for (size_t i = 0; i < object_count; i++) parts[2 + i] = measure_image(objects[i]);
   Reply reply;
-  CUresult result = call_service("load", context->device, (Blob[]){text_blob(options.flags), image}, 2, &reply);
+  CUresult result = call_service("load", context->device, parts, COUNT_OF(parts), &reply);
   write_log(&options, reply.log);
   if (!result) {
     Module *module = allocate(sizeof *module);
@@ -145,21 +162,21 @@ static CUresult find_global(Module *module, const char *name, CUdeviceptr *addre
 EXPORT(2000, cuModuleLoadData, Module **module, const void *image) {
   ENTER_CONTEXT();
   REQUIRE(image, ERROR_INVALID_VALUE);
-  return load_module(context, measure_image(image), (JitOptions){0}, module);
+  return load_module(context, measure_image(image), linked_objects(image), (JitOptions){0}, module);
 }
 ALIAS(2000, cuModuleLoadFatBinary, cuModuleLoadData)
 
 EXPORT(2010, cuModuleLoadDataEx, Module **module, const void *image, unsigned count, const int *keys, void **values) {
   ENTER_CONTEXT();
   REQUIRE(image, ERROR_INVALID_VALUE);
-  return load_module(context, measure_image(image), read_options(count, keys, values), module);
+  return load_module(context, measure_image(image), linked_objects(image), read_options(count, keys, values), module);
 }
 
 EXPORT(2000, cuModuleLoad, Module **module, const char *path) {
   ENTER_CONTEXT();
   Blob image;
   TRY(read_image(path, &image));
-  CUresult result = load_module(context, image, (JitOptions){0}, module);
+  CUresult result = load_module(context, image, NULL, (JitOptions){0}, module);
   free(image.data);
   return result;
 }

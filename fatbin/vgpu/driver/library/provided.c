@@ -2,19 +2,20 @@
 #include "run.h"
 
 /* Reads from a generic address. A read that is out of bounds stops the launch. */
-static void read_bytes(Worker *w, Thread *t, void *to, uint64_t address, size_t size, int line) {
+static void read_bytes(Thread *t, void *to, uint64_t address, size_t size, int line) {
+  const Worker *w = &t->block->worker;
   uint64_t offset = (uint32_t)address;
   if (IN_WINDOW(address, LOCAL_WINDOW) && offset + size <= w->local_size) memcpy(to, t->local + offset, size);
   else if (IN_WINDOW(address, SHARED_WINDOW) && offset + size <= w->shared_size) memcpy(to, w->shared + offset, size);
   else if (IN_WINDOW(address, PARAM_WINDOW) && offset + size <= w->param_size) memcpy(to, w->params + offset, size);
-  else memcpy(to, locate(w, t, &(Site){0}, address, size, line), size);
+  else memcpy(to, locate(t, &(Site){0}, address, size, line), size);
 }
 
 #define STRING_LIMIT 4096
 
-static char *read_string(Worker *w, Thread *t, char *to, uint64_t address, int line) {
+static char *read_string(Thread *t, char *to, uint64_t address, int line) {
   for (size_t i = 0; i < STRING_LIMIT - 1; i++) {
-    read_bytes(w, t, to + i, address + i, 1, line);
+    read_bytes(t, to + i, address + i, 1, line);
     if (!to[i]) return to;
   }
   to[STRING_LIMIT - 1] = 0;
@@ -27,24 +28,24 @@ typedef struct {
   int count;        /* How many have been read. */
 } PrintArguments;
 
-static uint64_t next_argument(Worker *w, Thread *t, PrintArguments *arguments, size_t size, int line) {
+static uint64_t next_argument(Thread *t, PrintArguments *arguments, size_t size, int line) {
   uint64_t value = 0;
   uint64_t address = align_up(arguments->address, size);
-  read_bytes(w, t, &value, address, size, line);
+  read_bytes(t, &value, address, size, line);
   arguments->address = address + size;
   arguments->count++;
   return value;
 }
 
 /* Hands each conversion to the host's snprintf. Returns the number of arguments, as CUDA's printf does. */
-static int print(Worker *w, Thread *t, uint64_t format_address, uint64_t arguments_address, int line) {
+static int print(Thread *t, uint64_t format_address, uint64_t arguments_address, int line) {
   char format[STRING_LIMIT], string[STRING_LIMIT], text[4 * STRING_LIMIT];
   size_t used = 0;
   PrintArguments arguments = {.address = arguments_address};
 #define APPEND(...) used += snprintf(text + used, sizeof text - used, __VA_ARGS__)
-#define NEXT(size) next_argument(w, t, &arguments, size, line)
+#define NEXT(size) next_argument(t, &arguments, size, line)
   if (!format_address) return -1;
-  for (const char *rest = read_string(w, t, format, format_address, line); *rest && used < sizeof text; rest++) {
+  for (const char *rest = read_string(t, format, format_address, line); *rest && used < sizeof text; rest++) {
     if (*rest != '%') {
       text[used++] = *rest;
       continue;
@@ -91,13 +92,13 @@ static int print(Worker *w, Thread *t, uint64_t format_address, uint64_t argumen
       APPEND(spec, (void *)NEXT(8));
     } else if (conversion == 's') {
       uint64_t address = NEXT(8);
-      APPEND(spec, address ? read_string(w, t, string, address, line) : "(null)");
+      APPEND(spec, address ? read_string(t, string, address, line) : "(null)");
     } else {
       APPEND("%s", spec);
     }
   }
   fwrite(text, 1, used < sizeof text ? used : sizeof text - 1, stdout);
-  ((Core *)w)->run->printed = true;
+  run_of(t)->printed = true;
   return arguments.count;
 }
 
@@ -111,11 +112,11 @@ static uint64_t heap_allocate(Context *context, uint64_t size) {
   return 0;
 }
 
-static void heap_free(Worker *w, Thread *t, uint64_t address, int line) {
-  Run *run = ((Core *)w)->run;
+static void heap_free(Thread *t, uint64_t address, int line) {
+  Run *run = run_of(t);
   Region region;
   if (!find_region(address, &region) || region.placement != HEAP || !remove_region(address, &region))
-    stop(w, t, ERROR_ILLEGAL_ADDRESS, line, "a free() of %p, which malloc() did not give,", (void *)address);
+    stop(t, ERROR_ILLEGAL_ADDRESS, line, "a free() of %p, which malloc() did not give,", (void *)address);
   Freed *freed = allocate(sizeof *freed);
   *freed = (Freed){region, __atomic_load_n(&run->freed, __ATOMIC_RELAXED)};
   while (!__atomic_compare_exchange_n(&run->freed, &freed->next, freed, true, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {}
@@ -123,22 +124,22 @@ static void heap_free(Worker *w, Thread *t, uint64_t address, int line) {
 }
 
 /* `args` holds offsets into the thread's local memory: of the result, if there is one, and then of each argument. */
-static void provide(Worker *w, Thread *t, Provided which, const uint32_t *args, int line) {
+static void provide(Thread *t, Provided which, const uint32_t *args, int line) {
 #define ARGUMENT(type, index) (*(type *)(t->local + args[index]))
   char condition[STRING_LIMIT], file[STRING_LIMIT];
   switch (which) {
     case PRINTF:
-      ARGUMENT(int32_t, 0) = print(w, t, ARGUMENT(uint64_t, 1), ARGUMENT(uint64_t, 2), line);
+      ARGUMENT(int32_t, 0) = print(t, ARGUMENT(uint64_t, 1), ARGUMENT(uint64_t, 2), line);
       break;
     case MALLOC:
-      ARGUMENT(uint64_t, 0) = heap_allocate(((Core *)w)->run->context, ARGUMENT(uint64_t, 1));
+      ARGUMENT(uint64_t, 0) = heap_allocate(run_of(t)->context, ARGUMENT(uint64_t, 1));
       break;
     case FREE:
-      if (ARGUMENT(uint64_t, 0)) heap_free(w, t, ARGUMENT(uint64_t, 0), line);
+      if (ARGUMENT(uint64_t, 0)) heap_free(t, ARGUMENT(uint64_t, 0), line);
       break;
     case ASSERT:
-      stop(w, t, ERROR_ASSERT, line, "%s:%u: assertion `%s` failed",
-           read_string(w, t, file, ARGUMENT(uint64_t, 1), line), ARGUMENT(uint32_t, 2),
-           read_string(w, t, condition, ARGUMENT(uint64_t, 0), line));
+      stop(t, ERROR_ASSERT, line, "%s:%u: assertion `%s` failed",
+           read_string(t, file, ARGUMENT(uint64_t, 1), line), ARGUMENT(uint32_t, 2),
+           read_string(t, condition, ARGUMENT(uint64_t, 0), line));
   }
 }

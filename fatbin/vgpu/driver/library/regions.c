@@ -83,6 +83,7 @@ static CUresult new_region(Context *context, size_t size, Placement placement, R
   } else {
     host = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     REQUIRE(host != MAP_FAILED, ERROR_OUT_OF_MEMORY);
+    madvise(host, size, MADV_HUGEPAGE);
   }
   uint64_t start = is_host_accessible(placement) ? (uint64_t)host : new_device_address(size);
   *region = (Region){start, size, host, placement, context->device, context};

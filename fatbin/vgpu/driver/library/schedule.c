@@ -1,14 +1,6 @@
-/* The scheduler for a block whose threads wait for one another, at barriers and at warp instructions. It runs each
+/* The scheduler for blocks whose threads wait for one another, at barriers and at warp instructions. It runs each
    warp until all its lanes wait, and then releases those whose wait is over. Wait, in abi.h, lists the states. */
 #include "run.h"
-
-enum { BARRIER_COUNT = 16 };
-
-typedef struct {
-  uint32_t warps;         /* A mask of the warps that it has counted. */
-  uint32_t expected;      /* How many threads it waits for, or 0 for all. */
-  uint32_t voters, votes; /* For bar.red: how many threads have arrived, and how many with a true predicate. */
-} Barrier;
 
 /* How many turns lanes at a converging instruction wait for others that only yield, and may never come. */
 #define MAX_CONVERGENCE_TURNS 256
@@ -76,70 +68,126 @@ static bool is_full(const Barrier *barrier, uint32_t live_warps) {
 }
 
 /* Releases the threads at each barrier that is full. Returns whether there was one. */
-static bool complete(Core *core, Barrier *barriers, uint32_t live_warps) {
+static bool complete(Block *block) {
   bool completed = false;
   for (uint32_t id = 0; id < BARRIER_COUNT; id++) {
-    Barrier *barrier = &barriers[id];
-    if (!barrier->warps || !is_full(barrier, live_warps)) continue;
-    for (Thread *t = core->threads; t < core->threads + core->thread_count; t++)
-      if (t->wait == COUNTED && t->tag == id) {
-        t->wait = RUNNABLE;
-        t->value = barrier->votes;
-        t->group = barrier->voters;
-      }
+    Barrier *barrier = &block->barriers[id];
+    if (!barrier->warps || !is_full(barrier, block->live_warps)) continue;
+    FOR_THREADS(t, block) {
+      if (t->wait != COUNTED || t->tag != id) continue;
+      t->wait = RUNNABLE;
+      t->value = barrier->votes;
+      t->group = barrier->voters;
+    }
     *barrier = (Barrier){0};
     completed = true;
   }
   return completed;
 }
 
-static _Noreturn void report_deadlock(Core *core) {
-  const Thread *t = core->threads;
-  while (t->wait == DONE) t++;
-  if (t->wait == GATHERING)
-    stop(&core->worker, t, ERROR_LAUNCH_FAILED, t->line, "a warp barrier that can never complete (mask %#x)", t->group);
-  stop(&core->worker, t, ERROR_LAUNCH_FAILED, t->line, "a barrier that can never complete (number %u)", t->tag);
+/* Releases the threads at the barrier of the cluster that starts at `first`, if all have arrived. A thread that has
+   ended counts as arrived. Returns whether any was released. */
+static bool complete_cluster(Block *first) {
+  Block *end = first + first->worker.cluster_size;
+  bool is_awaited = false;
+  for (Block *block = first; block < end; block++) is_awaited |= block->waits_on_cluster;
+  if (!is_awaited) return false;
+  uint32_t fewest_arrivals = UINT32_MAX;
+  for (Block *block = first; block < end; block++)
+    FOR_THREADS(t, block) {
+      if (t->wait != DONE && t->cluster_arrivals < fewest_arrivals) fewest_arrivals = t->cluster_arrivals;
+    }
+  bool released = false;
+  for (Block *block = first; block < end; block++) {
+    block->waits_on_cluster = false;
+    FOR_THREADS(t, block) {
+      if (t->wait != AT_CLUSTER_BARRIER || t->cluster_arrivals > fewest_arrivals) continue;
+      t->wait = RUNNABLE;
+      released = true;
+    }
+  }
+  return released;
 }
 
-static void schedule_block(Core *core, const CompiledKernel *kernel) {
-  Barrier barriers[BARRIER_COUNT] = {0};
-  uint32_t warp_count = (core->thread_count + WARP_SIZE - 1) / WARP_SIZE;
-  uint32_t live_warps = (1ull << warp_count) - 1;
-  uint32_t turns_waited[MAX_WARPS_PER_BLOCK] = {0};
-  for (uint32_t i = 0; i < core->thread_count; i++) {
-    core->threads[i].wait = RUNNABLE;
-    core->threads[i].resuming = false;
+static _Noreturn void report_deadlock(const Block *block) {
+  while (!block->live_warps) block++;
+  const Thread *t = block->threads;
+  while (t->wait == DONE) t++;
+  if (t->wait == GATHERING)
+    stop(t, ERROR_LAUNCH_FAILED, t->line, "a warp barrier that can never complete (mask %#x)", t->group);
+  if (t->wait == AT_CLUSTER_BARRIER) stop(t, ERROR_LAUNCH_FAILED, t->line, "a cluster barrier that can never complete");
+  stop(t, ERROR_LAUNCH_FAILED, t->line, "a barrier that can never complete (number %u)", t->tag);
+}
+
+static void start_block(Block *block) {
+  uint32_t warp_count = (block->thread_count + WARP_SIZE - 1) / WARP_SIZE;
+  block->live_warps = (1ull << warp_count) - 1;
+  memset(block->barriers, 0, sizeof block->barriers);
+  memset(block->turns_waited, 0, sizeof block->turns_waited);
+  FOR_THREADS(t, block) {
+    t->wait = RUNNABLE;
+    t->resuming = false;
+    t->cluster_arrivals = 0;
+    if (t->copies) t->copies->count = 0;
   }
+}
 
-  while (live_warps && !__atomic_load_n(&core->run->fault, __ATOMIC_RELAXED)) {
-    bool moved = false;
-    FOR_LANES(warp, live_warps) {
-      Thread *lanes = core->threads + WARP_SIZE * warp;
-      uint32_t remaining = core->thread_count - WARP_SIZE * warp;
-      uint32_t count = remaining < WARP_SIZE ? remaining : WARP_SIZE;
-      kernel->run(&core->worker, lanes, count);
+/* Gives the warp one turn. Returns whether it may be able to go on, or has ended. */
+static bool run_warp(Block *block, uint32_t warp, const CompiledKernel *kernel) {
+  Thread *lanes = block->threads + WARP_SIZE * warp;
+  uint32_t remaining = block->thread_count - WARP_SIZE * warp;
+  uint32_t count = remaining < WARP_SIZE ? remaining : WARP_SIZE;
+  kernel->run(&block->worker, lanes, count);
 
-      uint32_t in[DONE + 1] = {0}; /* A mask of the lanes in each state. */
-      for (uint32_t lane = 0; lane < count; lane++) in[lanes[lane].wait] |= 1u << lane;
-      uint32_t live = ((1ull << count) - 1) & ~in[DONE];
-      uint32_t at_barrier = in[AT_BARRIER] | in[ARRIVING];
+  uint32_t in[DONE + 1] = {0}; /* A mask of the lanes in each state. */
+  for (uint32_t lane = 0; lane < count; lane++) in[lanes[lane].wait] |= 1u << lane;
+  uint32_t live = ((1ull << count) - 1) & ~in[DONE];
+  uint32_t at_barrier = in[AT_BARRIER] | in[ARRIVING];
+  if (in[AT_CLUSTER_BARRIER]) block->waits_on_cluster = true;
 
-      bool released = in[GATHERING] && gather(lanes, in, live, core->peers[warp]);
-      if (in[CONVERGING]) {
-        bool others_may_come = released || in[YIELDING];
-        if (others_may_come) turns_waited[warp]++;
-        if (!others_may_come || turns_waited[warp] > MAX_CONVERGENCE_TURNS) {
-          converge(lanes, in[CONVERGING], core->peers[warp]);
-          released = true;
-          turns_waited[warp] = 0;
-        }
-      }
-      if (!live) live_warps &= ~(1u << warp);
-      else if (live == at_barrier && arrive(lanes, live, barriers, warp)) released = true;
-      if (released || in[YIELDING] || !live) moved = true;
-      /* A barrier with a count must let its warps go before more arrive. */
-      if (released && at_barrier && lanes[__builtin_ctz(live)].group) complete(core, barriers, live_warps);
+  bool released = in[GATHERING] && gather(lanes, in, live, block->peers[warp]);
+  if (in[CONVERGING]) {
+    bool others_may_come = released || in[YIELDING];
+    if (others_may_come) block->turns_waited[warp]++;
+    if (!others_may_come || block->turns_waited[warp] > MAX_CONVERGENCE_TURNS) {
+      converge(lanes, in[CONVERGING], block->peers[warp]);
+      released = true;
+      block->turns_waited[warp] = 0;
     }
-    if (!complete(core, barriers, live_warps) && !moved) report_deadlock(core);
+  }
+  if (!live) block->live_warps &= ~(1u << warp);
+  else if (live == at_barrier && arrive(lanes, live, block->barriers, warp)) released = true;
+  /* A barrier with a count must let its warps go before more arrive. */
+  if (released && at_barrier && lanes[__builtin_ctz(live)].group) complete(block);
+  return released || in[YIELDING] || !live;
+}
+
+static void run_without_waits(Core *core, const CompiledKernel *kernel) {
+  FOR_BLOCKS(block, core) block->live_warps = 1;
+  FOR_BLOCKS(block, core) {
+    kernel->run(&block->worker, block->threads, 1);
+    if (block->threads->copies) block->threads->copies->count = 0;
+    block->live_warps = 0;
+  }
+}
+
+static void schedule_blocks(Core *core, const CompiledKernel *kernel) {
+  if (!kernel->suspends) {
+    run_without_waits(core, kernel);
+    return;
+  }
+  FOR_BLOCKS(block, core) start_block(block);
+  while (!__atomic_load_n(&core->run->fault, __ATOMIC_RELAXED)) {
+    bool moved = false, any_live = false;
+    FOR_BLOCKS(block, core) {
+      FOR_LANES(warp, block->live_warps) moved |= run_warp(block, warp, kernel);
+      moved |= complete(block);
+      any_live |= block->live_warps != 0;
+    }
+    if (!any_live) return;
+    FOR_BLOCKS(block, core) {
+      if (block->worker.cluster_rank == 0) moved |= complete_cluster(block);
+    }
+    if (!moved) report_deadlock(core->blocks);
   }
 }

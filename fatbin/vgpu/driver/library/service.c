@@ -18,15 +18,16 @@ static void forget_service(void) {
   channel = -1;
 }
 
-static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
-
 /* Returns the client's environment, less what was meant for the client's own process, such as a sanitizer. */
 static char **service_environment(void) {
   size_t count = 0, kept = 0;
   while (environ[count]) count++;
   char **copy = allocate((count + 1) * sizeof *copy);
-  for (size_t i = 0; i < count; i++)
-    if (!starts_with(environ[i], "LD_PRELOAD=") && !starts_with(environ[i], "PYTHONHOME=")) copy[kept++] = environ[i];
+  for (size_t i = 0; i < count; i++) {
+    bool is_clients = starts_with(environ[i], "LD_PRELOAD=") || starts_with(environ[i], "LD_AUDIT=") ||
+                      starts_with(environ[i], "PYTHONHOME=");
+    if (!is_clients) copy[kept++] = environ[i];
+  }
   return copy;
 }
 

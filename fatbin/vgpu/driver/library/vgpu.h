@@ -12,20 +12,14 @@
  *     }
  *
  * 1. Start the line with EXPORT, unindented: libcuda.py finds the symbols by those lines. The number is the first
- *    driver version with the symbol, as in cudaTypedefs.h, and the name includes any suffix such as _v2.
+ *    driver version with the symbol, as in ../symbols.csv, and the name includes any suffix such as _v2.
+ *    libcuda.py defines every other symbol of that table, as UNSUPPORTED or PER_THREAD.
  * 2. Open the body with one of the ENTER macros, unless it only forwards to another call.
  * 3. Check arguments with REQUIRE, and pass errors on with TRY. A new CUresult goes in RESULTS.
  * 4. Test it in tests/fatbin/vgpu/test_clients.py. The library is rebuilt whenever a source changes.
  */
 #pragma once
-#define _GNU_SOURCE
-#include <pthread.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include "../../cuda_types.h"
 
 #include "abi.h"
 
@@ -51,6 +45,7 @@
   X(ERROR_FILE_NOT_FOUND, 301)                 \
   X(ERROR_OPERATING_SYSTEM, 304)               \
   X(ERROR_INVALID_HANDLE, 400)                 \
+  X(ERROR_ILLEGAL_STATE, 401)                  \
   X(ERROR_NOT_FOUND, 500)                      \
   X(ERROR_NOT_READY, 600)                      \
   X(ERROR_ILLEGAL_ADDRESS, 700)                \
@@ -62,9 +57,21 @@
   X(ERROR_ILLEGAL_INSTRUCTION, 715)            \
   X(ERROR_MISALIGNED_ADDRESS, 716)             \
   X(ERROR_LAUNCH_FAILED, 719)                  \
+  X(ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)   \
   X(ERROR_NOT_SUPPORTED, 801)                  \
   X(ERROR_SYSTEM_DRIVER_MISMATCH, 803)         \
   X(ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804) \
+  X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)     \
+  X(ERROR_STREAM_CAPTURE_INVALIDATED, 901)     \
+  X(ERROR_STREAM_CAPTURE_MERGE, 902)           \
+  X(ERROR_STREAM_CAPTURE_UNMATCHED, 903)       \
+  X(ERROR_STREAM_CAPTURE_UNJOINED, 904)        \
+  X(ERROR_STREAM_CAPTURE_ISOLATION, 905)       \
+  X(ERROR_STREAM_CAPTURE_IMPLICIT, 906)        \
+  X(ERROR_CAPTURED_EVENT, 907)                 \
+  X(ERROR_STREAM_CAPTURE_WRONG_THREAD, 908)    \
+  X(ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)      \
+  X(ERROR_INVALID_CLUSTER_SIZE, 912)           \
   X(ERROR_UNKNOWN, 999)
 #define AS_ENUMERATOR(name, value) name = value,
 typedef enum { SUCCESS, RESULTS(AS_ENUMERATOR) } CUresult;
@@ -92,7 +99,18 @@ typedef struct {
 #define ALIAS(since, symbol, original)                           \
   __typeof__(original) symbol __attribute__((alias(#original))); \
   REGISTER(since, symbol);
-/* Exports a call that a real driver has, and that a client may need to find, but that always fails here. */
+/* Exports a call that is not implemented. */
+#define UNSUPPORTED(since, symbol) \
+  EXPORT(since, symbol, void) {    \
+    ENTER_ANY_TIME();              \
+    REPORT_UNSUPPORTED();          \
+    return ERROR_NOT_SUPPORTED;    \
+  }
+/* Exports the form of a call for which the null stream is the thread's own. */
+#define PER_THREAD(since, symbol, original) \
+  DEFINE_PER_THREAD(symbol, original)       \
+  REGISTER(since, symbol);
+/* Exports a call that always fails, as it would on a real machine like this one. */
 #define FAILING(since, symbol, result) \
   EXPORT(since, symbol, void) {        \
     ENTER_ANY_TIME();                  \
@@ -110,12 +128,11 @@ typedef struct {
 #define REQUIRE(condition, result) \
   if (!(condition)) return result
 
-static int lock_driver(void);
-static void unlock_driver(int *);
+static pthread_mutex_t driver_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static CUresult begin_call(const char *function);
 /* Holds the driver's lock until the call returns, traces the call, and fails it if `fatbin vgpu --fail` says so. */
-#define ENTER_ANY_TIME()                                                    \
-  int held __attribute__((cleanup(unlock_driver), unused)) = lock_driver(); \
+#define ENTER_ANY_TIME() \
+  HOLD(&driver_lock);    \
   TRY(begin_call(__func__))
 /* Also requires that cuInit has succeeded. */
 #define ENTER()     \
@@ -133,11 +150,8 @@ static CUresult begin_call(const char *function);
   TRY(find_device(ordinal, &device));          \
   REQUIRE(arguments_valid, ERROR_INVALID_VALUE)
 
-static void report(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Reports why a call fails, and returns `result`. cuGetErrorString then gives the same words for that result. */
 static CUresult explain(CUresult result, const char *text);
-/* Returns zeroed memory, or aborts. */
-static void *allocate(size_t size);
 /* `alignment` is a power of two. */
 static inline uint64_t align_up(uint64_t value, uint64_t alignment) {
   return (value + alignment - 1) & ~(alignment - 1);
@@ -146,7 +160,10 @@ static inline uint64_t align_up(uint64_t value, uint64_t alignment) {
 /* ---- Handles. Objects are never freed, only marked dead, so that a stale handle is an error and not a crash. ---- */
 
 /* Every object starts with its Kind. The values are arbitrary, so that other memory is unlikely to pass for one. */
-typedef enum { DEAD, CONTEXT = 0x76677001, MODULE, FUNCTION, LINK, LIBRARY, KERNEL, STREAM, EVENT, BACKING } Kind;
+typedef enum {
+  DEAD,
+  CONTEXT = 0x76677001, MODULE, FUNCTION, LINK, LIBRARY, KERNEL, STREAM, EVENT, BACKING, GRAPH, NODE, EXECUTABLE_GRAPH,
+} Kind;
 #define HOST_PAGE_SIZE 4096
 /* Whether `handle` is a live object of the wanted kind. NULL and other small integers are never dereferenced. */
 #define IS(handle, wanted) ((uintptr_t)(handle) > HOST_PAGE_SIZE && *(Kind *)(handle) == (wanted))
@@ -170,7 +187,11 @@ enum {
   MAX_SHARED_PER_BLOCK = 48 * 1024,   /* Unless the function opts in to more. */
   TEXTURE_ALIGNMENT = 512,
   DEFAULT_STACK_SIZE = 1024,
+  MAX_PORTABLE_CLUSTER_SIZE = 8,
+  MAX_CLUSTER_SIZE = 16,
 };
+/* The first capabilities with these features. */
+enum { SM_WITH_COOPERATIVE_LAUNCH = 60, SM_WITH_PAGE_FAULTS = 60, SM_WITH_RESERVED_SHARED = 80, SM_WITH_CLUSTERS = 90 };
 
 typedef struct Context Context;
 
@@ -239,6 +260,8 @@ typedef struct {
 } JitOptions;
 
 static Blob measure_image(const void *image);
+/* Returns the fatbins that a device link joined, as a list that ends with NULL; or NULL for any other image. */
+static const void *const *linked_objects(const void *image);
 static Blob copy_blob(Blob blob);
 static CUresult read_image(const char *path, Blob *image);
 static JitOptions read_options(unsigned count, const int *keys, void **values);
@@ -247,7 +270,8 @@ static void write_log(const JitOptions *options, const char *text);
 typedef struct Module Module;
 
 typedef struct {
-  unsigned offset, size;
+  unsigned offset, size; /* As the cubin has them, and so the client. */
+  unsigned ptx_offset;   /* Where the translated kernel looks for it. */
 } Param;
 
 typedef struct {
@@ -255,9 +279,11 @@ typedef struct {
   Module *module;
   char *name;
   int registers, static_shared, local, max_threads;
-  int required_block[3]; /* From .reqntid, or zeros. */
-  int max_dynamic_shared;
-  unsigned param_count, param_size;
+  int ptx_version, binary_version;
+  int required_block[3], required_cluster[3]; /* From .reqntid and .reqnctapercluster, or zeros. */
+  int needs_cluster, max_cluster_size;        /* From .explicitcluster, and from .maxclusterrank or 0. */
+  int max_dynamic_shared, carveout, allows_large_clusters;
+  unsigned param_count, param_size, ptx_param_size;
   Param *params;
   const CompiledKernel *compiled; /* NULL until the first launch. */
 } Function;
@@ -278,12 +304,17 @@ struct Module {
   uint64_t *addresses; /* One for each of `globals`. */
 };
 
-static CUresult load_module(Context *context, Blob image, JitOptions options, Module **module);
+/* `objects` is as `linked_objects` returns it. */
+static CUresult load_module(Context *context, Blob image, const void *const *objects, JitOptions options,
+                            Module **module);
 static void unload_module(Module *module);
 static CUresult find_function(Module *module, const char *name, Function **function);
 static CUresult find_global(Module *module, const char *name, CUdeviceptr *address, size_t *size);
 /* Takes a CUfunction as it is, and finds the function of a library's CUkernel in the current context. */
 static CUresult as_function(void *handle, Function **function);
+/* How many blocks of the function fit on one multiprocessor. */
+static unsigned resident_blocks(const Function *function, unsigned threads, size_t dynamic_shared);
+static unsigned largest_cluster(const Function *function);
 
 /* ---- Memory. A device address is not the host's, so a client that reads through one crashes, as it would. ---- */
 
@@ -327,10 +358,20 @@ static void *reserve_addresses(void *hint, size_t size);
 typedef struct Stream Stream;
 /* One operation in a stream, such as a copy or a launch. It is the first member of the operation's own struct. */
 typedef struct Work Work;
+/* The values of CUgraphNodeType. */
+typedef enum { KERNEL_NODE, MEMCPY_NODE, MEMSET_NODE, HOST_NODE, NOT_A_NODE = -1 } NodeType;
 struct Work {
   void (*perform)(Context *, Work *);
+  NodeType type;
+  size_t size; /* Of the whole struct, which a graph copies. */
   Work *next;
 };
+
+typedef struct Capture Capture;
+typedef struct {
+  size_t count;
+  struct Node **items;
+} NodeSet;
 
 struct Stream {
   Kind kind;
@@ -341,16 +382,34 @@ struct Stream {
   bool queried;                 /* A query has returned ERROR_NOT_READY since work was last submitted. */
   uint64_t submitted, finished; /* Counts of operations. */
   Work *first, **last;
+  pthread_t owner;  /* Set only for a thread's own default stream. */
+  Capture *capture; /* The capture that it is part of, if any. */
+  NodeSet frontier; /* What its next captured operation will depend on. */
 };
+
+typedef struct {
+  Kind kind;
+  unsigned flags;
+  bool recorded;
+  Stream *stream;
+  uint64_t count; /* The event is complete once `stream` has finished this many operations. */
+  uint64_t time;
+  Capture *capture; /* The capture that it was last recorded in, if any, and the stream's frontier then. */
+  NodeSet frontier;
+} Event;
 
 enum { CU_STREAM_NON_BLOCKING = 1 };
 /* cuStreamCreate accepts no other flag. */
 static inline bool is_non_blocking(const Stream *stream) { return stream && stream->flags; }
 
-/* The null, legacy and per-thread handles give NULL: work on those is done at once. */
+/* The legacy default stream is NULL. */
 static CUresult find_stream(Stream *handle, Context *context, Stream **stream);
-/* `work` is one allocation that starts with a Work, and is freed once it is done. */
-static void submit(Context *context, Stream *stream, Work *work);
+/* `work` is one allocation that starts with a Work, and is freed once it is done. This fails only in a capture. */
+static CUresult submit(Context *context, Stream *stream, Work *work);
+static Work *copy_work(const Work *work);
+/* Tells a client that polls, once, that the stream has yet to finish `count` operations. Then it finishes them. */
+static CUresult query(Stream *stream, uint64_t count);
+static CUresult record_event(Context *context, Stream *stream, Event *event);
 /* Performs pending work until the stream has finished `count` operations. */
 static void run_until(Stream *stream, uint64_t count);
 /* Performs the pending work of every stream, and returns the context's sticky error. */
@@ -360,6 +419,43 @@ static CUresult finish_context(Context *context);
   ENTER_CONTEXT();           \
   Stream *stream;            \
   TRY(find_stream(handle, context, &stream))
+/* The same, for calls that need no current context, as a stream knows its own. */
+#define ENTER_OWN_CONTEXT(handle)                                   \
+  ENTER();                                                          \
+  Context *context = IS(handle, STREAM) ? (handle)->context : NULL; \
+  if (!context) TRY(current_context(&context));                     \
+  Stream *stream;                                                   \
+  TRY(find_stream(handle, context, &stream))
+
+/* ---- Graphs, and capturing them. ---- */
+
+typedef struct Node {
+  Kind kind;
+  Work *work;
+  NodeSet dependencies;
+  bool joined; /* For the end of a capture: the origin stream waits for it. */
+} Node;
+
+typedef struct {
+  Kind kind;
+  Context *context;
+  NodeSet nodes; /* In the order of their capture, so each comes after those that it depends on. */
+} Graph;
+
+static void add_node(NodeSet *set, Node *node);
+static void destroy_graph(Graph *graph);
+static inline bool is_capturing(const Stream *stream) { return stream && stream->capture; }
+static CUresult capture_work(Stream *stream, Work *work);
+static CUresult capture_record(Stream *stream, Event *event);
+static CUresult capture_wait(Stream *stream, const Event *event);
+/* Spoils the capture, says why, and returns `result`. */
+static CUresult invalidate(Capture *capture, CUresult result, const char *why);
+/* Each of these fails, and spoils the capture, if one that is under way forbids the call. An unsafe call is one that
+   a graph cannot replay, such as an allocation or a wait. */
+static CUresult check_unsafe_call(void);
+static CUresult check_legacy_stream(const Context *context);
+static CUresult check_context_wait(const Context *context);
+static void end_captures_of(const Context *context);
 
 /* ---- Launches. ---- */
 
@@ -367,8 +463,11 @@ typedef struct {
   Work work;
   Function *function;
   uint32_t grid[3], block[3], dynamic_shared;
+  uint32_t cluster[3]; /* Ones, unless `is_explicit_cluster`. */
+  bool is_explicit_cluster, is_cooperative;
   _Alignas(16) uint8_t params[];
 } Launch;
 
 static void run_launch(Context *context, Work *launch);
 static uint64_t nanoseconds(void);
+static inline uint64_t volume(const uint32_t *sizes) { return (uint64_t)sizes[0] * sizes[1] * sizes[2]; }

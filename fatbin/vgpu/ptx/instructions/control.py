@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.vgpu.ptx.step import RESUME, SUSPEND, Step, c_type
-from fatbin.vgpu.ptx.syntax import Function, Label, Operand, Register, Variable, Vector
+from fatbin.vgpu.ptx.syntax import Function, Label, Operand, Register, Variable, Vector, type_bytes
 
 
 class _SystemCall(NamedTuple):
@@ -29,8 +29,8 @@ _SYSTEM_CALLS = {
     "free": _SystemCall("FREE", 1),
 }
 
-#: The size in bytes of a slot that passes a register or a literal, which is enough for the widest register.
-_SLOT_SIZE = 16
+#: The size in bytes of a slot that passes a register or a literal, which is enough for the widest vector.
+_SLOT_SIZE = 32
 
 
 def _bra(step: Step) -> None:
@@ -54,7 +54,6 @@ def _brx(step: Step) -> None:
 def _ret(step: Step) -> None:
     step.ignore("uni")
     step.falls_through = False
-    step.reads.update(result for result in step.routine.function.results if isinstance(result, Register))
     step.code.append("goto finish;")
 
 
@@ -70,6 +69,11 @@ def _trap(step: Step) -> None:
 
 def _nanosleep(step: Step) -> None:
     step.suspend("YIELDING")
+
+
+def _no_effect(step: Step) -> None:
+    """These tune registers, count events, or let launches overlap, which here they never do."""
+    step.ignore("inc", "dec", "sync", "aligned", "mask", "launch_dependents", "wait")
 
 
 def _call(step: Step) -> None:
@@ -93,18 +97,22 @@ def _call(step: Step) -> None:
         if isinstance(actual, Variable) and actual.space == "param":
             offsets.append(f"(u32){step.routine.address_of(actual)}")
             continue
-        # Hand-written PTX may pass a register or a literal, which goes through a slot of the frame.
-        ptx_type = _slot_type(formals[index] if index < len(formals) else actual)
+        # Hand-written PTX may pass a register, a vector or a literal, which goes through a slot of the frame.
+        ptx_type = _slot_type(step, formals[index] if index < len(formals) else actual)
         offset = f"(u32){step.routine.new_slot(_SLOT_SIZE)}"
         offsets.append(offset)
-        slot = f"*({c_type(ptx_type)} *)(t->local + {offset})"
-        if index < len(results):
-            results_in_slots.append((operand, ptx_type, slot))
-        else:
-            step.code.append(f"{slot} = {step.read(operand, ptx_type)};")
+        elements = actual.items if isinstance(actual, Vector) else (operand,)
+        if len(elements) * type_bytes(ptx_type) > _SLOT_SIZE:
+            raise step.unsupported(" with so long a vector")
+        for position, element in enumerate(elements):
+            slot = f"(({c_type(ptx_type)} *)(t->local + {offset}))[{position}]"
+            if index < len(results):
+                results_in_slots.append((element, ptx_type, slot))
+            else:
+                step.code.append(f"{slot} = {step.read(element, ptx_type)};")
     _invoke(step, target, callee, offsets)
-    for operand, ptx_type, slot in results_in_slots:
-        step.write(operand, ptx_type, slot)
+    for element, ptx_type, slot in results_in_slots:
+        step.write(element, ptx_type, slot)
 
 
 def _pop_list(operands: list[Operand]) -> Sequence[Operand | Register]:
@@ -116,8 +124,10 @@ def _pop_list(operands: list[Operand]) -> Sequence[Operand | Register]:
     return first.items
 
 
-def _slot_type(passed: object) -> str:
-    """Return the type of the slot for a formal parameter, or for the argument itself if the formal is unknown."""
+def _slot_type(step: Step, passed: object) -> str:
+    """Return the type of a slot's elements, from the formal parameter, or from the argument if that is unknown."""
+    if isinstance(passed, Vector) and passed.items:
+        passed = step.resolve(passed.items[0])
     if isinstance(passed, Variable):
         return passed.type
     if isinstance(passed, Register):
@@ -143,7 +153,7 @@ def _invoke(step: Step, target: Operand, callee: object, offsets: list[str]) -> 
         # `translate` replaces this placeholder with the callee's C name.
         _call_routine(step, f"CALLEE({callee.name})", args)
     elif system_call and system_call.formal_count == len(offsets):
-        step.code.append(f"w->provide(w, t, {system_call.c_name}, {args}, {step.line});")
+        step.code.append(f"w->provide(t, {system_call.c_name}, {args}, {step.line});")
     else:
         raise step.unsupported(f" to {callee.name}, which the module does not define")
 
@@ -154,7 +164,7 @@ def _call_routine(step: Step, routine: str, args: str) -> None:
         RESUME,
         f"switch ({routine}(w, t, fp + FRAME, {args})) {{ case EXITED: return EXITED; case SUSPENDED:",
         SUSPEND,
-        "case RETURNED:; }",
+        "default:; }",
     ]
 
 
@@ -167,4 +177,7 @@ HANDLERS = {
     "brkpt": _trap,
     "nanosleep": _nanosleep,
     "call": _call,
+    "griddepcontrol": _no_effect,
+    "pmevent": _no_effect,
+    "setmaxnreg": _no_effect,
 }

@@ -8,7 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fatbin.vgpu.ptx.instructions.floating import clamp, half_format, narrow, pack_halves, take_rounding, widen
+from fatbin.vgpu.ptx.instructions.floating import (
+    clamp,
+    half_format,
+    narrow,
+    pack_halves,
+    take_rounding,
+    unpack_halves,
+    widen,
+)
 from fatbin.vgpu.ptx.step import Step, c_type
 from fatbin.vgpu.ptx.syntax import Operand, Register, is_float, is_half, is_packed, is_signed, type_bits
 
@@ -19,17 +27,22 @@ _INTEGER_ROUNDINGS = {
     "rmi": "__builtin_floor",
     "rpi": "__builtin_ceil",
 }
+#: The names in `floats.h` of the formats of 8 bits, and of the ways to round to tf32.
+_FP8_FORMATS = {"e4m3x2": "E4M3", "e5m2x2": "E5M2"}
+_TF32_ROUNDINGS = {"rna": "TIES_AWAY", "rn": "NEAREST", "rz": "TO_ZERO"}
 
 
 def _mov(step: Step) -> None:
     ptx_type = step.type
     destinations = step.elements(0)
     sources = step.elements(1)
-    if step.take("v2", "v4") or len(destinations) == len(sources):
+    if step.take("v2", "v4") and len(destinations) != len(sources):
+        raise step.unsupported(" with this vector")
+    if len(destinations) == len(sources):
         # All sources are read before any destination is written, since a register may be both.
         for index, source in enumerate(sources):
             step.code.append(f"{c_type(ptx_type)} v{index} = {step.read(source, ptx_type)};")
-        for index, destination in enumerate(destinations[: len(sources)]):
+        for index, destination in enumerate(destinations):
             step.write(destination, ptx_type, f"v{index}")
     else:
         _pack_or_unpack(step, destinations, sources)
@@ -57,8 +70,57 @@ def _pack_or_unpack(
 
 
 def _cvt(step: Step) -> None:
-    if len(step.types) != 2 or is_packed(step.type):
+    if step.accept("pack"):
+        _convert_and_pack(step)
+    elif step.accept("tf32"):
+        _convert_to_tf32(step)
+    elif fp8_type := step.take(*_FP8_FORMATS):
+        _convert_fp8(step, fp8_type)
+    elif len(step.types) == 2 and not is_packed(step.type):
+        _convert_scalar(step)
+    else:
         raise step.unsupported()
+
+
+def _convert_and_pack(step: Step) -> None:
+    """Translate `cvt.pack.sat d, a, b, c`. From the lowest bits up, d gets b, a, and what fits of c."""
+    step.require("sat")
+    element = step.take("u4", "s4", "u2", "s2") or step.types[0]
+    bits = int(element[1:])
+    low = -(1 << bits - 1) if is_signed(element) else 0
+    high = low + (1 << bits) - 1
+    a, b = (f"(clamp({step.read(index, 's32')}, {low}, {high}) & low_bits({bits}))" for index in (1, 2))
+    rest = f"(u64){step.read(3, 'b32')}" if len(step.operands) > 3 else "0ull"
+    step.write(0, "b32", f"{b} | {a} << {bits} | {rest} << {2 * bits}")
+
+
+def _convert_to_tf32(step: Step) -> None:
+    rounding = _TF32_ROUNDINGS[step.require(*_TF32_ROUNDINGS)]
+    value = clamp(step.read(1, "f32"), step.take("relu"))
+    step.write(0, "b32", f"to_tf32({value}, {rounding}, {int(step.accept('satfinite'))})")
+
+
+def _convert_fp8(step: Step, fp8_type: str) -> None:
+    """Convert a pair of 8-bit floats to a pair of halves; or to it from such a pair, or from two floats."""
+    step.require("rn")
+    clamping = step.take("relu")
+    fp8_format = _FP8_FORMATS[fp8_type]
+    modifiers = step.instruction.modifiers
+    if modifiers.index(step.type) < modifiers.index(fp8_type):  # The result's type is named first.
+        pair = step.read(1, "b16")
+        values = [clamp(f"from_fp8({pair} >> {shift}, {fp8_format})", clamping) for shift in (0, 8)]
+        step.write(0, step.type, pack_halves([narrow(value, step.type) for value in values]))
+        return
+    step.require("satfinite")
+    if is_packed(step.type):
+        values = [widen(half, step.type) for half in unpack_halves(step.read(1, step.type), step.type)]
+    else:
+        values = [step.read(2, step.type), step.read(1, step.type)]
+    low, high = (f"to_fp8({clamp(value, clamping)}, {fp8_format})" for value in values)
+    step.write(0, "b16", f"{low} | {high} << 8")
+
+
+def _convert_scalar(step: Step) -> None:
     result_type, source_type = step.types
     if is_float(result_type):
         _convert_to_float(step, result_type, source_type)

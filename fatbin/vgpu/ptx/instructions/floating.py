@@ -1,4 +1,4 @@
-"""Floating-point arithmetic on f32 and f64, and on f16 and bf16 alone or packed in pairs.
+"""Floating-point arithmetic on f64, and on f32, f16 and bf16 alone or packed in pairs.
 
 `translate_step` sends here every instruction that has no handler of its own and whose type is a float. To add one,
 add a row to `_ROUND_TO_NEAREST`, and one to `_DIRECTED_ROUNDING` if it takes `.rz`, `.rm` and `.rp`. The C functions
@@ -87,13 +87,15 @@ def clamp(value: str, modifier: str | None) -> str:
 
 def unpack_halves(value: str, ptx_type: str) -> list[str]:
     """Return the two elements of a packed value, the low one first. Any other value is its own only element."""
+    if ptx_type == "f32x2":
+        return [f"as_f32({value})", f"as_f32({value} >> 32)"]
     if is_packed(ptx_type):
         return [f"(u16){value}", f"({value} >> 16)"]
     return [value]
 
 
 def pack_halves(elements: list[str]) -> str:
-    """Join one or two elements into a value. This is the inverse of `unpack_halves`."""
+    """Return one element as it is, or join two of 16 bits into a value."""
     if len(elements) == 1:
         return elements[0]
     low, high = elements
@@ -102,21 +104,26 @@ def pack_halves(elements: list[str]) -> str:
 
 def translate(step: Step) -> None:
     ptx_type = step.type
+    element = element_type(ptx_type)
     flush = step.accept("ftz")
     clamping = step.take("sat", "relu")
     template = _template(step)
     source_count = _source_count(template)
     if len(step.operands) != 1 + source_count:
         raise step.unsupported()
-    placeholders = {"f": "f" if ptx_type == "f32" else "", "nan": int(step.accept("NaN"))}
+    placeholders = {"f": "f" if element == "f32" else "", "nan": int(step.accept("NaN"))}
     sources = [unpack_halves(step.read(index, ptx_type), ptx_type) for index in range(1, 1 + source_count)]
     results = []
     for elements in zip(*sources, strict=True):
-        values = [widen(element, ptx_type, flush=flush) for element in elements]
+        values = [widen(value, element, flush=flush) for value in elements]
         named_values = dict(zip("abc", values, strict=False))
         result = clamp(template.format(**named_values, **placeholders), clamping)
-        results.append(narrow(result, ptx_type, flush=flush))
-    step.write(0, ptx_type, pack_halves(results))
+        results.append(narrow(result, element, flush=flush))
+    if ptx_type == "f32x2":
+        low, high = results
+        step.write(0, ptx_type, f"bits_f32({low}) | (u64)bits_f32({high}) << 32")
+    else:
+        step.write(0, ptx_type, pack_halves(results))
 
 
 def _template(step: Step) -> str:
@@ -139,8 +146,12 @@ def _template(step: Step) -> str:
     if opcode == "div" and accuracy == "approx":
         return "approximate_quotient({a}, {b})"
     if is_directed:
-        return f"rounded_{ptx_type}({rounding}, {_DIRECTED_ROUNDING[opcode]})"
+        return f"rounded_{element_type(ptx_type)}({rounding}, {_DIRECTED_ROUNDING[opcode]})"
     template = _ROUND_TO_NEAREST[opcode]
+    if opcode in ("min", "max") and step.accept("xorsign"):
+        step.require("abs")
+        magnitudes = template.replace("{a}", "__builtin_fabs({a})").replace("{b}", "__builtin_fabs({b})")
+        return f"with_xor_of_signs({magnitudes}, {{a}}, {{b}})"
     has_three_sources = len(step.operands) == 4
     if opcode in ("min", "max") and has_three_sources:
         # min(a, b, c) is min(min(a, b), c).

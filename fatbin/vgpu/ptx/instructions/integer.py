@@ -131,7 +131,11 @@ def translate(step: Step) -> None:
 
 
 def _extended_precision(step: Step, *, carry_out: bool) -> None:
-    """Translate arithmetic that reads or sets the carry flag. The carry is the bit above the unsigned result."""
+    """Translate arithmetic that reads or sets the carry flag. The carry is the bit above the unsigned result.
+
+    As on hardware, a - b is a + ~b + 1. So a subtraction sets the flag when it does not borrow, which shows when
+    additions and subtractions share one chain.
+    """
     opcode = step.instruction.opcode
     operation = _WITH_CARRY_IN.get(opcode, opcode)
     ptx_type = step.type
@@ -147,9 +151,13 @@ def _extended_precision(step: Step, *, carry_out: bool) -> None:
         right = step.read(3, unsigned_type)
     elif operation not in ("add", "sub"):
         raise step.unsupported()
-    sign = "-" if operation == "sub" else "+"
-    carry_in = step.read(CARRY, "pred") if opcode in _WITH_CARRY_IN else "0"
-    step.code.append(f"u128 sum = (u128){left} {sign} {right} {sign} {carry_in};")
+    carry_in = "0"
+    if operation == "sub":
+        right = f"({unsigned_type})~{right}"
+        carry_in = "1"
+    if opcode in _WITH_CARRY_IN:
+        carry_in = step.read(CARRY, "pred")
+    step.code.append(f"u128 sum = (u128){left} + {right} + {carry_in};")
     step.write(0, ptx_type, "sum")
     if carry_out:
         step.write(CARRY, "pred", f"sum >> {bits} & 1")

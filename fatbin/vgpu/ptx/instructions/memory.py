@@ -1,10 +1,11 @@
 """Loads, stores, atomics, fences and address conversions. Every access is checked at run time.
 
 `translate_step` finds them in `HANDLERS`. To add an atomic operation, add a row to `_ATOMICS`. A new instruction that
-touches memory must get its pointer from `_checked_pointer`.
+touches memory must get its pointer from `checked_pointer`.
 
 Global and constant addresses are generic addresses. Shared and local addresses are offsets, and each of the two
-spaces has a window of generic addresses. A parameter's address is always generic.
+spaces has a window of generic addresses. A parameter's address is always generic. The space that this module calls
+`cluster` is `.shared::cluster`: an offset whose top byte may name another block, as `abi.h` describes.
 """
 
 from __future__ import annotations
@@ -14,12 +15,19 @@ from fatbin.vgpu.ptx.step import Step, c_type, is_sink
 from fatbin.vgpu.ptx.syntax import Name, Variable, is_half, type_bytes
 
 _STATE_SPACES = ("global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func")
-_WINDOWS = {"shared": "SHARED_WINDOW", "local": "LOCAL_WINDOW", "param": "PARAM_WINDOW"}
+#: The spaces whose addresses are offsets into a window.
+_OFFSET_SPACES = ("shared", "cluster", "local")
+_WINDOWS = {"shared": "SHARED_WINDOW", "cluster": "SHARED_WINDOW", "local": "LOCAL_WINDOW", "param": "PARAM_WINDOW"}
 _SCOPES = ("cta", "gpu", "sys", "gl", "cluster")
 _ORDERINGS = ("volatile", "relaxed", "acquire", "release", "acq_rel", "sc", "mmio")
 _CACHE_HINTS = ("weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2")
 #: These cache operators bypass L1, so a thread can use them to poll for the writes of another.
 _BYPASSING_L1 = frozenset({"cv", "cg"})
+#: These narrow what a fence orders, and the full fence serves for them all.
+_FENCE_KINDS = (
+    *("proxy", "alias", "async", "async::generic", "mbarrier_init"),
+    *("sync_restrict::shared::cta", "sync_restrict::shared::cluster"),
+)
 _VECTOR_LENGTHS = ("v2", "v4", "v8")
 #: The sizes in bytes of the values that an atomic operation can update.
 _ATOMIC_SIZES = (2, 4, 8)
@@ -46,12 +54,14 @@ def _without_subqualifier(modifier: str) -> str:
     return modifier.partition("::")[0]
 
 
-def _take_space(step: Step) -> str:
+def take_space(step: Step) -> str:
     """Consume the state space and return it. An instruction that names none uses `generic` addresses."""
+    if step.accept("shared::cluster"):
+        return "cluster"
     return _without_subqualifier(step.take(*_STATE_SPACES) or "generic")
 
 
-def _take_ordering(step: Step) -> bool:
+def take_ordering(step: Step) -> bool:
     """Consume the cache hints, the scope and the memory ordering. Return whether there is an ordering."""
     step.remaining_modifiers = [
         word for word in step.remaining_modifiers if _without_subqualifier(word) not in _CACHE_HINTS
@@ -60,7 +70,7 @@ def _take_ordering(step: Step) -> bool:
     return step.take(*_ORDERINGS) is not None
 
 
-def _checked_pointer(step: Step, address_index: int, space: str, size: int) -> str:
+def checked_pointer(step: Step, address_index: int, space: str, size: int) -> str:
     """Return C for the host's pointer to the `size` bytes that the operand at `address_index` addresses."""
     base = step.address(address_index)
     address = step.read(base, "u64")
@@ -72,15 +82,26 @@ def _checked_pointer(step: Step, address_index: int, space: str, size: int) -> s
             return f"param_bytes({address})"
     if space in ("global", "const"):
         return f"global_bytes({step.kernel.new_site()}, {address}, {size}, {step.line})"
-    if space in ("shared", "local"):
+    if space in _OFFSET_SPACES:
         return f"{space}_bytes({address}, {size}, {step.line})"
     return f"generic_bytes({step.kernel.new_site()}, {address}, {size}, {step.line})"
 
 
+def generic_address(step: Step, address_index: int, space: str) -> str:
+    """Return C for the generic address of the operand at `address_index`, which a helper in C will check."""
+    base = step.address(address_index)
+    variable = step.resolve(base)
+    return _to_generic(step.read(base, "u64"), variable.space if isinstance(variable, Variable) else space)
+
+
+def _to_generic(address: str, space: str) -> str:
+    return f"{_WINDOWS[space]} + (u32){address}" if space in _OFFSET_SPACES else address
+
+
 def _begin_access(step: Step, address_index: int, element_count: int) -> bool:
     """Declare the C pointer `p` for a load or a store. Return whether the access has a memory ordering."""
-    space = _take_space(step)
-    is_ordered = _take_ordering(step)
+    space = take_space(step)
+    is_ordered = take_ordering(step)
     step.ignore(*_VECTOR_LENGTHS)
     ptx_type = step.type
     modifiers = step.instruction.modifiers
@@ -88,7 +109,7 @@ def _begin_access(step: Step, address_index: int, element_count: int) -> bool:
         step.suspend("YIELDING")  # Warp-synchronous code relies on a warp making these accesses in lockstep.
     elif is_ordered or not _BYPASSING_L1.isdisjoint(modifiers):
         step.may_spin = True
-    pointer = _checked_pointer(step, address_index, space, type_bytes(ptx_type) * element_count)
+    pointer = checked_pointer(step, address_index, space, type_bytes(ptx_type) * element_count)
     qualifier = "volatile " if is_ordered else ""
     step.code.append(f"{qualifier}{c_type(ptx_type)} *p = {pointer};")
     return is_ordered
@@ -117,9 +138,9 @@ def _atomic(step: Step) -> None:
     """Translate `atom d, [a], b, c` or `red [a], b`, which is the same without a result."""
     has_result = step.instruction.opcode == "atom"
     address_index = 1 if has_result else 0
-    space = _take_space(step)
+    space = take_space(step)
     operation = step.require(*_ATOMICS)
-    _take_ordering(step)
+    take_ordering(step)
     step.ignore("noftz", *_VECTOR_LENGTHS)
     ptx_type = step.type
     size = type_bytes(ptx_type)
@@ -129,7 +150,7 @@ def _atomic(step: Step) -> None:
 
     sources = step.elements(address_index + 1)
     value_type = c_type(ptx_type)
-    pointer = _checked_pointer(step, address_index, space, size * len(sources))
+    pointer = checked_pointer(step, address_index, space, size * len(sources))
     step.code.append(f"{value_type} *p = {pointer};")
     for index, source in enumerate(sources):
         step.code.append(f"{value_type} b{index} = {step.read(source, ptx_type)};")
@@ -161,34 +182,55 @@ def _new_value(operation: str, ptx_type: str, space: str) -> str:
 
 def _cvta(step: Step) -> None:
     from_generic = step.accept("to")
-    space = _take_space(step)
+    space = take_space(step)
     address = step.read(1, step.type)
-    if space in ("shared", "local"):
-        offset = f"(u32){address}"
-        address = offset if from_generic else f"{_WINDOWS[space]} + {offset}"
+    if not from_generic:
+        address = _to_generic(address, space)
+    elif space in _OFFSET_SPACES:
+        address = f"(u32){address}"
     step.write(0, step.type, address)
 
 
+def _mapa(step: Step) -> None:
+    """Translate `mapa d, a, rank`. The address may be generic: its window is kept."""
+    take_space(step)
+    step.write(0, step.type, f"in_block(w, {step.read(1, step.type)}, {step.read(2, 'u32')})")
+
+
+def _getctarank(step: Step) -> None:
+    take_space(step)
+    step.write(0, "u32", f"block_of(w, {step.read(1, step.type)})")
+
+
 def _isspacep(step: Step) -> None:
-    space = _take_space(step)
+    space = take_space(step)
     address = step.read(1, "u64")
     tests = {name: f"IN_WINDOW({address}, {window})" for name, window in _WINDOWS.items()}
-    tests["const"] = f"w->is_constant(w, {address})"
-    tests["global"] = f"!({tests['shared']} || {tests['local']} || {tests['const']})"
+    tests["shared"] += f" && !IS_REMOTE({address})"
+    tests["const"] = f"w->is_constant({address})"
+    tests["global"] = f"!({tests['cluster']} || {tests['local']} || {tests['const']})"
     tests["generic"] = "1"
     step.write(0, "pred", tests[space])
 
 
 def _fence(step: Step) -> None:
-    _take_ordering(step)
+    take_ordering(step)
+    step.ignore(*_FENCE_KINDS)
+    take_space(step)
     if "cta" not in step.instruction.modifiers:  # A block's threads all run on one core.
         step.code.append("__atomic_thread_fence(__ATOMIC_SEQ_CST);")
 
 
-def _prefetch(step: Step) -> None:
-    """A prefetch is only a hint, so it needs no code."""
-    _take_space(step)
-    _take_ordering(step)
+def _cache_hint(step: Step) -> None:
+    """There is no cache, so these need no code."""
+    take_space(step)
+    take_ordering(step)
+
+
+def _createpolicy(step: Step) -> None:
+    step.ignore("range", "fractional", "cvt")
+    _cache_hint(step)
+    step.write(0, "b64", "0")
 
 
 HANDLERS = {
@@ -201,6 +243,11 @@ HANDLERS = {
     "isspacep": _isspacep,
     "membar": _fence,
     "fence": _fence,
-    "prefetch": _prefetch,
-    "prefetchu": _prefetch,
+    "mapa": _mapa,
+    "getctarank": _getctarank,
+    "prefetch": _cache_hint,
+    "prefetchu": _cache_hint,
+    "applypriority": _cache_hint,
+    "discard": _cache_hint,
+    "createpolicy": _createpolicy,
 }

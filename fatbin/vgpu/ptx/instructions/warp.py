@@ -41,10 +41,22 @@ def _gather(step: Step, value: str, mask_index: int | None) -> None:
         step.code.append(f"t->tag = {step.line};")
         step.suspend("CONVERGING")
     else:
-        tag = zlib.crc32(str(step.instruction).encode())
         member_mask = step.read(mask_index, "u32")
-        step.code.append(f"t->tag = {tag}u; t->group = {member_mask} | 1u << LANE;")
+        step.code.append(f"t->tag = {_tag(step)}; t->group = {member_mask} | 1u << LANE;")
         step.suspend("GATHERING")
+
+
+def gather_whole_warp(step: Step, value: str = "0") -> None:
+    """Do as `_gather` does, for an instruction that all 32 lanes have to execute."""
+    step.require("sync")
+    step.ignore("aligned")
+    step.code.append(f"t->value = {value}; t->tag = {_tag(step)}; t->group = ~0u;")
+    step.suspend("GATHERING")
+    step.code.append(f"if (t->group != ~0u) fail(PARTIAL_WARP, t->group, 0, {step.line});")
+
+
+def _tag(step: Step) -> str:
+    return f"{zlib.crc32(str(step.instruction).encode())}u"
 
 
 def _choose(step: Step, table: dict[str, str]) -> str:
@@ -116,6 +128,9 @@ def _elect(step: Step) -> None:
 
 def _barrier(step: Step) -> None:
     step.ignore("cta", "aligned")
+    if step.accept("cluster"):
+        _cluster_barrier(step)
+        return
     if step.accept("warp"):
         step.ignore("sync")
         _gather(step, "0", mask_index=0)
@@ -125,6 +140,14 @@ def _barrier(step: Step) -> None:
         _reducing_barrier(step)
     else:
         _plain_barrier(step, wait="ARRIVING" if mode == "arrive" else "AT_BARRIER")
+
+
+def _cluster_barrier(step: Step) -> None:
+    step.ignore("release", "relaxed", "acquire")  # A cluster's blocks all run on one core.
+    if step.require("arrive", "wait") == "arrive":
+        step.code.append("t->cluster_arrivals++;")
+    else:
+        step.suspend("AT_CLUSTER_BARRIER")
 
 
 def _plain_barrier(step: Step, wait: str) -> None:

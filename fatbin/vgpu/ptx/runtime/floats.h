@@ -3,7 +3,7 @@
 #pragma once
 #include <fenv.h>
 
-enum { NEAREST = FE_TONEAREST, TO_ZERO = FE_TOWARDZERO, DOWN = FE_DOWNWARD, UP = FE_UPWARD };
+enum { NEAREST = FE_TONEAREST, TO_ZERO = FE_TOWARDZERO, DOWN = FE_DOWNWARD, UP = FE_UPWARD, TIES_AWAY = -1 };
 enum { ADD, MULTIPLY, DIVIDE, FUSED, ROOT };
 
 /* Defines the helpers for one type. `word` is the integer of its size, and `f` is the suffix of its functions in
@@ -54,6 +54,11 @@ INLINE double saturate(double x) {
 
 /* This is .relu. A NaN stays a NaN. */
 INLINE double rectify(double x) { return x <= 0 ? 0 : x; }
+
+/* This is .xorsign. */
+INLINE double with_xor_of_signs(double x, double a, double b) {
+  return __builtin_copysign(x, as_f64(bits_f64(a) ^ bits_f64(b)));
+}
 
 /* div.approx multiplies by the reciprocal, which is zero for a divisor this large. */
 INLINE f32 approximate_quotient(f32 a, f32 b) {
@@ -132,3 +137,40 @@ INLINE double odd_sum(double a, double b) {
 }
 
 INLINE double odd_double(long double exact) { return made_odd(exact, exact - (double)exact); }
+
+/* ---- tf32, which is a float whose last 13 bits are zeros. ---- */
+
+enum { TF32_UNIT = 1 << 13, TF32_NAN = 0x7fffe000 };
+
+INLINE u32 to_tf32(f32 x, int mode, bool keep_finite) {
+  if (__builtin_isnan(x)) return TF32_NAN;
+  u32 bits = bits_f32(x);
+  if (mode == TIES_AWAY) bits += TF32_UNIT / 2;
+  if (mode == NEAREST) bits += TF32_UNIT / 2 - 1 + bits / TF32_UNIT % 2;
+  bits -= bits % TF32_UNIT;
+  return keep_finite && __builtin_isinf(as_f32(bits)) ? bits - TF32_UNIT : bits;
+}
+
+/* ---- Floats of 8 bits. E5M2 is the high byte of an F16. E4M3 has no infinity, and one NaN of each sign. ---- */
+
+enum { E4M3 = 3, E5M2 = 2 };
+enum { FP8_SIGN = 0x80, FP8_NAN = 0x7f, E4M3_BIAS = 7, E5M2_BIAS = 15, E4M3_MAX = 448, E5M2_MAX = 57344 };
+
+INLINE double from_fp8(u8 bits, int format) {
+  if (format == E5M2) return from_half(bits << 8, F16, false);
+  u8 magnitude = bits & ~FP8_SIGN;
+  if (magnitude == FP8_NAN) return __builtin_nan("");
+  u16 half = (bits & FP8_SIGN) << 8 | magnitude << (F16 - E4M3); /* The same fields, under another bias. */
+  return from_half(half, F16, false) * power_of_two(half_bias(F16) - E4M3_BIAS);
+}
+
+/* Rounds to the nearest finite value. */
+OUTLINE u8 to_fp8(double x, int format) {
+  if (__builtin_isnan(x)) return FP8_NAN;
+  int bias = format == E4M3 ? E4M3_BIAS : E5M2_BIAS;
+  double magnitude = __builtin_fmin(__builtin_fabs(x), format == E4M3 ? E4M3_MAX : E5M2_MAX);
+  int exponent = (int)(bits_f64(magnitude) >> F64_FRACTION_BITS) - F64_BIAS;
+  if (exponent < 1 - bias) exponent = 1 - bias;
+  int units = __builtin_rint(magnitude * power_of_two(format - exponent));
+  return (__builtin_signbit(x) ? FP8_SIGN : 0) | (((exponent + bias - 1) << format) + units);
+}

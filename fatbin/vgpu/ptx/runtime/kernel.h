@@ -26,26 +26,31 @@ typedef double f64;
 #include "integers.h"
 
 #define LANE (t->index & 31)
-#define fail(...) w->fail(w, t, __VA_ARGS__)
+#define fail(...) w->fail(t, __VA_ARGS__)
 
 /* ---- Memory. A size is always a power of two, and an access has to be aligned to it. ---- */
 
-INLINE void *checked_global(Worker *w, Thread *t, Site *site, u64 address, u32 size, int line) {
+INLINE void *checked_global(const Worker *w, Thread *t, Site *site, u64 address, u32 size, int line) {
   /* The rotation moves the low bits of a misaligned offset to the top, so one comparison finds both faults. */
   if (RARELY(__builtin_rotateright64(address - site->start, __builtin_ctz(size)) >= site->count))
-    return w->locate(w, t, site, address, size, line);
+    return w->locate(t, site, address, size, line);
   return (void *)(address + site->shift);
 }
 
-INLINE void *checked(Worker *w, Thread *t, u8 *memory, u32 limit, Fault fault, u32 offset, u32 size, int line) {
+INLINE void *checked(const Worker *w, Thread *t, u8 *memory, u32 limit, Fault fault, u32 offset, u32 size, int line) {
   if (RARELY(__builtin_rotateright32(offset, __builtin_ctz(size)) >= limit / size)) fail(fault, offset, size, line);
   return memory + offset;
 }
 
-OUTLINE void *checked_generic(Worker *w, Thread *t, u32 top, Site *site, u64 address, u32 size, int line) {
+INLINE void *checked_cluster(const Worker *w, Thread *t, u32 address, u32 size, int line) {
+  if (IS_REMOTE(address)) return w->locate_remote(t, address, size, line);
+  return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address, size, line);
+}
+
+/* `top` is how much of the thread's local memory may be reached. */
+OUTLINE void *checked_generic(const Worker *w, Thread *t, u32 top, Site *site, u64 address, u32 size, int line) {
   if (IN_WINDOW(address, LOCAL_WINDOW)) return checked(w, t, t->local, top, BAD_LOCAL, address, size, line);
-  if (IN_WINDOW(address, SHARED_WINDOW))
-    return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address, size, line);
+  if (IN_WINDOW(address, SHARED_WINDOW)) return checked_cluster(w, t, address, size, line);
   if (IN_WINDOW(address, PARAM_WINDOW)) return checked(w, t, w->params, w->param_size, BAD_PARAM, address, size, line);
   return checked_global(w, t, site, address, size, line);
 }
@@ -53,9 +58,19 @@ OUTLINE void *checked_generic(Worker *w, Thread *t, u32 top, Site *site, u64 add
 #define global_bytes(...) checked_global(w, t, __VA_ARGS__)
 #define generic_bytes(...) checked_generic(w, t, fp + VISIBLE, __VA_ARGS__)
 #define shared_bytes(...) checked(w, t, w->shared, w->shared_size, BAD_SHARED, __VA_ARGS__)
+#define cluster_bytes(...) checked_cluster(w, t, __VA_ARGS__)
 #define local_bytes(...) checked(w, t, t->local, fp + VISIBLE, BAD_LOCAL, __VA_ARGS__)
 /* This is for a parameter that is named, at an offset that the translator has checked. */
-#define param_bytes(address) (void *)((IN_WINDOW(address, PARAM_WINDOW) ? w->params : t->local) + (u32)(address))
+#define param_bytes(address) (void *)((IN_WINDOW(address, PARAM_WINDOW) ? (u8 *)args : t->local) + (u32)(address))
+
+/* For mapa: returns the address of the same place in the shared memory of the cluster's block `rank`. */
+INLINE u64 in_block(const Worker *w, u64 address, u32 rank) {
+  u64 own = address & ~(u64)REMOTE_MASK;
+  return rank == w->cluster_rank ? own : own | clamp((s64)rank + 1, 1, 0xff) << REMOTE_SHIFT;
+}
+
+/* For getctarank. */
+INLINE u32 block_of(const Worker *w, u32 address) { return IS_REMOTE(address) ? REMOTE_RANK(address) : w->cluster_rank; }
 
 /* Atomically replaces `old`, the value at `pointer`, with `value`. */
 #define UPDATE(pointer, value)                                                                         \
@@ -92,14 +107,18 @@ OUTLINE u32 lanes_with(const Thread *t, u64 value) {
 
 /* ---- Running. ---- */
 
-typedef Outcome Routine(Worker *, Thread *, u32 fp, const u32 *args);
-#define ROUTINE(name) static Outcome name(Worker *restrict w, Thread *restrict t, u32 fp, const u32 *args)
+/* Nothing changes a Worker while a block runs. Saying so lets clang keep its fields out of the loop over threads. */
+#define WORKER const Worker w[static restrict 1]
+#define ROUTINE(name) static Outcome name(WORKER, Thread *restrict t, u32 fp, const u32 *args)
+#define CHUNK(name, routine) \
+  static Outcome name(WORKER, Thread *restrict t, u32 fp, const u32 *args, struct routine *restrict state)
+typedef Outcome Routine(const Worker *, Thread *, u32 fp, const u32 *args);
 
-INLINE void run_threads(Worker *w, Thread *t, u32 count, Routine *kernel, bool suspends) {
+INLINE void run_threads(WORKER, Thread *t, u32 count, const u32 *restrict params, Routine *kernel, bool suspends) {
   if (suspends) {
     for (; count--; t++)
       if (t->wait <= YIELDING) {
-        t->resuming = kernel(w, t, 0, 0) == SUSPENDED;
+        t->resuming = kernel(w, t, 0, params) == SUSPENDED;
         if (!t->resuming) t->wait = DONE;
       }
     return;
@@ -110,13 +129,13 @@ INLINE void run_threads(Worker *w, Thread *t, u32 count, Routine *kernel, bool s
       for (u32 x = 0; x < width; x++) {
         t->tid[0] = x;
         t->index = index++;
-        kernel(w, t, 0, 0);
+        kernel(w, t, 0, params);
       }
 }
 
 /* Defines the CompiledKernel that the driver looks up. */
 #define KERNEL(routine, suspends, local_size, static_shared, site_count) \
-  static void run(Worker *restrict w, Thread *restrict t, u32 count) {   \
-    run_threads(w, t, count, routine, suspends);                         \
+  static void run(WORKER, Thread *restrict t, u32 count) {               \
+    run_threads(w, t, count, (u32 *)w->params, routine, suspends);       \
   }                                                                      \
   const CompiledKernel vgpu_kernel = {run, suspends, local_size, static_shared, DYNAMIC_SHARED, site_count};

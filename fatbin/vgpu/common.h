@@ -1,0 +1,72 @@
+/* What the C libraries of the virtual GPU share: the driver, the runtime and the interposer. */
+#pragma once
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+__attribute__((format(printf, 1, 2))) static inline void report(const char *format, ...) {
+  char *text;
+  va_list arguments;
+  va_start(arguments, format);
+  if (vasprintf(&text, format, arguments) >= 0) {
+    fprintf(stderr, "fatbin vgpu: %s\n", text);
+    free(text);
+  }
+  va_end(arguments);
+}
+
+/* These two are for our own small records, and abort if they fail. Memory that a client asks for is checked where it
+   is allocated. */
+static inline void *reallocate(void *memory, size_t size) {
+  memory = realloc(memory, size ? size : 1);
+  if (!memory) {
+    report("out of host memory");
+    abort();
+  }
+  return memory;
+}
+
+/* The memory is zeroed. */
+static inline void *allocate(size_t size) { return memset(reallocate(NULL, size), 0, size); }
+
+static inline bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+static inline pthread_mutex_t *lock_mutex(pthread_mutex_t *mutex) {
+  pthread_mutex_lock(mutex);
+  return mutex;
+}
+static inline void unlock_mutex(pthread_mutex_t **mutex) { pthread_mutex_unlock(*mutex); }
+/* Holds the mutex until the end of the enclosing block. */
+#define HOLD(mutex) pthread_mutex_t *held __attribute__((cleanup(unlock_mutex), unused)) = lock_mutex(mutex)
+
+/* Says, once, that the enclosing function is not supported. */
+#define REPORT_UNSUPPORTED()                          \
+  static bool said;                                   \
+  if (!said) report("%s is not supported", __func__); \
+  said = true
+
+/* ---- Calls whose names end in _ptds or _ptsz, for which the null stream is the calling thread's own. ---- */
+
+#define STREAM_PER_THREAD ((void *)2)
+static __thread bool null_is_per_thread __attribute__((unused));
+
+/* No such call takes a float, or more than these words. So passing them all on forwards any of them, on x86-64 and on
+   AArch64, where a callee ignores the arguments that it does not have. */
+#define WORDS(type) type a, type b, type c, type d, type e, type f, type g, type h, \
+                    type i, type j, type k, type l, type m, type n, type o, type p
+__attribute__((noinline, unused)) static int call_per_thread(WORDS(long), void *call) {
+  null_is_per_thread = true;
+  int result = ((int (*)(WORDS(long)))call)(WORDS());
+  null_is_per_thread = false;
+  return result;
+}
+#define DEFINE_PER_THREAD(symbol, original) \
+  int symbol(WORDS(long)) { return call_per_thread(WORDS(), (void *)original); }
