@@ -71,11 +71,11 @@ def source_of(spec):
 
 
 @cache
-def from_conda(file):
+def from_conda(file, subdir="linux-64"):
     from fatbin.toolchain import conda
 
     def make(folder):
-        conda.download([f"linux-64/{file}.conda"], folder)
+        conda.download([f"{subdir}/{file}.conda"], folder)
         conda.extract(folder / f"{file}.conda", folder)
 
     return _once(file, make)

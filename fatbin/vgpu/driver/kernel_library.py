@@ -20,8 +20,10 @@ from fatbin.vgpu.ptx.parser import PtxModule
 _TRANSLATOR = Path(__file__).parents[1] / "ptx"
 #: PTX defines what C leaves open: no fused operations unless asked for, any pointer may alias, and integers wrap.
 _FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-w", "-nostartfiles"]
-#: Beyond this many instructions, the time that -O2 takes outweighs what it gains in a test.
-_MOST_INSTRUCTIONS_FOR_O2 = 2000
+#: Beyond these counts of instructions, the time that optimising takes outweighs what it gains in a test.
+_MOST_FOR_O2 = 2000
+_MOST_FOR_FULL_BACK_END = 6000
+_QUICK_BACK_END = ["-mllvm", "-fast-isel", "-mllvm", "-optimize-regalloc=0"]
 
 
 class KernelLibraries:
@@ -56,15 +58,24 @@ class KernelLibraries:
 
         source, instruction_count = translate(module, kernel)
         native = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
-        level = "-O1" if instruction_count > _MOST_INSTRUCTIONS_FOR_O2 else "-O2"
         includes = [f"-I{SOURCES}", f"-I{_TRANSLATOR / 'runtime'}"]
-        return Compiler(self._clang, Runner()).compile_and_link(source, [level, native, *_FLAGS, *includes, "-lm"])
+        flags = [*_optimisation(instruction_count), native, *_FLAGS, *includes, "-lm"]
+        return Compiler(self._clang, Runner()).compile_and_link(source, flags)
+
+
+def _optimisation(instruction_count: int) -> list[str]:
+    if instruction_count <= _MOST_FOR_O2:
+        return ["-O2"]
+    if instruction_count <= _MOST_FOR_FULL_BACK_END:
+        return ["-O1"]
+    return ["-O1", *_QUICK_BACK_END]
 
 
 @cache
 def _translator_identity() -> str:
     """A hash of the translator, and of the processor that -march=native compiles for."""
-    files = [*sorted(_TRANSLATOR.rglob("*.py")), *sorted(_TRANSLATOR.rglob("*.h")), SOURCES / "abi.h", Path(__file__)]
+    translator = sorted(path for path in _TRANSLATOR.rglob("*") if path.suffix in (".py", ".h", ".csv"))
+    files = [*translator, SOURCES / "abi.h", Path(__file__)]
     with open("/proc/cpuinfo", encoding="latin-1") as lines:
         features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     return make_key(features, *(path.read_bytes() for path in files))

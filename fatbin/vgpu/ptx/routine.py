@@ -2,7 +2,7 @@
 
 `translate` makes a `Routine` of each function that a kernel can reach, which translates the instructions. Once it
 knows which calls may suspend, it asks each routine for its C. A short routine that never suspends is one C function.
-`chunks` writes any other.
+`chunks` writes any other. A kernel is run through a C function called its entry, which `fast_path` may write.
 
 Every routine has the same C type, `Routine`. Its frame lies in the thread's local memory, at offset `fp`. The frame
 starts with the part that PTX can address: the local variables, and the parameters of the calls that it makes. After
@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from fatbin.formats.buffers import align
-from fatbin.vgpu.ptx import flow
+from fatbin.vgpu.ptx import fast_path, flow
 from fatbin.vgpu.ptx.chunks import STEPS_PER_CHUNK, Chunks
 from fatbin.vgpu.ptx.data import parameter_offsets
 from fatbin.vgpu.ptx.instructions import translate_step
@@ -38,8 +38,12 @@ class Routine:
             if variable.space in ("local", "param"):
                 self._addresses[variable] = self._reserve(variable.size, variable.alignment)
         self.steps = [Step(instruction, self, kernel) for instruction in body.instructions]
+        #: By the register that holds the address, and then by the size of the access.
+        self._sites: dict[Register, dict[int, str]] = {}
         for step in self.steps:
             translate_step(step)
+            for register in step.writes:
+                self._sites.pop(register, None)
         self._yield_in_spin_loops()
         #: The callee of each call that the routine makes. None stands for that of an indirect call.
         self.callees = [callee for step in self.steps for callee in step.callees]
@@ -53,6 +57,12 @@ class Routine:
             return self._addresses[variable]
         return self._kernel.address_of(variable, self.function.line)
 
+    def site_of(self, base: Register, size: int) -> str:
+        by_size = self._sites.setdefault(base, {})
+        if size not in by_size:
+            by_size[size] = self._kernel.new_site()
+        return by_size[size]
+
     def new_slot(self, size: int) -> str:
         return self._reserve(size, alignment=size)
 
@@ -65,10 +75,13 @@ class Routine:
                 suspensions.add(index)
         if suspensions or len(self.steps) > STEPS_PER_CHUNK:
             return "\n".join(self._in_chunks(c_name, suspensions))
+        self.frame_size = align(self._addressable_size + 1, _FRAME_ALIGNMENT)  # No frame may be empty.
+        if self.function.is_kernel:
+            opening = f"ENTRY {{ {self._frame_constants()} const u32 fp = 0;"
+            return "\n".join([opening, *fast_path.entry_body(self.steps), "}"])
         return "\n".join(self._as_one_function(c_name))
 
     def _as_one_function(self, c_name: str) -> Iterator[str]:
-        self.frame_size = align(self._addressable_size + 1, _FRAME_ALIGNMENT)  # No frame may be empty.
         slots = _argument_slots(self.function.formals)
         labels = flow.branch_targets(self.steps)
         yield from self._opening(c_name)
@@ -88,6 +101,8 @@ class Routine:
         load_arguments = " ".join(f"state->{register.c_name} = {slot};" for register, slot in slots.items())
         yield from chunks.dispatch(state_offset, load_arguments)
         yield "}"
+        if self.function.is_kernel:
+            yield f"ENTRY {{ return {c_name}(w, t, 0, args); }}"
 
     def _opening(self, c_name: str) -> Iterator[str]:
         yield f"ROUTINE({c_name}) {{ /* {self.function.name} */"

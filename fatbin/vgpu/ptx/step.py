@@ -120,6 +120,9 @@ class EnclosingFunction(Protocol):
     def address_of(self, variable: Variable) -> str:
         """Return C for the variable's address in its own state space."""
 
+    def site_of(self, base: Register, size: int) -> str:
+        """Return C for the `Site` that accesses of this size share, until `base` is next written."""
+
     def new_slot(self, size: int) -> str:
         """Reserve `size` bytes in the function's frame, and return C for their address."""
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fatbin.formats.buffers import align
-from fatbin.vgpu.ptx.data import function_address, global_variables
+from fatbin.vgpu.ptx.data import function_address, global_variables, parameter_offsets
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.routine import Routine
 from fatbin.vgpu.ptx.syntax import Function, SymbolAddress, UnsupportedError, Variable
@@ -88,19 +88,15 @@ class _TranslationUnit:
 
         lines = [f'#include "{header}"' for header in ("kernel.h", *sorted(self._headers))]
         lines.append(f"enum {{ DYNAMIC_SHARED = {self._dynamic_shared_offset()} }};")
-        for function, c_name in c_names.items():
-            prototype = f"ROUTINE({c_name});"
-            if function is self._kernel:
-                prototype = f"inline __attribute__((always_inline)) {prototype}"
-            lines.append(prototype)
+        lines += [f"ROUTINE({c_name});" for c_name in c_names.values()]
         lines += self._indirect_call_lookup(c_names)
         for routine in self._routines.values():
             lines.append(self._definition(routine, c_names, suspending))
 
         stack_size = self._stack_size()  # This needs the frame sizes, which the definitions have set.
         suspends = int(self._kernel in suspending)
-        c_name = c_names[self._kernel]
-        lines.append(f"KERNEL({c_name}, {suspends}, {stack_size}, {self._shared_size}, {self._site_count})")
+        param_size = max((offset + param.size for param, offset in parameter_offsets(self._kernel).items()), default=0)
+        lines.append(f"KERNEL({suspends}, {param_size}, {stack_size}, {self._shared_size}, {self._site_count})")
         return Translation("\n".join(lines) + "\n", sum(len(routine.steps) for routine in self._routines.values()))
 
     def _take_addresses_in_initialisers(self) -> None:

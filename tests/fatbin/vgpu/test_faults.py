@@ -70,19 +70,19 @@ def test_an_unsupported_instruction_spoils_no_other_kernel():
 
 
 @pytest.mark.parametrize(
-    "code",
+    ("code", "what"),
     [
-        "cp.async.commit_group;",
-        ".reg .b32 r; mov.u32 r, %pm0;",
-        ".reg .f32 a; min.xorsign.abs.f32 a, a, a;",
-        ".reg .b32 a; vadd4.u32.u32.u32 a, a, a, a;",
-        "barrier.cluster.arrive;",
+        (".reg .b32 r; mov.u32 r, %pm0;", "the instruction mov.u32 with %pm0"),
+        (".reg .b32 a; vadd.u32.u32.u32 a, a.b1, a;", "the instruction vadd.u32.u32.u32 on part of a word"),
+        (".reg .b32 a; vadd4.u32.u32.u32 a, a, a, a;", "SIMD video instructions: the instruction vadd4"),
+        ("wgmma.fence.sync.aligned;", "the warpgroup products of sm_90a: the instruction wgmma.fence"),
+        (".reg .b64 p; alloca.u64 p, 8;", "a stack that grows at run time: the instruction alloca"),
     ],
 )
 @pytest.mark.vgpu("h100")
-def test_nothing_is_skipped(code):
-    with pytest.raises(dispatch.DriverError, match=r"does not support the instruction .*PTX line 6") as caught:
-        dispatch.load(ptx_text("sm_90", body=code)).kernel("k").launch(grid=1, block=1)
+def test_nothing_is_skipped(code, what):
+    with pytest.raises(dispatch.DriverError, match=rf"does not support {what}.*PTX line 6") as caught:
+        dispatch.load(ptx_text("sm_90a", body=code)).kernel("k").launch(grid=1, block=1)
     assert caught.value.code == 801
 
 

@@ -40,6 +40,12 @@ def packed(function):
     return lambda a, b: sum(function(signed(a >> at, 16), signed(b >> at, 16)) % 65536 << at for at in (0, 16))
 
 
+def saturated(word, kind):
+    bits = int(kind[1:])
+    low = -(2**bits) // 2 if kind[0] == "s" else 0
+    return min(max(signed(word), low), low + 2**bits - 1) % 2**bits
+
+
 def select(condition):
     return f".reg .pred p, q; {condition} selp.u32 d, 1, 0, p; @q add.u32 d, d, 2;"
 
@@ -95,6 +101,21 @@ FAMILIES = {
     "cvt.rn.f16x2.f32": ("f16x2 f32 f32", lambda a, b: pair([as_float(b, "f32"), as_float(a, "f32")])),
     "cvt.rn.f16.s32": ("f16 s32", lambda a: half_bits(Fraction(signed(a)))),
     "cvt.rzi.s32.f16": ("s32 f16", lambda a: int(as_float(a, "f16"))),
+    "cvt.pack.sat.s16.s32": ("u32 s32 s32", lambda a, b: saturated(a, "s16") << 16 | saturated(b, "s16")),
+    "cvt.pack.sat.u8.s32.b32": (
+        "u32 s32 s32 u32",
+        lambda a, b, c: c << 16 | saturated(a, "u8") << 8 | saturated(b, "u8"),
+    ),
+    "cvt.pack.sat.s4.s32.b32": (
+        "u32 s32 s32 u32",
+        lambda a, b, c: c << 8 | saturated(a, "s4") << 4 | saturated(b, "s4"),
+    ),
+    "cvt.rna.tf32.f32": ("u32 f32", lambda a: a + 0x1000 & ~0x1FFF),
+    "cvt.rn.tf32.f32": ("u32 f32", lambda a: round(Fraction(a, 0x2000)) * 0x2000),
+    "max.xorsign.abs.f32": ("f32 f32 f32", lambda a, b: max(a % 2**31, b % 2**31) | (a ^ b) & 2**31),
+    "vshr.u32.u32.u32.clamp.add": ("u32 u32 u32 u32", lambda a, b, c: (a >> min(b, 32)) + c),
+    "vshl.u32.u32.u32.wrap.add": ("u32 u32 u32 u32", lambda a, b, c: (a << b % 32) + c),
+    "vabsdiff.s32.s32.u32.sat": ("s32 s32 u32", lambda a, b: min(abs(signed(a) - b), 2**31 - 1)),
 }
 
 

@@ -63,10 +63,11 @@ typedef struct {
   struct Block *block; /* The driver's own record. */
 } Thread;
 
-/* The allocation that one instruction last touched. For `count` aligned accesses from `start`, the host's pointer is
-   `address + shift`. */
+/* The allocation that one instruction last touched. It has room for `count` aligned accesses from `start`, and its
+   bytes are at `host`. */
 typedef struct {
-  uint64_t start, count, shift;
+  uint64_t start, count;
+  uint8_t *host;
 } Site;
 
 typedef enum {

@@ -71,8 +71,8 @@ static void *locate(Thread *t, Site *site, uint64_t address, uint32_t size, int 
   bool on_another_device = !is_host_accessible(region.placement) && region.device != device_of(t);
   if (overruns || region.no_access || on_another_device) fail(t, BAD_GLOBAL, address, size, line);
   uint64_t start = align_up(region.start, size);
-  *site = (Site){start, (region.start + region.size - start) / size, (uint64_t)region.host - region.start};
-  return (void *)(address + site->shift);
+  *site = (Site){start, (region.start + region.size - start) / size, region.host + (start - region.start)};
+  return region.host + (address - region.start);
 }
 
 static void *locate_remote(Thread *t, uint32_t address, uint32_t size, int line) {

@@ -12,7 +12,10 @@ from __future__ import annotations
 
 from fatbin.vgpu.ptx.instructions.floating import narrow, pack_halves, unpack_halves, widen
 from fatbin.vgpu.ptx.step import Step, c_type, is_sink
-from fatbin.vgpu.ptx.syntax import Name, Variable, is_half, type_bytes
+from fatbin.vgpu.ptx.syntax import Name, Register, Variable, is_half, type_bytes
+
+#: The macro of `kernel.h` that checks a global address. It comes before any effect of its step, as `fast_path` needs.
+GLOBAL_ACCESS = "global_bytes"
 
 _STATE_SPACES = ("global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func")
 #: The spaces whose addresses are offsets into a window.
@@ -81,7 +84,8 @@ def checked_pointer(step: Step, address_index: int, space: str, size: int) -> st
         if space == "param" and in_bounds:
             return f"param_bytes({address})"
     if space in ("global", "const"):
-        return f"global_bytes({step.kernel.new_site()}, {address}, {size}, {step.line})"
+        site = step.routine.site_of(variable, size) if isinstance(variable, Register) else step.kernel.new_site()
+        return f"{GLOBAL_ACCESS}({site}, {address}, {size}, {step.line})"
     if space in _OFFSET_SPACES:
         return f"{space}_bytes({address}, {size}, {step.line})"
     return f"generic_bytes({step.kernel.new_site()}, {address}, {size}, {step.line})"

@@ -30,11 +30,14 @@ typedef double f64;
 
 /* ---- Memory. A size is always a power of two, and an access has to be aligned to it. ---- */
 
+/* The rotation moves the low bits of a misaligned offset to the top, so one comparison finds both faults. */
+INLINE bool misses(const Site *site, u64 address, u32 size) {
+  return __builtin_rotateright64(address - site->start, __builtin_ctz(size)) >= site->count;
+}
+
 INLINE void *checked_global(const Worker *w, Thread *t, Site *site, u64 address, u32 size, int line) {
-  /* The rotation moves the low bits of a misaligned offset to the top, so one comparison finds both faults. */
-  if (RARELY(__builtin_rotateright64(address - site->start, __builtin_ctz(size)) >= site->count))
-    return w->locate(t, site, address, size, line);
-  return (void *)(address + site->shift);
+  if (RARELY(misses(site, address, size))) return w->locate(t, site, address, size, line);
+  return site->host + (address - site->start);
 }
 
 INLINE void *checked(const Worker *w, Thread *t, u8 *memory, u32 limit, Fault fault, u32 offset, u32 size, int line) {
@@ -56,6 +59,16 @@ OUTLINE void *checked_generic(const Worker *w, Thread *t, u32 top, Site *site, u
 }
 
 #define global_bytes(...) checked_global(w, t, __VA_ARGS__)
+/* This stands for global_bytes in the first copy of a kernel's steps. See ../fast_path.py. */
+#define known_bytes(usual_step, site, address, size, line) \
+  ({                                                       \
+    const Site *copy = &known[(site) - w->sites];          \
+    if (RARELY(misses(copy, address, size))) {             \
+      *missed = true;                                      \
+      goto usual_step;                                     \
+    }                                                      \
+    (void *)(copy->host + ((address) - copy->start));      \
+  })
 #define generic_bytes(...) checked_generic(w, t, fp + VISIBLE, __VA_ARGS__)
 #define shared_bytes(...) checked(w, t, w->shared, w->shared_size, BAD_SHARED, __VA_ARGS__)
 #define cluster_bytes(...) checked_cluster(w, t, __VA_ARGS__)
@@ -114,28 +127,46 @@ OUTLINE u32 lanes_with(const Thread *t, u64 value) {
   static Outcome name(WORKER, Thread *restrict t, u32 fp, const u32 *args, struct routine *restrict state)
 typedef Outcome Routine(const Worker *, Thread *, u32 fp, const u32 *args);
 
-INLINE void run_threads(WORKER, Thread *t, u32 count, const u32 *restrict params, Routine *kernel, bool suspends) {
-  if (suspends) {
-    for (; count--; t++)
-      if (t->wait <= YIELDING) {
-        t->resuming = kernel(w, t, 0, params) == SUSPENDED;
-        if (!t->resuming) t->wait = DONE;
-      }
-    return;
-  }
-  u32 index = 0, width = w->ntid[0];
-  for (t->tid[2] = 0; t->tid[2] < w->ntid[2]; t->tid[2]++)
-    for (t->tid[1] = 0; t->tid[1] < w->ntid[1]; t->tid[1]++)
-      for (u32 x = 0; x < width; x++) {
-        t->tid[0] = x;
-        t->index = index++;
-        kernel(w, t, 0, params);
-      }
+/* Runs the kernel for one thread. `args` points at its parameters. */
+#define ENTRY INLINE Outcome entry(const Worker *w, Thread *t, const u32 *args, const Site *known, bool *missed)
+ENTRY;
+
+INLINE void resume_threads(const Worker *w, Thread *t, u32 count) {
+  for (; count--; t++)
+    if (t->wait <= YIELDING) {
+      t->resuming = entry(w, t, (u32 *)w->params, 0, 0) == SUSPENDED;
+      if (!t->resuming) t->wait = DONE;
+    }
 }
 
-/* Defines the CompiledKernel that the driver looks up. */
-#define KERNEL(routine, suspends, local_size, static_shared, site_count) \
-  static void run(WORKER, Thread *restrict t, u32 count) {               \
-    run_threads(w, t, count, (u32 *)w->params, routine, suspends);       \
-  }                                                                      \
+/* Runs a row of the block from thread `x`, until one misses a site. Returns the thread to go on from. */
+static u32 run_row(const Worker *w, Thread *t, u32 row_start, u32 x);
+
+/* Takes one Thread through the whole block. */
+INLINE void run_threads(const Worker *w, Thread *t) {
+  u32 row_start = 0, width = w->ntid[0];
+  for (t->tid[2] = 0; t->tid[2] < w->ntid[2]; t->tid[2]++)
+    for (t->tid[1] = 0; t->tid[1] < w->ntid[1]; t->tid[1]++, row_start += width)
+      for (u32 x = 0; x < width;) x = run_row(w, t, row_start, x);
+}
+
+/* Defines the CompiledKernel that the driver looks up. Private copies of the parameters and the sites cannot alias
+   what the kernel writes. Those that `entry` does not read cost nothing. */
+#define KERNEL(suspends, param_size, local_size, static_shared, site_count)         \
+  OUTLINE u32 run_row(WORKER, Thread *restrict t, u32 row_start, u32 x) {           \
+    _Alignas(16) u8 params[param_size + 1];                                         \
+    Site known[site_count + 1];                                                     \
+    __builtin_memcpy(params, w->params, param_size);                                \
+    __builtin_memcpy(known, w->sites, site_count * sizeof *known);                  \
+    for (bool missed = false; !missed && x < w->ntid[0]; x++) {                     \
+      t->tid[0] = x;                                                                \
+      t->index = row_start + x;                                                     \
+      entry(w, t, (u32 *)params, known, &missed);                                   \
+    }                                                                               \
+    return x;                                                                       \
+  }                                                                                 \
+  static void run(WORKER, Thread *restrict t, u32 count) {                          \
+    if (suspends) resume_threads(w, t, count);                                      \
+    else run_threads(w, t);                                                         \
+  }                                                                                 \
   const CompiledKernel vgpu_kernel = {run, suspends, local_size, static_shared, DYNAMIC_SHARED, site_count};

@@ -1,0 +1,119 @@
+"""Whole programs on our runtime. Each checks its own results, and prints the parts that passed."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.support import peers
+from tests.support.programs import PROGRAMS, by_clang, by_nvcc, real_runtime, run_on
+
+
+def parts_of(source):
+    return re.findall(r"RUN\((\w+)\)", (PROGRAMS / source).read_text())
+
+
+def test_thrust_and_cub(here):
+    program = by_nvcc(here / "program", "thrust_and_cub.cu", "-arch=sm_80")
+    assert run_on("a100", program).stdout.split() == ["sort", "reduce", "scan"]
+
+
+def test_the_runtimes_calls_under_nvcc_with_a_stream_for_each_thread(here):
+    program = by_nvcc(here / "program", "runtime_api.cu", "-arch=sm_75", "--default-stream=per-thread")
+    finished = run_on("t4,h100", program)
+    assert (finished.stdout.split(), finished.stderr) == (parts_of("runtime_api.cu"), "")
+
+
+@pytest.mark.parametrize(("cuda", "arch", "gpu"), [("11.8", "sm_35", "k40@470"), ("12.9", "sm_70", "v100@535")])
+def test_the_older_runtimes(cuda, arch, gpu, here):
+    finished = run_on(gpu, by_clang(here / "program", "runtime_api.cu", cuda, arch))
+    assert (finished.stdout.split(), finished.stderr) == (parts_of("runtime_api.cu"), "")
+
+
+def test_floats_of_8_bits_equal_those_of_nvidias_software(here):
+    program = by_nvcc(here / "program", "small_floats.cu", "-arch=sm_89")
+    assert b"cvt.rn.satfinite.e4m3x2.f32" in peers.cuobjdump("-ptx", program, text=False).stdout
+    assert run_on("l4", program).stdout == "conversions\n"
+
+
+def test_linked_device_code_with_constant_and_managed_variables(here):
+    program = by_nvcc(here / "program", "linked_main.cu", "linked_part.cu", "-rdc=true", "-arch=sm_80")
+    for gpu in ("a100", "h100"):  # On the second, the driver links the objects' PTX.
+        assert run_on(gpu, program).stdout == "linked\n"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "flags", "count"), [("a100", ["-arch=sm_80"], 3), ("h100", ["-arch=sm_90", "-DCLUSTERS"], 4)]
+)
+def test_a_grid_wide_sync_asynchronous_copies_and_clusters(gpu, flags, count, here):
+    program = by_nvcc(here / "program", "whole_grid.cu", *flags)
+    assert run_on(gpu, program).stdout.split() == parts_of("whole_grid.cu")[:count]
+
+
+@pytest.fixture(scope="module")
+def mistakes(tmp_path_factory):
+    """It has a cubin for sm_80 and no PTX. The second has PTX."""
+    folder = tmp_path_factory.mktemp("mistakes")
+    return (
+        by_nvcc(folder / "cubin", "mistakes.cu", "-gencode=arch=compute_80,code=sm_80"),
+        by_nvcc(folder / "ptx", "mistakes.cu", "-arch=compute_80"),
+    )
+
+
+@pytest.mark.xdist_group("mistakes")
+def test_no_image_is_209_at_the_launch_and_an_old_driver_is_35(mistakes):
+    alone, _ = mistakes
+    assert run_on("h100", alone, "launch").stdout == (
+        "0 no error\n209 no kernel image is available for execution on the device\n0 no error\n"
+    )
+    assert run_on("a100@570", alone, "launch").stdout.startswith("35 CUDA driver version is insufficient")
+    finished = run_on("a100", alone, "launch")
+    assert "801" in finished.stdout
+    assert "Build it with PTX for compute_80" in finished.stderr
+
+
+@pytest.mark.xdist_group("mistakes")
+@pytest.mark.parametrize(
+    ("mistake", "codes", "message"),
+    [
+        ("overrun", [0, 700, 700], "out-of-bounds access to 4 bytes of global memory"),
+        ("texture", [801, 801, 0], "cudaMallocArray is not supported"),
+        ("wait_in_capture", [900, 901], "waited for a captured stream"),
+        ("allocate_in_capture", [900, 901], "allocated, freed or waited during a capture"),
+        ("default_stream_in_capture", [906, 901], "used the default stream"),
+        ("unjoined", [904], "before its first stream had waited"),
+        ("managed_on_two_devices", [0, 801], "managed variable shared_count on a second device"),
+    ],
+)
+def test_a_mistake_gives_its_error_and_says_why(mistake, codes, message, mistakes):
+    finished = run_on("a100,a100", mistakes[1], mistake)
+    assert [int(line.split()[0]) for line in finished.stdout.splitlines()] == codes
+    assert message in finished.stderr
+
+
+def test_a_program_with_the_static_runtime_is_told_how_to_link(here):
+    peers.nvcc(PROGRAMS / "mistakes.cu", "-arch=sm_80", "-o", "static")
+    finished = run_on("a100", "./static", "launch")
+    assert re.search(r"static needs the private tables .* -cudart shared", finished.stderr)
+    assert not finished.stdout.startswith("0 ")
+
+
+def test_nvidias_runtime_is_replaced_under_any_path_and_a_wheels_name(here):
+    shutil.copy(real_runtime(12), "libcudart-9335f6a2.so.12.9.79")
+    (here / "libcudart.so").symlink_to(real_runtime(11))
+    paths = [str(real_runtime(13)), "./libcudart-9335f6a2.so.12.9.79", "./libcudart.so", "libcudart.so.12"]
+    script = f"""import ctypes
+for path in {paths}:
+    library, count, version = ctypes.CDLL(path), ctypes.c_int(), ctypes.c_int()
+    library.cudaRuntimeGetVersion(ctypes.byref(version))
+    print(version.value // 1000, library.cudaGetDeviceCount(ctypes.byref(count)), count.value)"""
+    assert run_on("t4,t4", sys.executable, "-c", script).stdout == "13 0 2\n12 0 2\n11 0 2\n12 0 2\n"
+
+
+def test_a_library_with_much_static_thread_local_storage_still_loads(here):
+    source = '__attribute__((tls_model("initial-exec"))) __thread char big[20000]; int peek(void) { return big[7]; }'
+    peers.run("cc", "-xc", "-", "-shared", "-fPIC", "-o", "libbig.so", input=source)
+    main = "int peek(void); int main(void) { return peek() + 3; }"
+    peers.run("cc", "-xc", "-", "-xnone", here / "libbig.so", "-o", "program", input=main)
+    run_on("t4", "./program", status=3)
