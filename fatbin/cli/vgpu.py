@@ -35,14 +35,15 @@ from fatbin.vgpu.launcher import environment
 )
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
 def command(gpus: tuple[str, ...], words: tuple[str, ...], **settings: Any) -> None:
-    """Run COMMAND against our own libcuda.so.1, which acts as the named GPUs and driver.
+    """Run COMMAND against our own libcuda.so.1 and libcudart, which act as the named GPUs and driver.
 
-    It serves programs that use the driver API, not those that use the CUDA runtime library.
-    Machine code is not executed: a cubin runs through the PTX of the bundle that holds it.
+    A program that uses the runtime library has to be linked with `-cudart shared`.
+    Machine code is not executed: a cubin runs through the PTX that it came with.
     The exit status is COMMAND's.
 
     \b
     Example:
+      fatbin vgpu --gpu h100 -- ./app
       fatbin vgpu --gpu k40@470 --bundle saxpy.fatbin -- python app.py
       fatbin vgpu --gpu a100,rtx3060 --fail cuLinkCreate=221 -- ./plugin
     """

@@ -13,11 +13,12 @@ def real_runtime(major):
     return next(folder.rglob("libcudart.so.*"))
 
 
+def cutlass_root():
+    return peers.installed("nvidia-cutlass==4.2.0.0") / "cutlass_library/source"
+
+
 def cutlass_flags():
-    return [
-        "--expt-relaxed-constexpr",
-        f"-I{peers.installed('nvidia-cutlass==4.2.0.0')}/cutlass_library/source/include",
-    ]
+    return ["--expt-relaxed-constexpr", f"-I{cutlass_root()}/include"]
 
 
 def by_nvcc(output, *arguments):

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
+from fatbin.vgpu import launcher
 from tests.support import peers
-from tests.support.making import FIXTURES
-from tests.support.programs import run_on
+from tests.support.making import FIXTURES, toolkit
+from tests.support.programs import PROGRAMS, run_on
 
 SCRIPT = FIXTURES / "clients/with_compilers.py"
 
@@ -21,6 +23,16 @@ def environment():
 @pytest.mark.parametrize("way", ["nvrtc", "link_ptx", "link_cubins", "link_ir", "drivers_linker", "nvcc"])
 def test_a_new_cubin_runs(way, environment, here):
     assert run_on("a100", sys.executable, SCRIPT, way, env=environment).stdout == "right\n"
+
+
+@pytest.mark.parametrize(("binding", "number"), [("lazy", 4321), ("now", 8765)])
+def test_a_program_that_is_linked_against_the_compilers(binding, number, environment, here):
+    compilers = Path(environment["LD_LIBRARY_PATH"])
+    driver = Path(launcher.environment("a100")["FATBIN_VGPU_LIBRARIES"], "libcuda.so")
+    headers = [f"-I{compilers.parent}/include", f"-I{toolkit('13.5').root}/include"]
+    libraries = [compilers / "libnvrtc.so.13", compilers / "libnvJitLink.so.13", driver]
+    peers.run("cc", PROGRAMS / "linked_compilers.c", *headers, *libraries, f"-Wl,-z,{binding}", "-o", "program")
+    assert run_on("a100", "./program", str(number), env=environment).stdout == f"{number}\n"
 
 
 def test_a_later_run_finds_it_too_and_one_made_elsewhere_is_refused(environment, here):

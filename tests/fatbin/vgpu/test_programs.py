@@ -68,8 +68,12 @@ def test_no_image_is_209_at_the_launch_and_an_old_driver_is_35(mistakes):
         "0 no error\n209 no kernel image is available for execution on the device\n0 no error\n"
     )
     assert run_on("a100@570", alone, "launch").stdout.startswith("35 CUDA driver version is insufficient")
-    finished = run_on("a100", alone, "launch")
-    assert "801" in finished.stdout
+
+
+@pytest.mark.xdist_group("mistakes")
+def test_a_kernel_that_we_cannot_run_fails_the_next_wait_unless_its_launch_is_checked(mistakes):
+    finished = run_on("a100", mistakes[0], "unchecked")
+    assert re.findall(r"\d+", finished.stdout) == ["801", "801", "0"]
     assert "Build it with PTX for compute_80" in finished.stderr
 
 

@@ -1,12 +1,20 @@
 """Hand-written PTX: parameters, calls, asynchronous copies, clusters, and kernels long enough to be cut into chunks."""
 
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import dispatch
 import fatbin
 from fatbin.vgpu.ptx.chunks import STEPS_PER_CHUNK
-from tests.support.making import FIXTURES, cli_json
+from fatbin.vgpu.ptx.instructions import missing_features
+from fatbin.vgpu.ptx.parser import PtxModule
+from fatbin.vgpu.ptx.syntax import UnsupportedError
+from fatbin.vgpu.ptx.translate import translate
+from tests.support.making import FIXTURES, cli_json, toolkit
 from tests.support.virtual import in_child
 
 CASES = FIXTURES / "cases"
@@ -101,6 +109,23 @@ def test_an_asynchronous_copy_lands_only_when_its_group_is_waited_for():
     assert run(COPIES.replace("WAIT", "cp.async.wait_group 2"))[:6] == [9, 9, 9, 9, 9, 9]
     assert run(COPIES.replace("WAIT", "cp.async.wait_group 1"))[:6] == [4, 5, 0, 0, 9, 0]
     assert run(COPIES.replace("WAIT", "cp.async.wait_all"))[:6] == [4, 5, 0, 0, 8, 0]
+
+
+@pytest.mark.parametrize("version", ["12.9", "13.5"])
+def test_each_instruction_that_libcudacxx_wraps_is_translated_or_listed_as_missing(version):
+    unlisted, count = set(), 0
+    for header in Path(toolkit(version).root).rglob("cuda/__ptx/instructions/generated/*.h"):
+        for statement in re.findall(r'asm(?: volatile)?\(\s*"(\w+\.[^"]*;)"', header.read_text()):
+            body = re.sub(r"%(\d+)", r"v\1", statement).replace("%%", "%")
+            count += 1
+            try:
+                translate(PtxModule(f".entry k() {{ .reg .b64 v<300>; {body} }}".encode()), "k")
+            except UnsupportedError:
+                patterns = (pattern for patterns in missing_features().values() for pattern in patterns)
+                if not any(fnmatchcase(body.split()[0].rstrip(";"), pattern) for pattern in patterns):
+                    unlisted.add(body)
+    assert count > 400
+    assert unlisted == {"mov.u64 v0, %current_graph_exec;"}
 
 
 PAIR = {"directives": ".reqnctapercluster 2", "grid": 2}

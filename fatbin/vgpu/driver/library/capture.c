@@ -51,7 +51,8 @@ static CUresult check_legacy_stream(const Context *context) {
 static CUresult check_context_wait(const Context *context) {
   for (Capture *capture = captures_under_way; capture; capture = capture->next)
     if (capture->graph->context == context)
-      return invalidate(capture, ERROR_STREAM_CAPTURE_UNSUPPORTED, "the program waited for the device during a capture");
+      return invalidate(capture, ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                        "the program waited for the device during a capture");
   return SUCCESS;
 }
 
@@ -98,7 +99,8 @@ static CUresult capture_wait(Stream *stream, const Event *event) {
   }
   REQUIRE(capture->status != CAPTURE_STATUS_NONE, ERROR_INVALID_VALUE);
   TRY(check_active(capture));
-  if (!stream) return invalidate(capture, ERROR_STREAM_CAPTURE_IMPLICIT, "the default stream waited for a captured event");
+  if (!stream)
+    return invalidate(capture, ERROR_STREAM_CAPTURE_IMPLICIT, "the default stream waited for a captured event");
   if (stream->capture && stream->capture != capture)
     return invalidate(stream->capture, ERROR_STREAM_CAPTURE_MERGE, "a stream waited for an event of another capture");
   stream->capture = capture;
@@ -160,10 +162,11 @@ EXPORT(10000, cuStreamEndCapture, Stream *handle, Graph **graph) {
   Capture *capture = stream->capture;
   if (capture->origin != stream)
     return invalidate(capture, ERROR_STREAM_CAPTURE_UNMATCHED, "a capture has to end in the stream where it began");
-  REQUIRE(capture->mode == CAPTURE_MODE_RELAXED || capture->thread == pthread_self(), ERROR_STREAM_CAPTURE_WRONG_THREAD);
+  bool is_right_thread = capture->mode == CAPTURE_MODE_RELAXED || capture->thread == pthread_self();
+  REQUIRE(is_right_thread, ERROR_STREAM_CAPTURE_WRONG_THREAD);
   CUresult result = check_active(capture);
   if (!result && !is_joined(capture))
-    result = explain(ERROR_STREAM_CAPTURE_UNJOINED, "a capture ended before its first stream had waited for the others");
+    result = explain(ERROR_STREAM_CAPTURE_UNJOINED, "a capture ended before its first stream had waited for the rest");
   end_capture(capture);
   if (result) destroy_graph(capture->graph);
   else *graph = capture->graph;

@@ -114,12 +114,14 @@ EXPORT(11030, cuGetProcAddress, const char *name, void **address, int version, u
 }
 
 /* NVIDIA's runtime starts by asking for the driver's private tables. Its shared library has been replaced by ours, so
-   the caller has a copy of its own. */
+   the caller has a copy of its own. NVIDIA's compilers ask too, but work without them. */
 EXPORT(3000, cuGetExportTable, const void **table, const void *id) {
   static const void *last_caller;
   Dl_info caller = {.dli_fname = "this program"};
   dladdr(__builtin_return_address(0), &caller);
-  if (caller.dli_fbase != last_caller)
+  const char *file = basename(caller.dli_fname);
+  bool does_without = starts_with(file, "libnvrtc") || starts_with(file, "libnvJitLink");
+  if (caller.dli_fbase != last_caller && !does_without)
     report("%s needs the private tables of NVIDIA's driver, as the static CUDA runtime and NVIDIA's libraries do. "
            "The virtual GPU has none. If you build it, link it with -cudart shared",
            caller.dli_fname);

@@ -51,7 +51,8 @@ static void fail(Thread *t, Fault fault, uint64_t address, uint32_t size, int li
     case TRAP: stop(t, ERROR_LAUNCH_FAILED, line, "a trap");
     case STACK_OVERFLOW: stop(t, ERROR_ILLEGAL_ADDRESS, line, "a stack overflow");
     case BAD_CALL: stop(t, ERROR_ILLEGAL_INSTRUCTION, line, "a jump to %#" PRIx64 ", where no such code is,", address);
-    case BAD_BULK_SIZE: stop(t, ERROR_ILLEGAL_INSTRUCTION, line, "a bulk copy of %u bytes, not a multiple of 16,", size);
+    case BAD_BULK_SIZE:
+      stop(t, ERROR_ILLEGAL_INSTRUCTION, line, "a bulk copy of %u bytes, not a multiple of 16,", size);
     case PARTIAL_WARP:
       stop(t, ERROR_ILLEGAL_INSTRUCTION, line, "a matrix instruction in only part of a warp (lanes %#" PRIx64 ")",
            address);
@@ -79,8 +80,9 @@ static void *locate_remote(Thread *t, uint32_t address, uint32_t size, int line)
   const Worker *own = &t->block->worker;
   uint32_t rank = REMOTE_RANK(address), offset = address & ~REMOTE_MASK;
   if (rank >= own->cluster_size)
-    stop(t, ERROR_ILLEGAL_ADDRESS, line, "an out-of-bounds access to shared memory at %#x (block %u of a cluster of %u)",
-         offset, rank, own->cluster_size);
+    stop(t, ERROR_ILLEGAL_ADDRESS, line,
+         "an out-of-bounds access to shared memory at %#x (block %u of a cluster of %u)", offset, rank,
+         own->cluster_size);
   const Block *other = t->block - own->cluster_rank + rank;
   if (!other->live_warps)
     stop(t, ERROR_ILLEGAL_ADDRESS, line, "an access to the shared memory of the cluster's block %u, which has ended,",

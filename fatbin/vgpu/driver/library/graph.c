@@ -1,4 +1,4 @@
-/* Graphs, which capture.c makes. An executable graph is a copy of one, and a launch submits its nodes in their order. */
+/* Graphs, which capture.c makes. An executable graph is a copy of one, and a launch submits its nodes in order. */
 #include "vgpu.h"
 
 static void add_node(NodeSet *set, Node *node) {

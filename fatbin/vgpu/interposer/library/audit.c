@@ -1,9 +1,7 @@
 /* The dynamic linker's hooks, which rtld-audit(7) describes. */
 #include "interposer.h"
 
-#include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 
 /* The first version of the interface has all that is needed, and every linker has it. */
 unsigned la_version(unsigned version) { return 1; }
@@ -38,21 +36,23 @@ char *la_objsearch(const char *name, uintptr_t *cookie, unsigned origin) {
 
 /* ---- The compilers. ---- */
 
-/* Each object's cookie starts as the address of its link_map, which is also its handle for dlsym. */
-static WatchedLibrary *watched_at(uintptr_t cookie) {
+/* Each object's cookie starts as the address of its link_map. */
+static const struct link_map *library_of(const uintptr_t *cookie) { return (const struct link_map *)*cookie; }
+
+static WatchedLibrary *watched_kind(const struct link_map *library) {
   WatchedLibrary *all[] = {nvrtc(), nvjitlink()};
   for (size_t i = 0; i < COUNT_OF(all); i++)
-    if (starts_with(basename(((struct link_map *)cookie)->l_name), all[i]->prefix)) return all[i];
+    if (starts_with(basename(library->l_name), all[i]->prefix)) return all[i];
   return NULL;
 }
 
-unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cookie) {
-  return watched_at(*cookie) ? LA_FLG_BINDTO : LA_FLG_BINDFROM;
+unsigned la_objopen(struct link_map *library, Lmid_t space, uintptr_t *cookie) {
+  return watched_kind(library) ? LA_FLG_BINDTO : LA_FLG_BINDFROM;
 }
 
 unsigned la_objclose(uintptr_t *cookie) {
-  WatchedLibrary *watched = watched_at(*cookie);
-  if (watched && watched->library == (void *)*cookie) watched->library = NULL;
+  WatchedLibrary *watched = watched_kind(library_of(cookie));
+  if (watched && watched->library == library_of(cookie)) watched->library = NULL;
   return 0;
 }
 
@@ -68,30 +68,25 @@ static Watched *function_named(const WatchedLibrary *watched, const char *symbol
   return NULL;
 }
 
-/* Our own dlsym comes back through la_symbind64. */
-static __thread bool is_looking_up;
-
-static bool find_real_functions(WatchedLibrary *watched, void *library, const char *version) {
-  bool has_all = true;
-  is_looking_up = true;
+static bool find_real_functions(WatchedLibrary *watched, const struct link_map *library, const char *version) {
   for (Watched *function = watched->functions; function < watched->functions + watched->count; function++) {
     char symbol[128];
     snprintf(symbol, sizeof symbol, "%s%s%s", *version ? "__" : "", function->name, version);
-    function->real = dlsym(library, symbol);
-    if (!function->real) has_all = false;
+    function->real = exported_function(library, symbol);
+    if (!function->real) return false;
   }
-  is_looking_up = false;
-  return has_all;
+  return true;
 }
 
 /* This sees each lookup by dlsym, and each binding of a call. */
 uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned index, uintptr_t *user, uintptr_t *definer, unsigned *flags,
                        const char *name) {
   *flags |= LA_SYMB_NOPLTENTER | LA_SYMB_NOPLTEXIT;
-  WatchedLibrary *watched = is_looking_up ? NULL : watched_at(*definer);
+  const struct link_map *library = library_of(definer);
+  WatchedLibrary *watched = watched_kind(library);
   const char *version;
   Watched *function = watched ? function_named(watched, name, &version) : NULL;
   if (!function || !function->hook) return symbol->st_value;
-  if (!watched->library && find_real_functions(watched, (void *)*definer, version)) watched->library = (void *)*definer;
-  return watched->library == (void *)*definer ? (uintptr_t)function->hook : symbol->st_value;
+  if (!watched->library && find_real_functions(watched, library, version)) watched->library = library;
+  return watched->library == library ? (uintptr_t)function->hook : symbol->st_value;
 }

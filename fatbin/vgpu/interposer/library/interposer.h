@@ -5,6 +5,8 @@
 #pragma once
 #include "../../common.h"
 
+#include <link.h>
+
 /* One input or output of a compiler. It owns its data. */
 typedef struct Piece {
   char *data;
@@ -29,8 +31,11 @@ typedef struct {
   const char *prefix; /* Of the library's file name. */
   Watched *functions;
   size_t count;
-  void *library; /* The one copy that is watched. */
+  const struct link_map *library; /* The one copy that is watched. */
 } WatchedLibrary;
+
+/* Returns NULL if the library has none of this name. */
+static void *exported_function(const struct link_map *library, const char *name);
 
 static WatchedLibrary *nvrtc(void);
 static WatchedLibrary *nvjitlink(void);

@@ -2,7 +2,10 @@
    linked a second time, with the option that stops at PTX. */
 #include "interposer.h"
 
-enum { CREATE, DESTROY, ADD_DATA, ADD_FILE, GET_LINKED, GET_LINKED_SIZE, COMPLETE, GET_LINKED_PTX, GET_LINKED_PTX_SIZE };
+enum {
+  CREATE, DESTROY, ADD_DATA, ADD_FILE, COMPLETE,
+  GET_LINKED, GET_LINKED_SIZE, GET_LINKED_PTX, GET_LINKED_PTX_SIZE,
+};
 enum { INPUT_LTOIR = 3 };
 
 static int create_link(void **handle, uint32_t count, const char **options);

@@ -109,6 +109,11 @@ def _mma(step: Step) -> None:
         raise step.unsupported()
     types = dict(zip("dabc", elements, strict=True))
     layouts = {matrix: _usual_layout(matrix) for matrix in types}
+    metadata = None
+    if step.take("sp", "sp::ordered_metadata"):
+        rows, columns = shape["a"]
+        shape["a"] = rows, columns // 2
+        metadata = step.read(4, "b32")
     is_voltas = shape["a"] == (8, 4) and types["a"] == "f16"
     if is_voltas:
         layouts["a"] = "VOLTA_BY_ROW" if orders[0] == "row" else "VOLTA_BY_COLUMN"
@@ -116,11 +121,14 @@ def _mma(step: Step) -> None:
         for matrix in "cd":
             layouts[matrix] = "VOLTA_BY_ROW" if types[matrix] == "f16" else "VOLTA_ACCUMULATOR"
     fragments = [_Fragment(types[matrix], *shape[matrix], layouts[matrix]) for matrix in "dabc"]
-    _multiply(step, fragments, _QUAD_PAIR_SIZE if is_voltas else _WARP_SIZE)
+    _multiply(step, fragments, _QUAD_PAIR_SIZE if is_voltas else _WARP_SIZE, metadata)
 
 
-def _multiply(step: Step, fragments: list[_Fragment], lanes: int) -> None:
-    """Translate d = a * b + c, given their fragments in that order. `lanes` is how many share one product."""
+def _multiply(step: Step, fragments: list[_Fragment], lanes: int = _WARP_SIZE, metadata: str | None = None) -> None:
+    """Translate d = a * b + c, given their fragments in that order. `lanes` is how many share one product.
+
+    A sparse product has `metadata`, which says where the stored half of A belongs, and then a selector.
+    """
     step.ignore("row", "col", "popc", "and")
     result, *sources = fragments
     _count_words(step, 0, result, lanes)
@@ -130,13 +138,14 @@ def _multiply(step: Step, fragments: list[_Fragment], lanes: int) -> None:
         described.append(fragment.to_c(next_word))
         _offer(step, index, fragment.word_type, next_word)
         next_word += _count_words(step, index, fragment, lanes)
-    if next_word > _WORD_COUNT or len(step.operands) != len(fragments):
+    if next_word > _WORD_COUNT:
         raise step.unsupported(" with so many registers")
     saturates = result.element == "s32" and step.accept("satfinite")
     options = f"{take_rounding(step)}, {int(step.accept('xor'))}, {int(saturates)}"
-    gather_whole_warp(step)
+    gather_whole_warp(step, metadata or "0")
     step.code.append(f"static const Product product = {{{', '.join(described)}, {options}}};")
-    step.code.append("if (!LANE) multiply(WARP_WORDS, &product);")
+    offered_metadata = f"t->peers + 2 * ({step.read(5, 'u32')} & 1)" if metadata else "0"
+    step.code.append(f"if (!LANE) multiply(WARP_WORDS, &product, {offered_metadata});")
     _collect(step, result.word_type)
 
 
@@ -153,7 +162,7 @@ def _wmma(step: Step) -> None:
     if len(elements) != 4:
         raise step.unsupported()
     types = dict(zip("dabc", elements, strict=True))
-    _multiply(step, [_Fragment(types[matrix], *shape[matrix], _usual_layout(matrix)) for matrix in types], _WARP_SIZE)
+    _multiply(step, [_Fragment(types[matrix], *shape[matrix], _usual_layout(matrix)) for matrix in types])
 
 
 def _load_or_store(step: Step, fragment: _Fragment, matrix: str) -> None:

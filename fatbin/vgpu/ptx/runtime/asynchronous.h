@@ -62,7 +62,7 @@ OUTLINE void copy_in_bulk(const Worker *w, Thread *t, Site *to_site, u64 to, Sit
            checked_generic(w, t, 0, from_site, from + done, BULK_UNIT, line), BULK_UNIT);
 }
 
-/* ---- Barriers. PTX leaves the 64 bits of one, and of the state that an arrival returns, to the implementation. ---- */
+/* ---- Barriers. PTX leaves their 64 bits open, and those of the state that an arrival returns. ---- */
 
 typedef struct {
   u64 expected : 20, pending : 20; /* Arrivals: in each phase, and still to come in this one. */

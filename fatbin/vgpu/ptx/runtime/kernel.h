@@ -83,7 +83,9 @@ INLINE u64 in_block(const Worker *w, u64 address, u32 rank) {
 }
 
 /* For getctarank. */
-INLINE u32 block_of(const Worker *w, u32 address) { return IS_REMOTE(address) ? REMOTE_RANK(address) : w->cluster_rank; }
+INLINE u32 block_of(const Worker *w, u32 address) {
+  return IS_REMOTE(address) ? REMOTE_RANK(address) : w->cluster_rank;
+}
 
 /* Atomically replaces `old`, the value at `pointer`, with `value`. */
 #define UPDATE(pointer, value)                                                                         \

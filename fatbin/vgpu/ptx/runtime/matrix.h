@@ -133,26 +133,47 @@ INLINE double accumulate(const Product *product, double sum, const double *a, co
   return sum;
 }
 
-OUTLINE void multiply_in_lanes(MatrixWords *warp, u32 lanes, const Product *restrict product) {
+/* A sparse row is cut into groups of four units, which have 16 bits, or 8 for narrower elements. Two units of each
+   group are stored, and four bits of one lane's metadata say which. Returns the column of a stored element. */
+INLINE u32 dense_column(const Fragment *a, const u64 *metadata, u32 row, u32 stored_column) {
+  u32 unit_bits = a->bits < 16 ? 8 : 16, bit = stored_column * a->bits;
+  u32 unit = bit / unit_bits, group = unit / 2, half = row / TILE_ROWS;
+  const u64 *of_row = metadata + row % TILE_ROWS * LANES_PER_ROW;
+  u32 indices;
+  if (unit_bits == 16) indices = of_row[group / 4] >> (16 * half + group % 4 * 4);
+  else indices = of_row[group / 8 * 2 + half] >> (group % 8 * 4);
+  u32 dense_unit = 4 * group + (indices >> unit % 2 * 2 & 3);
+  return (dense_unit * unit_bits + bit % unit_bits) / a->bits;
+}
+
+OUTLINE void multiply_in_lanes(MatrixWords *warp, u32 lanes, const Product *restrict product, const u64 *metadata) {
   const Fragment *d = &product->d;
   u32 length = product->a.columns, share = share_of(d, lanes);
-  double a[d->rows * length], b[d->columns * length], c[d->rows * d->columns];
+  double a[d->rows * length], b[d->columns * product->b.columns], c[d->rows * d->columns], picked[length];
   assemble(a, warp, lanes, &product->a);
   assemble(b, warp, lanes, &product->b);
   assemble(c, warp, lanes, &product->c);
   FOR_LANES(lane, lanes) {
     for (u32 index = 0; index < share; index++) {
       Place at = place_of(d, lane, index);
-      double sum = accumulate(product, c[at.row * d->columns + at.column], a + at.row * length, b + at.column * length);
+      const double *factors = b + at.column * product->b.columns;
+      if (metadata) {
+        for (u32 k = 0; k < length; k++) picked[k] = factors[dense_column(&product->a, metadata, at.row, k)];
+        factors = picked;
+      }
+      double sum = accumulate(product, c[at.row * d->columns + at.column], a + at.row * length, factors);
       set_element(warp[lane], index, d->bits, encode(sum, d->element, product->saturates));
     }
   }
 }
 
-OUTLINE void multiply(MatrixWords *warp, const Product *product) {
-  if (product->a.layout == FACTOR) multiply_in_lanes(warp, ~0u, product);
-  else
-    for (int pair = 0; pair < 4; pair++) multiply_in_lanes(warp, FIRST_QUAD_PAIR << 4 * pair, product);
+/* `metadata` is NULL for a dense product. For a sparse one it starts at the first lane that the selector names. */
+OUTLINE void multiply(MatrixWords *warp, const Product *product, const u64 *metadata) {
+  if (product->a.layout == FACTOR) {
+    multiply_in_lanes(warp, ~0u, product, metadata);
+    return;
+  }
+  for (int pair = 0; pair < 4; pair++) multiply_in_lanes(warp, FIRST_QUAD_PAIR << 4 * pair, product, NULL);
 }
 
 /* ---- wmma.load and wmma.store. ---- */
@@ -178,7 +199,8 @@ OUTLINE void load_fragments(const Worker *w, Thread *t, const Fragment *fragment
   for (u32 lane = 0; lane < 32; lane++)
     for (u32 index = 0; index < quotient(32 * words, fragment->bits); index++) {
       u64 bit = bit_offset(fragment, stored, lane, index), value = 0;
-      memcpy(&value, checked_generic(w, t + lane, 0, stored->site, stored->address + bit / 8, size, stored->line), size);
+      u64 address = stored->address + bit / 8;
+      memcpy(&value, checked_generic(w, t + lane, 0, stored->site, address, size, stored->line), size);
       set_element(WARP_WORDS[lane], index, fragment->bits, value >> bit % 8);
     }
 }

@@ -10,6 +10,7 @@ static bool writes_device(Direction direction) { return direction == HOST_TO_DEV
 
 API(Error, cudaMemcpyAsync, void *to, const void *from, size_t size, Direction direction, Handle stream) {
   ENTER();
+  if (!writes_device(direction)) TRY(check_no_kernel_was_refused());
   stream = real_stream(stream);
   switch (direction) {
     case HOST_TO_DEVICE: return DRIVER(cuMemcpyHtoDAsync_v2, to, from, size, stream);
@@ -25,7 +26,8 @@ API(Error, cudaMemcpy, void *to, const void *from, size_t size, Direction direct
   return cudaMemcpyAsync(to, from, size, direction, NULL);
 }
 
-API(Error, cudaMemcpyPeerAsync, void *to, int to_device, const void *from, int from_device, size_t size, Handle stream) {
+API(Error, cudaMemcpyPeerAsync, void *to, int to_device, const void *from, int from_device, size_t size,
+    Handle stream) {
   return cudaMemcpyAsync(to, from, size, DEVICE_TO_DEVICE, stream);
 }
 
@@ -59,7 +61,8 @@ API(Error, cudaMemcpyFromSymbolAsync, void *to, const void *variable, size_t siz
   return cudaMemcpyAsync(to, from, size, direction, stream);
 }
 
-API(Error, cudaMemcpyToSymbol, const void *variable, const void *from, size_t size, size_t offset, Direction direction) {
+API(Error, cudaMemcpyToSymbol, const void *variable, const void *from, size_t size, size_t offset,
+    Direction direction) {
   return cudaMemcpyToSymbolAsync(variable, from, size, offset, direction, NULL);
 }
 
@@ -94,6 +97,7 @@ API(Error, cudaMemcpy3DAsync, const Box *box, Handle stream) {
   ENTER();
   REQUIRE(box, ERROR_INVALID_VALUE);
   REQUIRE((unsigned)box->direction <= INFERRED, ERROR_INVALID_MEMCPY_DIRECTION);
+  if (!writes_device(box->direction)) TRY(check_no_kernel_was_refused());
   Extent extent = box->extent;
   bool rows_fit = extent.width <= box->from.memory.pitch && extent.width <= box->to.memory.pitch;
   REQUIRE(rows_fit || extent.height <= 1, ERROR_INVALID_PITCH_VALUE);

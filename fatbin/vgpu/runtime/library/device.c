@@ -77,8 +77,13 @@ API(Error, cudaInitDevice, int device, unsigned device_flags, unsigned flags) {
   return flags & INIT_DEVICE_FLAGS_ARE_VALID ? DRIVER(cuDevicePrimaryCtxSetFlags_v2, device, device_flags) : SUCCESS;
 }
 
-FORWARD(cudaDeviceSynchronize, cuCtxSynchronize, (void), ())
-FORWARD(cudaThreadSynchronize, cuCtxSynchronize, (void), ())
+API(Error, cudaDeviceSynchronize, void) {
+  ENTER();
+  TRY(DRIVER(cuCtxSynchronize));
+  return check_no_kernel_was_refused();
+}
+API(Error, cudaThreadSynchronize, void) { return cudaDeviceSynchronize(); }
+
 FORWARD(cudaDeviceGetLimit, cuCtxGetLimit, (size_t *value, int limit), (value, limit))
 FORWARD(cudaDeviceSetLimit, cuCtxSetLimit, (int limit, size_t value), (limit, value))
 FORWARD(cudaDeviceGetCacheConfig, cuCtxGetCacheConfig, (int *preference), (preference))

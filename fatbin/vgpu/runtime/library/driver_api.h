@@ -1,5 +1,5 @@
 /* The driver calls that the runtime makes other than through FORWARD. Only their types are used: DRIVER looks each one
-   up in libcuda.so.1 when it is first needed. A device address is a pointer here, as it is in the runtime's own calls. */
+   up in libcuda.so.1 when it is first needed. A device address is a pointer here, as in the runtime's own calls. */
 #pragma once
 
 Error cuInit(unsigned flags);
@@ -24,6 +24,9 @@ Error cuCtxGetCurrent(Handle *context);
 Error cuCtxSetCurrent(Handle context);
 Error cuCtxGetDevice(int *device);
 Error cuCtxEnablePeerAccess(Handle peer, unsigned flags);
+Error cuCtxSynchronize(void);
+Error cuStreamSynchronize(Handle stream);
+Error cuEventSynchronize(Handle event);
 
 Error cuModuleLoadFatBinary(Handle *module, const void *wrapper);
 Error cuModuleUnload(Handle module);

@@ -8,11 +8,23 @@ static Error fail(Error error) {
   return error;
 }
 
+static bool kernel_was_refused;
+
+static void note_refused_kernel(void) { kernel_was_refused = true; }
+
+static Error check_no_kernel_was_refused(void) {
+  if (!kernel_was_refused) return SUCCESS;
+  kernel_was_refused = false;
+  report("the program waits for the results of a kernel that could not be run");
+  return fail(ERROR_NOT_SUPPORTED);
+}
+
 API(Error, cudaPeekAtLastError, void) { return last_error; }
 
 API(Error, cudaGetLastError, void) {
   Error error = last_error;
   last_error = SUCCESS;
+  if (error == ERROR_NOT_SUPPORTED) kernel_was_refused = false;
   return error;
 }
 

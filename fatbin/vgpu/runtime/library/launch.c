@@ -44,6 +44,7 @@ static bool fits(Dim3 sizes, int first_limit, int device) {
 /* The driver calls a shape that no kernel could have an invalid value. The runtime has an error of its own for it. */
 static Error launch_result(Error error, Dim3 grid, Dim3 block) {
   int device, most_threads;
+  if (error == ERROR_NOT_SUPPORTED) note_refused_kernel();
   if (error != ERROR_INVALID_VALUE) return fail(error);
   TRY(cudaGetDevice(&device));
   TRY(DRIVER(cuDeviceGetAttribute, &most_threads, ATTRIBUTE_MAX_THREADS_PER_BLOCK, device));

@@ -89,7 +89,8 @@ API(Error, cudaPointerGetAttributes, PointerAttributes *found, const void *addre
   REQUIRE(found, ERROR_INVALID_VALUE);
   unsigned is_managed;
   int asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                 CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_HOST_POINTER, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+                 CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_HOST_POINTER,
+                 CU_POINTER_ATTRIBUTE_IS_MANAGED};
   void *answers[] = {&found->type, &found->device, &found->on_device, &found->on_host, &is_managed};
   TRY(DRIVER(cuPointerGetAttributes, COUNT_OF(asked), asked, answers, address));
   if (is_managed) found->type = MEMORY_MANAGED;

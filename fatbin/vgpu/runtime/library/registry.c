@@ -182,7 +182,9 @@ static Error find_variable(const void *variable, void **address, size_t *size) {
   return DRIVER(cuModuleGetGlobal_v2, address, size, module, symbol->name);
 }
 
-API(Error, cudaGetSymbolAddress, void **address, const void *variable) { return find_variable(variable, address, NULL); }
+API(Error, cudaGetSymbolAddress, void **address, const void *variable) {
+  return find_variable(variable, address, NULL);
+}
 API(Error, cudaGetSymbolSize, size_t *size, const void *variable) { return find_variable(variable, NULL, size); }
 
 /* ---- Libraries that a program loads for itself. ---- */

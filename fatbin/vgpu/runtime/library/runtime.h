@@ -61,6 +61,11 @@ typedef struct {
 /* Keeps an error as the thread's last, and returns it. */
 static Error fail(Error error);
 
+/* A real GPU would have run a kernel that the virtual one refuses, so a right program may well not check its launch.
+   Unless it does, the next call that waits for results fails in its place. */
+static void note_refused_kernel(void);
+static Error check_no_kernel_was_refused(void);
+
 #define TRY(expression)           \
   do {                            \
     Error failure = (expression); \

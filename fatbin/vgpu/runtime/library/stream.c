@@ -8,7 +8,11 @@ API(Error, cudaStreamCreate, Handle *stream) { return cudaStreamCreateWithFlags(
 FORWARD(cudaStreamCreateWithPriority, cuStreamCreateWithPriority, (Handle *stream, unsigned flags, int priority),
         (stream, flags, priority))
 FORWARD(cudaStreamDestroy, cuStreamDestroy_v2, (Handle stream), (stream))
-FORWARD(cudaStreamSynchronize, cuStreamSynchronize, (Handle stream), (STREAM))
+API(Error, cudaStreamSynchronize, Handle stream) {
+  ENTER();
+  TRY(DRIVER(cuStreamSynchronize, STREAM));
+  return check_no_kernel_was_refused();
+}
 FORWARD(cudaStreamQuery, cuStreamQuery, (Handle stream), (STREAM))
 FORWARD(cudaStreamWaitEvent, cuStreamWaitEvent, (Handle stream, Handle event, unsigned flags), (STREAM, event, flags))
 FORWARD(cudaStreamGetFlags, cuStreamGetFlags, (Handle stream, unsigned *flags), (STREAM, flags))
@@ -30,7 +34,11 @@ FORWARD(cudaEventRecord, cuEventRecord, (Handle event, Handle stream), (event, S
 FORWARD(cudaEventRecordWithFlags, cuEventRecordWithFlags, (Handle event, Handle stream, unsigned flags),
         (event, STREAM, flags))
 FORWARD(cudaEventQuery, cuEventQuery, (Handle event), (event))
-FORWARD(cudaEventSynchronize, cuEventSynchronize, (Handle event), (event))
+API(Error, cudaEventSynchronize, Handle event) {
+  ENTER();
+  TRY(DRIVER(cuEventSynchronize, event));
+  return check_no_kernel_was_refused();
+}
 FORWARD(cudaEventElapsedTime, cuEventElapsedTime, (float *time, Handle start, Handle end), (time, start, end))
 API(Error, cudaEventElapsedTime_v2, float *time, Handle start, Handle end) {
   return cudaEventElapsedTime(time, start, end);
@@ -47,7 +55,8 @@ FORWARD(cudaThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, 
 FORWARD(cudaStreamGetCaptureInfo_v2, cuStreamGetCaptureInfo_v2, (CAPTURE, Handle *graph, void *nodes, size_t *count),
         (STREAM, status, id, graph, nodes, count))
 FORWARD(cudaStreamGetCaptureInfo_v3, cuStreamGetCaptureInfo_v3,
-        (CAPTURE, Handle *graph, void *nodes, void *edges, size_t *count), (STREAM, status, id, graph, nodes, edges, count))
+        (CAPTURE, Handle *graph, void *nodes, void *edges, size_t *count),
+        (STREAM, status, id, graph, nodes, edges, count))
 #if CUDA_MAJOR < 13
 FORWARD(cudaStreamGetCaptureInfo, cuStreamGetCaptureInfo, (CAPTURE), (STREAM, status, id))
 #else
@@ -70,7 +79,8 @@ FORWARD(cudaGraphLaunch, cuGraphLaunch, (Handle executable, Handle stream), (exe
 FORWARD(cudaGraphExecDestroy, cuGraphExecDestroy, (Handle executable), (executable))
 #if CUDA_MAJOR == 11
 FORWARD(cudaGraphInstantiate, cuGraphInstantiate_v2,
-        (Handle *executable, Handle graph, Handle *failed, char *log, size_t size), (executable, graph, failed, log, size))
+        (Handle *executable, Handle graph, Handle *failed, char *log, size_t size),
+        (executable, graph, failed, log, size))
 FORWARD(cudaGraphExecUpdate, cuGraphExecUpdate, (Handle executable, Handle graph, Handle *failed, int *outcome),
         (executable, graph, failed, outcome))
 #else
