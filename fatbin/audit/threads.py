@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.locate import ScannedFile
+from fatbin.support.workers import PendingCall, Workers
 
 _SMALLEST_THREADED = 32 << 20
 #: Each holds one unpacked image.
@@ -33,12 +34,9 @@ _Read = TypeVar("_Read")
 
 def read_files(files: Iterable[ScannedFile], read: Callable[[ScannedFile], _Read]) -> Iterator[_Read]:
     """In the order of `files`. Large ones are unpacked in the background, while the scan goes on."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    waiting: deque[_Read | Future[_Read]] = deque()
+    waiting: deque[_Read | PendingCall[_Read]] = deque()
     in_background = 0
-    pool = ThreadPoolExecutor(1)
-    try:
+    with Workers(1) as pool:
         for file in files:
             if _is_worth_threads(file):
                 waiting.append(pool.submit(read, file))
@@ -47,13 +45,11 @@ def read_files(files: Iterable[ScannedFile], read: Callable[[ScannedFile], _Read
                 waiting.append(read(file))
             while in_background > _MOST_IN_BACKGROUND or (waiting and not in_background):
                 oldest = waiting.popleft()
-                if isinstance(oldest, Future):
+                if isinstance(oldest, PendingCall):
                     in_background -= 1
                     oldest = oldest.result()
                 yield oldest
-        yield from (item.result() if isinstance(item, Future) else item for item in waiting)
-    finally:
-        pool.shutdown(cancel_futures=True)
+        yield from (item.result() if isinstance(item, PendingCall) else item for item in waiting)
 
 
 def read_parts(file: ScannedFile, parts: Sequence[_Part], read: Callable[[_Part], _Read]) -> Iterator[_Read]:
@@ -61,7 +57,6 @@ def read_parts(file: ScannedFile, parts: Sequence[_Part], read: Callable[[_Part]
     if not _is_worth_threads(file):
         yield from map(read, parts)
         return
-    from concurrent.futures import ThreadPoolExecutor
 
     def read_all(task: Sequence[_Part]) -> list[_Read]:
         with _unpacking:
@@ -69,9 +64,10 @@ def read_parts(file: ScannedFile, parts: Sequence[_Part], read: Callable[[_Part]
 
     per_task = 1 + len(parts) // _TASKS
     tasks = [parts[start : start + per_task] for start in range(0, len(parts), per_task)]
-    with ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
-        for done in pool.map(read_all, tasks):
-            yield from done
+    with Workers(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
+        calls = [pool.submit(read_all, task) for task in tasks]
+        for call in calls:
+            yield from call.result()
 
 
 def room_for(image: StoredImage) -> AbstractContextManager[object]:

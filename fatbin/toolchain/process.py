@@ -10,20 +10,19 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from queue import Empty, SimpleQueue
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeVar
 
 from fatbin.errors import InputError, ToolchainError
 from fatbin.support.progress import Progress
 from fatbin.support.scratch import scratch_folder
+from fatbin.support.workers import Workers
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 #: A tool's exit status does not tell a full disk from a fault in the source. An indented line quotes the source.
 _NO_ROOM = re.compile(rb"^(?!\s).*: '?(No space left on device|Disk quota exceeded)", re.MULTILINE)
-_WAKE_SECONDS = 0.1
 #: A compiler makes millions of small allocations. With these, its heap grows in large steps and on huge pages.
 _MALLOC_TUNING = "glibc.malloc.top_pad=8388608:glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=2000"
 
@@ -34,6 +33,10 @@ def no_room(tool: str, cause: str) -> ToolchainError:
 
 class ToolCrashError(ToolchainError):
     """The tool has a bug, which another version of it may not have."""
+
+
+class _CancelledError(Exception):
+    """An item was not begun, because another failed or the caller was interrupted."""
 
 
 class Finished(NamedTuple):
@@ -101,35 +104,25 @@ class Runner:
 
         The first exception stops the rest, and is raised.
         """
-        from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-
         work = list(items)
-        finished: SimpleQueue[Future[R]] = SimpleQueue()
 
         def attempt(item: T) -> R:
-            if self.cancelled:
-                raise CancelledError
-            return function(item)
-
-        def on_finished(future: Future[R]) -> None:
-            if failure := future.exception():
+            try:
+                if self.cancelled:
+                    raise _CancelledError
+                return function(item)
+            except BaseException as failure:
                 self._failures.append(failure)  # Before the others are stopped.
                 self._cancel()
-            finished.put(future)
+            raise self._failures[0]
 
-        futures = []
-        with ThreadPoolExecutor(min(self.jobs, most or self.jobs)) as pool:
+        with Workers(min(self.jobs, most or self.jobs, len(work))) as workers:
             try:
-                for item in work:
-                    futures.append(pool.submit(attempt, item))
-                    futures[-1].add_done_callback(on_finished)
-                for _ in work:
-                    if _next_of(finished).exception():
-                        raise self._failures[0]
+                calls = [workers.submit(attempt, item) for item in work]
+                return [call.result() for call in calls]
             except BaseException:
                 self._cancel()
                 raise
-        return [future.result() for future in futures]
 
     def _cancel(self) -> None:
         self.cancelled = True
@@ -146,10 +139,3 @@ def _start(command: Sequence[str], cwd: str | None) -> subprocess.Popen[bytes]:
         )
     except OSError as error:
         raise ToolchainError(f"cannot run {command[0]}: {error.strerror}") from None
-
-
-def _next_of(queue: SimpleQueue[T]) -> T:
-    """A signal may land on any thread, and Python acts on it only when the main one wakes."""
-    while True:
-        with suppress(Empty):
-            return queue.get(timeout=_WAKE_SECONDS)
