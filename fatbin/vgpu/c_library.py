@@ -33,7 +33,7 @@ def version_script(symbols: Iterable[str], version: str = "") -> str:
     return f"{version} {{ global: {'; '.join(symbols)}; local: *; }};"
 
 
-class Compiler:
+class HostCompiler:
     def __init__(self, clang: Clang, runner: Runner) -> None:
         self._clang = clang
         self._runner = runner

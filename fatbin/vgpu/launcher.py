@@ -22,7 +22,7 @@ from fatbin.targets.gpu import Gpu, parse_gpus
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.vgpu import interposer
-from fatbin.vgpu.c_library import Compiler
+from fatbin.vgpu.c_library import HostCompiler
 from fatbin.vgpu.driver.libcuda import exports
 from fatbin.vgpu.interposer.notes import move_to_cache
 from fatbin.vgpu.libraries import library_folder
@@ -55,7 +55,7 @@ def environment(
     cuda = devices[0].driver.cuda
     reported_version = cuda.major * 1000 + cuda.minor * 10
     clang = toolchain.clang()
-    libraries = library_folder(reported_version, Compiler(clang, toolchain.runner))
+    libraries = library_folder(reported_version, HostCompiler(clang, toolchain.runner))
     notes = libraries / "notes"
     move_to_cache(notes, Cache("vgpu"))
     return {

@@ -15,12 +15,12 @@ from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import write_file
 from fatbin.support.scratch import inherited_folder
 from fatbin.vgpu import interposer
-from fatbin.vgpu.c_library import Compiler, sources_in, version_script, whole_source
+from fatbin.vgpu.c_library import HostCompiler, sources_in, version_script, whole_source
 from fatbin.vgpu.driver import libcuda
 from fatbin.vgpu.runtime import libcudart
 
 
-def library_folder(cuda: int, compiler: Compiler) -> Path:
+def library_folder(cuda: int, compiler: HostCompiler) -> Path:
     """A folder with the libraries of a machine whose driver reports version `cuda`, such as 11040."""
     store = Cache("vgpu")
     with store.lock(make_key("libraries")):
@@ -35,7 +35,7 @@ def library_folder(cuda: int, compiler: Compiler) -> Path:
 
 
 class _Builder:
-    def __init__(self, compiler: Compiler, store: Cache) -> None:
+    def __init__(self, compiler: HostCompiler, store: Cache) -> None:
         self._compiler = compiler
         self._store = store
 

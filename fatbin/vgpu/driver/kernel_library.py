@@ -13,7 +13,7 @@ from fatbin.support.files import write_file
 from fatbin.support.scratch import scratch_folder
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
-from fatbin.vgpu.c_library import Compiler
+from fatbin.vgpu.c_library import HostCompiler
 from fatbin.vgpu.driver.libcuda import SOURCES
 from fatbin.vgpu.ptx.parser import PtxModule
 
@@ -60,7 +60,7 @@ class KernelLibraries:
         native = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
         includes = [f"-I{SOURCES}", f"-I{_TRANSLATOR / 'runtime'}"]
         flags = [*_optimisation(instruction_count), native, *_FLAGS, *includes, "-lm"]
-        return Compiler(self._clang, Runner()).compile_and_link(source, flags)
+        return HostCompiler(self._clang, Runner()).compile_and_link(source, flags)
 
 
 def _optimisation(instruction_count: int) -> list[str]:
