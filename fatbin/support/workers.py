@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,22 +21,26 @@ R = TypeVar("R")
 _WAKE_SECONDS = 0.1
 
 
+class _Raised(NamedTuple):
+    failure: BaseException
+
+
 class PendingCall(Generic[R]):
     def __init__(self, call: Callable[[], R]) -> None:
         self._call = call
-        self._outcome: SimpleQueue[R | BaseException] = SimpleQueue()
+        self._outcome: SimpleQueue[R | _Raised] = SimpleQueue()
 
     def run(self) -> None:
         try:
             self._outcome.put(self._call())
         except BaseException as failure:
-            self._outcome.put(failure)
+            self._outcome.put(_Raised(failure))
 
     def result(self) -> R:
         """Wait for the call, and return or raise what it did. Ask only once."""
         outcome = _next_of(self._outcome)
-        if isinstance(outcome, BaseException):
-            raise outcome
+        if isinstance(outcome, _Raised):
+            raise outcome.failure
         return outcome
 
 

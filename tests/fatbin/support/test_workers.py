@@ -1,4 +1,3 @@
-import sys
 import threading
 import time
 
@@ -15,6 +14,7 @@ def test_each_call_gives_its_own_result_or_error():
         with pytest.raises(ValueError, match="seven"):
             bad.result()
         assert good.result() == 7
+        assert workers.submit(ValueError, "returned, not raised").result().args == ("returned, not raised",)
 
 
 def test_leaving_waits_for_the_running_call_and_drops_the_rest():
