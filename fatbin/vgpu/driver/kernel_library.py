@@ -24,6 +24,7 @@ _FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fno-math-err
 _MOST_FOR_O2 = 2000
 _MOST_FOR_FULL_BACK_END = 6000
 _QUICK_BACK_END = ["-mllvm", "-fast-isel", "-mllvm", "-optimize-regalloc=0"]
+_LESS_CODE = ["-DLONG_KERNEL", "-Xclang", "-disable-lifetime-markers"]
 
 
 class KernelLibraries:
@@ -68,7 +69,7 @@ def _optimisation(instruction_count: int) -> list[str]:
         return ["-O2"]
     if instruction_count <= _MOST_FOR_FULL_BACK_END:
         return ["-O1"]
-    return ["-O1", *_QUICK_BACK_END]
+    return ["-O1", *_LESS_CODE, *_QUICK_BACK_END]
 
 
 @cache

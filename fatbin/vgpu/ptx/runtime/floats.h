@@ -6,11 +6,15 @@
 enum { NEAREST = FE_TONEAREST, TO_ZERO = FE_TOWARDZERO, DOWN = FE_DOWNWARD, UP = FE_UPWARD, TIES_AWAY = -1 };
 enum { ADD, MULTIPLY, DIVIDE, FUSED, ROOT };
 
-/* Defines the helpers for one type. `word` is the integer of its size, and `f` is the suffix of its functions in
-   math.h. `volatile` keeps an operation between the two changes of the rounding mode. */
-#define DEFINE_FLOAT(type, word, f, least_normal)                                                           \
-  INLINE type as_##type(word bits) { return ((union { word bits; type value; }){.bits = bits}).value; }     \
-  INLINE word bits_##type(type value) { return ((union { word bits; type value; }){.value = value}).bits; } \
+/* Nearly every operand goes through one of these. As functions they would keep clang's inliner busy. */
+#define as_f32(...) __builtin_bit_cast(f32, (u32)(__VA_ARGS__))
+#define as_f64(...) __builtin_bit_cast(f64, (u64)(__VA_ARGS__))
+#define bits_f32(...) __builtin_bit_cast(u32, (f32)(__VA_ARGS__))
+#define bits_f64(...) __builtin_bit_cast(u64, (f64)(__VA_ARGS__))
+
+/* Defines the helpers for one type. `f` is the suffix of its functions in math.h. `volatile` keeps an operation between
+   the two changes of the rounding mode. */
+#define DEFINE_FLOAT(type, f, least_normal)                                                                 \
   INLINE type flush_##type(type x) {                                                                        \
     return __builtin_fabs##f(x) < least_normal ? __builtin_copysign##f(0, x) : x;                           \
   }                                                                                                         \
@@ -43,8 +47,8 @@ enum { ADD, MULTIPLY, DIVIDE, FUSED, ROOT };
     fesetround(NEAREST);                                                                                    \
     return result;                                                                                          \
   }
-DEFINE_FLOAT(f32, u32, f, 0x1p-126f)
-DEFINE_FLOAT(f64, u64, , 0x1p-1022)
+DEFINE_FLOAT(f32, f, 0x1p-126f)
+DEFINE_FLOAT(f64, , 0x1p-1022)
 
 /* Clamps to the range from 0 to 1. A NaN gives 0. */
 INLINE double saturate(double x) {

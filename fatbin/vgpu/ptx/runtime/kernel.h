@@ -35,7 +35,12 @@ INLINE bool misses(const Site *site, u64 address, u32 size) {
   return __builtin_rotateright64(address - site->start, __builtin_ctz(size)) >= site->count;
 }
 
-INLINE void *checked_global(const Worker *w, Thread *t, Site *site, u64 address, u32 size, int line) {
+#ifdef LONG_KERNEL /* Thousands of copies would take seconds to compile. */
+OUTLINE
+#else
+INLINE
+#endif
+void *checked_global(const Worker *w, Thread *t, Site *site, u64 address, u32 size, int line) {
   if (RARELY(misses(site, address, size))) return w->locate(t, site, address, size, line);
   return site->host + (address - site->start);
 }
