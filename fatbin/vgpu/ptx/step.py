@@ -48,7 +48,7 @@ _SPECIAL_REGISTERS = {
     "%ctaid": "w->ctaid[{}]",
     "%nctaid": "w->nctaid[{}]",
     "%laneid": "LANE",
-    "%warpid": "(t->index / 32)",
+    "%warpid": "(INDEX_IN_BLOCK / 32)",
     "%nwarpid": "64",
     "%smid": "w->smid",
     "%nsmid": "8",

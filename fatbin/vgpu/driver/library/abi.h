@@ -52,7 +52,7 @@ typedef struct {
 typedef struct {
   Wait wait;
   bool resuming;
-  uint32_t tid[3], index; /* `index` is its linear place in the block. */
+  uint32_t tid[3], row_start; /* `row_start + tid[0]` is its linear place in the block. */
   uint32_t line;          /* The line of PTX at which it waits. */
   uint32_t tag, group;    /* See Wait. */
   uint32_t cluster_arrivals;

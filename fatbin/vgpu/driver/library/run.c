@@ -74,8 +74,9 @@ static bool allocate_block(Block *block, bool suspends) {
   w->shared = memset(locals + count * stride, UNINITIALIZED_BYTE, w->shared_size);
   for (uint32_t i = 0; i < count; i++) {
     Thread *t = &block->threads[i];
-    *t = (Thread){.index = i, .peers = block->peers[i / WARP_SIZE], .local = locals + i * stride, .block = block};
+    *t = (Thread){.peers = block->peers[i / WARP_SIZE], .local = locals + i * stride, .block = block};
     coordinates_of(i, w->ntid, t->tid);
+    t->row_start = i - t->tid[0];
   }
   return true;
 }

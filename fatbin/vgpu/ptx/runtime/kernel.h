@@ -25,7 +25,8 @@ typedef double f64;
 #include "floats.h"
 #include "integers.h"
 
-#define LANE (t->index & 31)
+#define INDEX_IN_BLOCK (t->row_start + t->tid[0])
+#define LANE (INDEX_IN_BLOCK & 31)
 #define fail(...) w->fail(t, __VA_ARGS__)
 
 /* ---- Memory. A size is always a power of two, and an access has to be aligned to it. ---- */
@@ -147,27 +148,27 @@ INLINE void resume_threads(const Worker *w, Thread *t, u32 count) {
 }
 
 /* Runs a row of the block from thread `x`, until one misses a site. Returns the thread to go on from. */
-static u32 run_row(const Worker *w, Thread *t, u32 row_start, u32 x);
+static u32 run_row(const Worker *w, Thread *t, u32 x);
 
 /* Takes one Thread through the whole block. */
 INLINE void run_threads(const Worker *w, Thread *t) {
-  u32 row_start = 0, width = w->ntid[0];
+  u32 width = w->ntid[0];
+  t->row_start = 0;
   for (t->tid[2] = 0; t->tid[2] < w->ntid[2]; t->tid[2]++)
-    for (t->tid[1] = 0; t->tid[1] < w->ntid[1]; t->tid[1]++, row_start += width)
-      for (u32 x = 0; x < width;) x = run_row(w, t, row_start, x);
+    for (t->tid[1] = 0; t->tid[1] < w->ntid[1]; t->tid[1]++, t->row_start += width)
+      for (u32 x = 0; x < width;) x = run_row(w, t, x);
 }
 
 /* Defines the CompiledKernel that the driver looks up. Private copies of the parameters and the sites cannot alias
    what the kernel writes. Those that `entry` does not read cost nothing. */
 #define KERNEL(suspends, param_size, local_size, static_shared, site_count)         \
-  OUTLINE u32 run_row(WORKER, Thread *restrict t, u32 row_start, u32 x) {           \
+  OUTLINE u32 run_row(WORKER, Thread *restrict t, u32 x) {                          \
     _Alignas(16) u8 params[param_size + 1];                                         \
     Site known[site_count + 1];                                                     \
     __builtin_memcpy(params, w->params, param_size);                                \
     __builtin_memcpy(known, w->sites, site_count * sizeof *known);                  \
     for (bool missed = false; !missed && x < w->ntid[0]; x++) {                     \
       t->tid[0] = x;                                                                \
-      t->index = row_start + x;                                                     \
       entry(w, t, (u32 *)params, known, &missed);                                   \
     }                                                                               \
     return x;                                                                       \

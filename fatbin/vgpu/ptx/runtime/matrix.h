@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#define MATRIX_WORDS w->matrix_words[t->index]
-#define WARP_WORDS (w->matrix_words + t->index)
+#define MATRIX_WORDS w->matrix_words[INDEX_IN_BLOCK]
+#define WARP_WORDS (w->matrix_words + INDEX_IN_BLOCK)
 
 /* ---- Which lane holds which element. ---- */
 
