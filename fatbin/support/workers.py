@@ -1,7 +1,7 @@
 """A pool of threads that a signal cannot deadlock.
 
 `concurrent.futures` takes locks in Python code. An interrupt can leave the main thread holding one, and then the pool
-never shuts down. Here the threads share only queues, whose operations are atomic.
+never shuts down. Here calls and results pass through queues, whose operations are atomic.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class PendingCall(Generic[R]):
             self._outcome.put(_Raised(failure))
 
     def result(self) -> R:
-        """Wait for the call, and return or raise what it did. Ask only once."""
+        """Wait for the call, and return or raise what it did. Ask only once, and inside the `with` block."""
         outcome = _next_of(self._outcome)
         if isinstance(outcome, _Raised):
             raise outcome.failure
@@ -74,7 +74,10 @@ class Workers:
         return call
 
     def _serve(self) -> None:
-        while (run := self._calls.get()) and not self._is_closed:
+        while True:
+            run = self._calls.get()
+            if run is None or self._is_closed:
+                break
             run()
         self._calls.put(None)  # For the next thread.
 

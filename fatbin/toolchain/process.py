@@ -114,7 +114,7 @@ class Runner:
             except BaseException as failure:
                 self._failures.append(failure)  # Before the others are stopped.
                 self._cancel()
-            raise self._failures[0]
+            raise self._failures[0]  # The first failure, and not the cancellation that it caused.
 
         with Workers(min(self.jobs, most or self.jobs, len(work))) as workers:
             try:

@@ -12,7 +12,7 @@ from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
 
 #: A library resolves its own symbols, stays loaded, and has none undefined.
-_LINKING = ("-Wl,-Bsymbolic,-z,nodelete,-z,defs", "-lpthread", "-ldl", "-lm")
+LINK_FLAGS = ("-Wl,-Bsymbolic,-z,nodelete,-z,defs", "-lpthread", "-ldl", "-lm")
 
 
 @cache
@@ -26,6 +26,11 @@ def whole_source(folder: Path, generated: Iterable[str] = ()) -> str:
     """One translation unit of the C files in `folder`, and of `generated` lines. It compiles far faster than many."""
     includes = [f'#include "{path.name}"' for path in sources_in(folder) if path.suffix == ".c"]
     return "\n".join([*includes, *generated, ""])
+
+
+def without_stream_suffix(symbol: str) -> str:
+    """The call of which `symbol` is the per-thread form, or else `symbol` itself."""
+    return symbol.removesuffix("_ptds").removesuffix("_ptsz")
 
 
 def version_script(symbols: Iterable[str], version: str = "") -> str:
@@ -50,7 +55,7 @@ class HostCompiler:
             write_file(f"{folder}/input.o", code)
             write_file(f"{folder}/exports", script.encode())
             naming = ["-Xlinker", f"--version-script={folder}/exports", f"-Wl,-soname,{soname}"]
-            return self._run(folder, ["-shared", f"{folder}/input.o", *naming, *_LINKING])
+            return self._run(folder, ["-shared", f"{folder}/input.o", *naming, *LINK_FLAGS])
 
     def compile_and_link(self, source: str, flags: Iterable[str]) -> bytes:
         """Return a library that exports everything, in one run of clang."""

@@ -52,21 +52,3 @@ static inline void unlock_mutex(pthread_mutex_t **mutex) { pthread_mutex_unlock(
   static bool said;                                   \
   if (!said) report("%s is not supported", __func__); \
   said = true
-
-/* ---- Calls whose names end in _ptds or _ptsz, for which the null stream is the calling thread's own. ---- */
-
-#define STREAM_PER_THREAD ((void *)2)
-static __thread bool null_is_per_thread __attribute__((unused));
-
-/* No such call takes a float, or more than these words. So passing them all on forwards any of them, on x86-64 and on
-   AArch64, where a callee ignores the arguments that it does not have. */
-#define WORDS(type) type a, type b, type c, type d, type e, type f, type g, type h, \
-                    type i, type j, type k, type l, type m, type n, type o, type p
-__attribute__((noinline, unused)) static int call_per_thread(WORDS(long), void *call) {
-  null_is_per_thread = true;
-  int result = ((int (*)(WORDS(long)))call)(WORDS());
-  null_is_per_thread = false;
-  return result;
-}
-#define DEFINE_PER_THREAD(symbol, original) \
-  int symbol(WORDS(long)) { return call_per_thread(WORDS(), (void *)original); }

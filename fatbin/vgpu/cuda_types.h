@@ -2,7 +2,17 @@
 #pragma once
 #include "common.h"
 
+enum { MAX_DEVICES = 64 };
+
 enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_ARRAY, CU_MEMORYTYPE_UNIFIED };
+
+/* The parameters with which a call that loads a library ends. */
+#define LIBRARY_OPTIONS int *jit_keys, void **jit_values, unsigned jit_count, int *keys, void **values, unsigned count
+
+/* This has the layout of cudaExtent. `width` counts bytes. */
+typedef struct {
+  size_t width, height, depth;
+} Extent;
 
 /* These have the layout of CUDA_MEMCPY3D. `x`, `pitch` and `width` count bytes. */
 typedef struct {

@@ -15,7 +15,7 @@ from fatbin.support.cache import Cache, make_key
 from fatbin.support.files import write_file
 from fatbin.support.scratch import inherited_folder
 from fatbin.vgpu import interposer
-from fatbin.vgpu.c_library import HostCompiler, sources_in, version_script, whole_source
+from fatbin.vgpu.c_library import LINK_FLAGS, HostCompiler, sources_in, version_script, whole_source
 from fatbin.vgpu.driver import libcuda
 from fatbin.vgpu.runtime import libcudart
 
@@ -60,7 +60,7 @@ class _Builder:
             code = self._cached(key, partial(self._compiler.compile, source, [*flags, f"-I{folder}"]))
             return self._compiler.link(code, soname, script)
 
-        return self._cached(make_key("library", key, script), link)
+        return self._cached(make_key("library", key, script, LINK_FLAGS), link)
 
     def _cached(self, key: str, make: Callable[[], bytes]) -> bytes:
         data = self._store.get(key)

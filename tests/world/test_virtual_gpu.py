@@ -44,6 +44,38 @@ def test_one_of_pytorchs_own_kernels_is_an_error_that_says_why(here):
     assert "came with no PTX" in finished.stderr
 
 
+def test_the_kernel_of_a_pytorch_extension(here):
+    package = pytorch() / "torch"
+    headers = [f"-I{package}/include", "-isystem", f"{pytorch()}/nvidia/cu13/include"]
+    linking = ["-shared", "-Xcompiler=-fPIC", f"-L{package}/lib", "-ltorch_cpu", "-lc10", "-lc10_cuda"]
+    by_nvcc(here / "extension.so", "torch_extension.cu", "-arch=sm_80", "-std=c++20", *headers, *linking)
+    script = """import torch
+torch.ops.load_library("extension.so")
+with torch.cuda.stream(torch.cuda.Stream()):
+    print(torch.ops.demo.cubes(torch.arange(4.0).cuda()).tolist())"""
+    finished = run_python("a100", pytorch(), "-c", script)
+    assert finished.stdout == "[0.0, 1.0, 8.0, 27.0]\n", finished.stderr
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import torch; x = torch.ones(8, 8).cuda(); print((x @ x).cpu())",
+        "from cuda.bindings import runtime; print(1 / (runtime.cudaMalloc(4)[0] == 0))",
+    ],
+)
+def test_cublas_and_the_runtimes_bindings_stop_and_say_why(script, here):
+    finished = run_python("a100", pytorch(), "-c", script)
+    assert (finished.returncode, finished.stdout) == (1, "")
+    assert "needs the private tables" in finished.stderr
+
+
+def test_a_triton_product_on_hopper_names_its_missing_instruction(here):
+    finished = run_client("triton", "h100", pytorch())
+    assert (finished.returncode, finished.stdout) == (1, "")
+    assert "the instruction wgmma" in finished.stderr
+
+
 @pytest.mark.parametrize("gpu", ["a100", "rtx5090"])
 def test_a_triton_product(gpu, here):
     finished = run_client("triton", gpu, pytorch())
@@ -74,6 +106,23 @@ def test_cupy_is_stopped_by_its_static_runtime(here):
     packages = peers.installed("cupy-cuda13x==14.2.0", deps=True)
     finished = run_client("cupy", "a100", packages, LD_LIBRARY_PATH=f"{pytorch()}/nvidia/cu13/lib")
     assert "cupy_backends/cuda/api/runtime" in finished.stderr.partition("needs the private tables")[0]
+
+
+def test_a_raw_kernel_of_cupy_12(here):
+    versions = {
+        "cuda-runtime": "12.1.105",
+        "cuda-nvrtc": "12.1.105",
+        "nvjitlink": "12.1.105",
+        "cublas": "12.1.3.1",
+        "cufft": "11.0.2.54",
+        "curand": "10.3.2.106",
+        "cusparse": "12.1.0.106",
+    }
+    wheels = [f"nvidia-{name}-cu12=={version}" for name, version in versions.items()]
+    packages = peers.installed("cupy-cuda12x==12.3.0", "numpy==1.26.4", *wheels, deps=True)
+    libraries = ":".join(map(str, packages.glob("nvidia/*/lib")))
+    finished = run_client("cupy", "a100", packages, LD_LIBRARY_PATH=libraries)
+    assert is_right(finished), finished.stderr
 
 
 def with_cutlass_tools(output, source, arch):

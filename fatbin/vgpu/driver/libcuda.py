@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fatbin.support.csv_data import read_table
-from fatbin.vgpu.c_library import sources_in
+from fatbin.vgpu.c_library import sources_in, without_stream_suffix
 
 SONAME = "libcuda.so.1"
 SOURCES = Path(__file__).with_name("library")
@@ -37,7 +37,7 @@ def generated_source() -> list[str]:
     defined = {export.symbol for export in implemented()}
     lines = []
     for since, symbol in exports():
-        original = symbol.removesuffix("_ptds").removesuffix("_ptsz")
+        original = without_stream_suffix(symbol)
         if original not in defined:
             lines.append(f"UNSUPPORTED({since}, {symbol})")
         elif symbol != original:

@@ -23,9 +23,9 @@ def find_ptx(cubin: Admitted, machine: Machine, objects: Sequence[bytes] = ()) -
     """Return the first of these that there is:
 
     1. The PTX that the virtual JIT made the cubin from.
-    2. That of the container which it came in, or of the `objects` that a device link made it from.
-    3. That of a file which the launcher's --bundle names.
-    4. That which the interposer saw a compiler make it from.
+    2. The PTX of the container that it came in, or of the `objects` that a device link made it from.
+    3. The PTX of a file that the launcher's --bundle names.
+    4. The PTX that the interposer saw a compiler make it from.
     """
     target = cubin.image.target
     assert target
@@ -55,9 +55,13 @@ def _noted_inputs(cubin: bytes) -> list[bytes]:
 def _ptx_of_inputs(inputs: Sequence[bytes], target: Target, machine: Machine) -> bytes | None:
     """Link the PTX of every input. If one has none, the rest could run without its variables' values, so give up."""
     try:
-        texts = [_ptx_of_input(data, target, machine) for data in inputs]
-        found = [text for text in texts if text]
-        return link_ptx(found) if found and len(found) == len(texts) else None
+        texts = []
+        for data in inputs:
+            text = _ptx_of_input(data, target, machine)
+            if not text:
+                return None
+            texts.append(text)
+        return link_ptx(texts) if texts else None
     except FatbinError:
         return None
 

@@ -54,7 +54,7 @@ class VirtualModule:
     def describe(self) -> Iterator[bytes]:
         """A line and a blob for each kernel and each variable, as library/module.c reads them."""
         for kernel in self._kernels.values():
-            yield _line("kernel", kernel.name, *self._figures(kernel))
+            yield _line("kernel", kernel.name, *self._attributes(kernel))
             yield b""
         yield from _ptx_variables(self._ptx) if self._ptx else _cubin_variables(self._cubin)
 
@@ -72,7 +72,8 @@ class VirtualModule:
         except UnsupportedError as error:
             raise FatbinError(f"the virtual GPU does not support {error}") from None
 
-    def _figures(self, kernel: KernelInfo) -> list[int]:
+    def _attributes(self, kernel: KernelInfo) -> list[int]:
+        """Return the fields of a `Function`, in the order in which `read_function` of library/module.c reads them."""
         function = self._ptx.functions.get(kernel.name) if self._ptx else None
         directives = function.directives if function else {}
         registers = kernel.registers or 0
@@ -81,15 +82,25 @@ class VirtualModule:
         shared = kernel.shared or 0
         if self._cubin.number >= _FIRST_COUNTING_RESERVED and shared >= _RESERVED_SHARED:
             shared -= _RESERVED_SHARED
-        figures = [registers, shared, kernel.local or 0, most_threads, self._ptx_number, self._cubin.number]
-        figures += _dimensions(directives.get("reqntid"))
-        figures += _dimensions(directives.get("reqnctapercluster"))
-        figures += [int("explicitcluster" in directives), math.prod(directives.get("maxclusterrank", [0]))]
-        figures.append(len(kernel.params))
+        (max_cluster_size,) = directives.get("maxclusterrank", [0])
+        attributes = {
+            "registers": [registers],
+            "static_shared": [shared],
+            "local": [kernel.local or 0],
+            "max_threads": [most_threads],
+            "ptx_version": [self._ptx_number],
+            "binary_version": [self._cubin.number],
+            "required_block": _dimensions(directives.get("reqntid")),
+            "required_cluster": _dimensions(directives.get("reqnctapercluster")),
+            "needs_cluster": [int("explicitcluster" in directives)],
+            "max_cluster_size": [max_cluster_size],
+            "param_count": [len(kernel.params)],
+        }
+        numbers = [number for values in attributes.values() for number in values]
         ptx_offsets = _ptx_offsets(kernel, function) if function else None
         for index, param in enumerate(kernel.params):
-            figures += [param.offset, param.size, ptx_offsets[index] if ptx_offsets else param.offset]
-        return figures
+            numbers += [param.offset, param.size, ptx_offsets[index] if ptx_offsets else param.offset]
+        return numbers
 
 
 def _dimensions(declared: list[int] | None) -> list[int]:

@@ -29,13 +29,20 @@ def move_to_cache(folder: Path, store: Cache) -> dict[str, bytes]:
     for path in folder.glob("*.note"):
         with suppress(OSError):  # Another process has moved it.
             note = path.read_bytes()
-            cubin, *inputs = _parts(note) or [b""]
-            if inputs and cubin not in inputs:
-                notes[_key(cubin)] = note
-                if not store.put(_key(cubin), note):
-                    continue
-            path.unlink()
+            parts = _parts(note)
+            can_remove = True
+            if _is_useful(parts):
+                key = _key(parts[0])
+                notes[key] = note
+                can_remove = store.put(key, note)
+            if can_remove:
+                path.unlink()
     return notes
+
+
+def _is_useful(parts: list[bytes]) -> bool:
+    """A cubin that is its own input would make `find_ptx` recurse for ever."""
+    return len(parts) > 1 and parts[0] not in parts[1:]
 
 
 def _key(cubin: bytes) -> str:

@@ -1,9 +1,10 @@
 """The entry of a short kernel that never suspends, written so that the loop over its threads has no calls.
 
 A global access that misses its site calls the driver, which may change any site. With that call in the loop, clang
-can keep nothing in registers from one thread to the next. So the steps are written twice. The first copy checks
-against `known`, a private copy of the sites. On a miss it jumps to the same step of the second copy, which finishes
-the thread in the usual way, and `run_row` of `kernel.h` then copies the sites again.
+can keep nothing in registers from one thread to the next. So the steps are written twice. The fast path checks against
+`cached_sites`, a private copy of the sites. On a miss it jumps to the same step of the slow path, which finishes the
+thread, and `run_row` of `kernel.h` then copies the sites again. A step is repeated from its start, so its check of a
+global address has to come before any of its effects.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ def entry_body(steps: Sequence[Step]) -> Iterator[str]:
     own_labels = ", ".join(f"step{index}" for index in sorted(labels | {len(steps)}))
     yield f"{{ __label__ finish, {own_labels};"
     for index, line in enumerate(lines):
-        yield line.replace(f"{GLOBAL_ACCESS}(", f"known_bytes(usual{index}, ")
+        yield line.replace(f"{GLOBAL_ACCESS}(", f"cached_global_bytes(slow{index}, ")
     yield f"{ending} }}"
-    yield from (f"usual{index}: {line}" for index, line in enumerate(lines))
+    yield from (f"slow{index}: {line}" for index, line in enumerate(lines))
     yield ending

@@ -143,7 +143,7 @@ class EnclosingKernel(Protocol):
         """Note that the C needs this header of `runtime/`. Only `kernel.h` is always included."""
 
     def new_site(self) -> str:
-        """Return C for a new `Site`, in which one memory access caches the allocation that it last touched."""
+        """Return C for a new `Site`, which caches the allocation that its accesses last touched."""
 
 
 class Step:
@@ -167,7 +167,6 @@ class Step:
         self.reads: set[Register] = set()
         self.writes: set[Register] = set()
         self.branch_targets: list[Label] = []
-        self.falls_through = True
         #: The function that the step calls, if it is a call. None stands for the callee of an indirect call.
         self.callees: list[Function | None] = []
         #: Whether a thread may be polling with this step, provided that it is in a loop and its result is used.

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
         "(?:[^"\\\n]|\\.)*"                     # a string
       | [0-9]+\.[0-9]*(?:[eE][+-]?[0-9]+)?      # a decimal float with a point
       | [0-9]+[eE][+-][0-9]+                    # a decimal float with only a signed exponent
-      | \.\w+(?:::\w+)*                         # a directive or a modifier
+      | \.\w+(?:::\w+(?::\d+)?)*                # a directive or a modifier
       | [\w$%][\w$]*                            # an identifier, or any other number
       | << | >> | \S                            # punctuation
       | \Z                                      # the end of the text

@@ -75,12 +75,12 @@ class _TranslationUnit:
         if variable.space != "shared":
             raise UnsupportedError(f"the .{variable.space} variable {variable.name}", line)
         if _is_dynamic_shared(variable):
-            return "(u64)DYNAMIC_SHARED"
+            return "(u64)(SHARED_BASE(w) + DYNAMIC_SHARED)"
         if variable not in self._shared_offsets:
             offset = align(self._shared_size, variable.alignment)
             self._shared_offsets[variable] = offset
             self._shared_size = offset + variable.size
-        return f"{self._shared_offsets[variable]}ull"
+        return f"(u64)(SHARED_BASE(w) + {self._shared_offsets[variable]})"
 
     def to_c(self) -> Translation:
         c_names = {function: f"f{index}" for index, function in enumerate(self._routines)}

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from fatbin.support.csv_data import read_table
-from fatbin.vgpu.c_library import sources_in
+from fatbin.vgpu.c_library import sources_in, without_stream_suffix
 
 #: By the major version of CUDA. Each is also the version of all its library's symbols.
 SONAMES = {11: "libcudart.so.11.0", 12: "libcudart.so.12", 13: "libcudart.so.13"}
@@ -37,7 +37,7 @@ def _table(name: str) -> list[dict[str, str]]:
 
 def _other_symbols(major: int) -> Iterator[str]:
     for symbol in exports(major):
-        original = symbol.removesuffix("_ptds").removesuffix("_ptsz")
+        original = without_stream_suffix(symbol)
         if original not in implemented():
             yield f"UNSUPPORTED({symbol})"
         elif symbol != original:

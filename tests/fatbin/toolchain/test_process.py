@@ -2,6 +2,7 @@ import itertools
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -37,25 +38,25 @@ def test_a_map_ends_wherever_it_is_interrupted():
     outcomes = []
 
     def interrupt_at(point):
-        points = itertools.count()
+        points, fired = itertools.count(), []
 
         def hook(frame, event, argument):
             if event in ("call", "c_return") and next(points) == point:
+                fired.append(point)
                 raise KeyboardInterrupt
 
-        runner = Runner(jobs=2)
-        sys.setprofile(hook)
-        try:
+        runner, results = Runner(jobs=2), None
+        with suppress(KeyboardInterrupt, RuntimeError):  # Thread.start may turn the first into the second.
+            sys.setprofile(hook)
             results = runner.map(abs, [-1, -2, -3])
             sys.setprofile(None)
-            outcomes.append(results)
-        except BaseException as interruption:
-            outcomes.append(interruption)
+        outcomes.append((fired, results))
 
     for point in itertools.count():
         (caller := threading.Thread(target=interrupt_at, args=[point], daemon=True)).start()
         caller.join(10)
-        assert not caller.is_alive()
-        if outcomes[-1] == [1, 2, 3]:
+        fired, results = outcomes[point]  # There is none if the map has hung.
+        if not fired:
             break
-    assert len(outcomes) > 20
+    assert results == [1, 2, 3]
+    assert point > 20

@@ -87,6 +87,7 @@ def test_the_runtimes_prototypes_are_those_of_the_headers(major):
     theirs = declared_in("cuda_runtime_api.h", libcudart.implemented(), f"{toolkit(TOOLKITS[major]).root}/include")
     assert len(theirs) > 100
     assert {name: defined[name] for name in theirs} == theirs
+    assert max(len(kinds) for kinds in theirs.values()) <= 1 + 16  # The result, and the words of per_thread.h.
 
 
 def test_the_drivers_prototypes_are_those_of_the_header_and_the_runtime_agrees():
@@ -105,6 +106,51 @@ def test_the_drivers_prototypes_are_those_of_the_header_and_the_runtime_agrees()
     assert prototypes(f'#include "runtime.h"\nvoid *all[] = {{{", ".join(used)}}};', f"-I{libcudart.SOURCES}") == {
         name: theirs[name] for name in used
     }
+
+
+#: Each struct of ours and NVIDIA's, with the names in both of the members that have to lie at the same offsets.
+RUNTIME_LAYOUTS = {
+    ("FunctionAttributes", "struct cudaFuncAttributes"): {
+        "local": "localSizeBytes",
+        "carveout": "preferredShmemCarveout",
+    },
+    ("Box", "struct cudaMemcpy3DParms"): {"to.memory": "dstPtr", "extent": "extent", "direction": "kind"},
+    ("Configuration", "cudaLaunchConfig_t"): {"stream": "stream", "attribute_count": "numAttrs"},
+    ("LaunchAttribute", "cudaLaunchAttribute"): {"sizes": "val.clusterDim"},
+}
+DRIVER_LAYOUTS = {
+    ("Copy2D", "CUDA_MEMCPY2D"): {"from.pitch": "srcPitch", "to.device": "dstDevice", "width": "WidthInBytes"},
+    ("Copy3D", "CUDA_MEMCPY3D"): {"from.height": "srcHeight", "to.device": "dstDevice", "depth": "Depth"},
+    ("LaunchConfig", "CUlaunchConfig"): {"stream": "hStream", "attribute_count": "numAttrs"},
+    ("LaunchAttribute", "CUlaunchAttribute"): {"sizes": "value.clusterDim"},
+    ("Instantiation", "CUDA_GRAPH_INSTANTIATE_PARAMS"): {"failed": "hErrNode_out", "result": "result_out"},
+    ("UpdateReport", "CUgraphExecUpdateResultInfo"): {"failed_from": "errorFromNode"},
+}
+
+
+def measure(source, members_by_type, *flags):
+    """The size of each type and the offset of each of its members, as clang computes them."""
+    expressions = []
+    for name, members in members_by_type:
+        expressions += [f"sizeof({name})", *(f"__builtin_offsetof({name}, {member})" for member in members)]
+    source += "".join(f"\nlong measured{index} = {value};" for index, value in enumerate(expressions))
+    command = [peers.system_tool("clang-19"), "-w", "-xc", "-", "-S", "-emit-llvm", "-o", "-", *flags]
+    values = re.findall(r"^@measured\d+ = .* i64 (\d+)", peers.run(*command, input=source).stdout, re.MULTILINE)
+    assert len(values) == len(expressions)
+    return values
+
+
+@pytest.mark.parametrize("major", TOOLKITS)
+def test_the_structs_have_the_layouts_of_the_headers(major):
+    cases = [(libcudart.SOURCES, "cuda_runtime_api.h", RUNTIME_LAYOUTS)]
+    if major == 13:
+        cases.append((libcuda.SOURCES, "cuda.h", DRIVER_LAYOUTS))
+    for folder, header, layouts in cases:
+        our_types = [(name, members.keys()) for (name, _), members in layouts.items()]
+        their_types = [(name, members.values()) for (_, name), members in layouts.items()]
+        assert measure(whole_source(folder), our_types, f"-I{folder}", f"-DCUDA_MAJOR={major}") == measure(
+            f"#include <{header}>", their_types, f"-I{toolkit(TOOLKITS[major]).root}/include"
+        )
 
 
 def test_the_interposer_compiles_without_warnings():

@@ -7,11 +7,14 @@ import sys
 import pytest
 
 from tests.support import peers
+from tests.support.making import cli
 from tests.support.programs import PROGRAMS, by_clang, by_nvcc, real_runtime, run_on
 
-
-def parts_of(source):
-    return re.findall(r"RUN\((\w+)\)", (PROGRAMS / source).read_text())
+RUNTIME_PARTS = [
+    *("properties", "variables", "rows_and_slices", "pointers", "launches"),
+    *("streams_and_events", "graphs", "per_thread_stream", "each_device_and_a_reset"),
+]
+WHOLE_GRID_PARTS = ["grid_sync", "wide_tiles", "asynchronous_copies", "clusters"]
 
 
 def test_thrust_and_cub(here):
@@ -22,13 +25,13 @@ def test_thrust_and_cub(here):
 def test_the_runtimes_calls_under_nvcc_with_a_stream_for_each_thread(here):
     program = by_nvcc(here / "program", "runtime_api.cu", "-arch=sm_75", "--default-stream=per-thread")
     finished = run_on("t4,h100", program)
-    assert (finished.stdout.split(), finished.stderr) == (parts_of("runtime_api.cu"), "")
+    assert (finished.stdout.split(), finished.stderr) == (RUNTIME_PARTS, "")
 
 
 @pytest.mark.parametrize(("cuda", "arch", "gpu"), [("11.8", "sm_35", "k40@470"), ("12.9", "sm_70", "v100@535")])
 def test_the_older_runtimes(cuda, arch, gpu, here):
     finished = run_on(gpu, by_clang(here / "program", "runtime_api.cu", cuda, arch))
-    assert (finished.stdout.split(), finished.stderr) == (parts_of("runtime_api.cu"), "")
+    assert (finished.stdout.split(), finished.stderr) == (RUNTIME_PARTS, "")
 
 
 def test_floats_of_8_bits_equal_those_of_nvidias_software(here):
@@ -48,7 +51,7 @@ def test_linked_device_code_with_constant_and_managed_variables(here):
 )
 def test_a_grid_wide_sync_asynchronous_copies_and_clusters(gpu, flags, count, here):
     program = by_nvcc(here / "program", "whole_grid.cu", *flags)
-    assert run_on(gpu, program).stdout.split() == parts_of("whole_grid.cu")[:count]
+    assert run_on(gpu, program).stdout.split() == WHOLE_GRID_PARTS[:count]
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +78,7 @@ def test_a_kernel_that_we_cannot_run_fails_the_next_wait_unless_its_launch_is_ch
     finished = run_on("a100", mistakes[0], "unchecked")
     assert re.findall(r"\d+", finished.stdout) == ["801", "801", "0"]
     assert "Build it with PTX for compute_80" in finished.stderr
+    assert re.findall(r"\d+", run_on("a100", mistakes[0], "polled").stdout) == ["801", "801"]
 
 
 @pytest.mark.xdist_group("mistakes")
@@ -88,12 +92,50 @@ def test_a_kernel_that_we_cannot_run_fails_the_next_wait_unless_its_launch_is_ch
         ("default_stream_in_capture", [906, 901], "used the default stream"),
         ("unjoined", [904], "before its first stream had waited"),
         ("managed_on_two_devices", [0, 801], "managed variable shared_count on a second device"),
+        ("unchecked_on_two_devices", [0, 801], "a kernel that could not be run"),
+        ("copy_in_capture", [900, 901], "waited for a captured stream"),
     ],
 )
 def test_a_mistake_gives_its_error_and_says_why(mistake, codes, message, mistakes):
     finished = run_on("a100,a100", mistakes[1], mistake)
     assert [int(line.split()[0]) for line in finished.stdout.splitlines()] == codes
     assert message in finished.stderr
+
+
+@pytest.mark.xdist_group("mistakes")
+def test_an_injected_failure_reaches_the_program_and_reloads_nothing(mistakes, here):
+    options = ["--fail", "cuModuleGetFunction=400x1", "--trace", "calls"]
+    finished = cli("vgpu", "--gpu", "a100", *options, "--", mistakes[1], "unchecked")
+    assert re.findall(r"\d+", finished.stdout) == ["0", "400", "0"]
+    calls = (here / "calls").read_text().split()
+    assert calls.count("cuModuleGetFunction") == 2
+    assert sum(call.startswith("cuModuleLoad") for call in calls) == 1
+
+
+def test_a_library_runs_through_the_ptx_of_its_linked_objects(here):
+    sources = {
+        "kernel": 'extern __device__ int seven(); extern "C" __global__ void k(int *out) { *out = seven(); }',
+        "callee": "__device__ int seven() { return 7; }",
+    }
+    for name, text in sources.items():
+        (here / f"{name}.cu").write_text(text)
+        peers.nvcc("-arch=sm_80", "-rdc=true", "-fatbin", f"{name}.cu")
+    peers.nvcc("-arch=sm_80", "-dlink", "-cubin", "kernel.fatbin", "callee.fatbin", "-o", "linked.cubin")
+    script = """import ctypes, struct, sys, dispatch
+from cuda.bindings import driver
+images = [ctypes.create_string_buffer(open(name, "rb").read()) for name in sys.argv[1:]]
+linked, *objects = map(ctypes.addressof, images)
+table = (ctypes.c_void_p * 3)(*objects)
+out = dispatch.zeros(1, "i4")
+driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
+wrapper = struct.pack("IIPP", 0x466243B1, 2, linked, ctypes.addressof(table))
+_, library = driver.cuLibraryLoadData(wrapper, [], [], 0, [], [], 0)
+_, kernel = driver.cuLibraryGetKernel(library, b"k")
+driver.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, ((int(out.pointer),), (ctypes.c_void_p,)), 0)
+print(out.to_host())"""
+    assert (
+        run_on("a100", sys.executable, "-c", script, "linked.cubin", "kernel.fatbin", "callee.fatbin").stdout == "[7]\n"
+    )
 
 
 def test_a_program_with_the_static_runtime_is_told_how_to_link(here):

@@ -33,7 +33,10 @@ MOVES = {
     for form in (f"U32x{count}_{kind}_N", f"U16x{2 * count}_{kind}_T")
 }
 _ELEMENT = re.compile(r"E\dM\d|[A-Z]+\d+")
-random = np.random.default_rng(3)
+#: The least whole number that a test gives each type, and one more than the greatest. A sum in f16 stays exact.
+_RANGES = {"S4": (-8, 8), "U4": (0, 16), "S8": (-128, 128), "U8": (0, 256), "U1": (0, 2)}
+_FLOAT_RANGE = (-7, 8)
+_DTYPES = {"F16": "f2", "F32": "f4", "F64": "f8", "S8": "i1", "U8": "u1", "S32": "i4"}
 
 
 def ptx_of(source, here, *flags):
@@ -42,20 +45,18 @@ def ptx_of(source, here, *flags):
     return (here / "kernels.ptx").read_bytes()
 
 
-def whole_numbers(element, shape):
-    """Those that the type holds exactly, and few enough that a sum in f16 is exact too."""
-    bits = int(element[1:]) if element[0] in "SU" else 0
-    low, high = {"S": (-(2**bits) // 2, 2**bits // 2), "U": (0, 2**bits)}.get(element[0], (-7, 8))
-    return random.integers(low, high, shape).astype(float)
+def whole_numbers(random, element, shape):
+    return random.integers(*_RANGES.get(element, _FLOAT_RANGE), shape).astype(float)
 
 
 def run_atom(module, name):
     _, shape, elements, *_ = name.split("_")
     m, n, k = map(int, shape.split("x"))
     _, left, right, _ = _ELEMENT.findall(elements)
+    random = np.random.default_rng(3)
     count = 4 if name.startswith("SM70") else 1
-    a, b = whole_numbers(left, (count, k, m)), whole_numbers(right, (count, k, n))
-    c = whole_numbers("S8", (count, n, m)) + (2**31 - 200 if "SATURATE" in name else 0)
+    a, b = whole_numbers(random, left, (count, k, m)), whole_numbers(random, right, (count, k, n))
+    c = whole_numbers(random, "S8", (count, n, m)) + (2**31 - 200 if "SATURATE" in name else 0)
     result = dispatch.to_device(c)
     module.kernel(f"run_{name}").launch(dispatch.to_device(a), dispatch.to_device(b), result, grid=1, block=32)
     assert_array_equal(result.to_host(), np.minimum(c + b.transpose(0, 2, 1) @ a, 2**31 - 1), name)
@@ -108,13 +109,18 @@ def stored(matrix, element, order):
         return nibbles[:, ::2] | nibbles[:, 1::2] << 4
     if element == "BF16":
         return (padded.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    return padded.astype(f"{element[0].lower().replace('s', 'i')}{int(element[1:]) // 8}")
+    return padded.astype(_DTYPES[element])
 
 
 def run_wmma(text):
+    random = np.random.default_rng(3)
     module = dispatch.load(text)
     for index, ((m, n, k), _, element, accumulator, orders) in enumerate(WMMA):
-        a, b, c = whole_numbers(element, (m, k)), whole_numbers(element, (k, n)), whole_numbers("F16", (m, n))
+        a, b, c = (
+            whole_numbers(random, element, (m, k)),
+            whole_numbers(random, element, (k, n)),
+            whole_numbers(random, "F16", (m, n)),
+        )
         sum_element = {"half": "F16", "float": "F32", "double": "F64", "int": "S32"}[accumulator]
         memory = [dispatch.to_device(item) for item in map(stored, (a, b, c), (element, element, sum_element), orders)]
         module.kernel(f"product{index}").launch(*(item.pointer for item in memory), STRIDE, grid=1, block=32)
@@ -133,6 +139,7 @@ def test_every_shape_and_type_of_wmma(here):
 def test_a_cutlass_gemm_for_sm_80(here):
     program = by_nvcc(here / "gemm", "cutlass_gemm.cu", "-arch=sm_80", *cutlass_flags())
     m, n, k = 200, 264, 328  # None is a multiple of its tile.
+    random = np.random.default_rng(3)
     a, b = random.normal(size=(m, k)).astype(np.float16), random.normal(size=(k, n)).astype(np.float16)
     (here / "factors").write_bytes(a.tobytes() + b.tobytes())
     run_on("a100", "sh", "-c", f"{program} {m} {n} {k} <factors >product")

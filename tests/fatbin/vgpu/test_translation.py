@@ -1,7 +1,6 @@
 """Hand-written PTX: parameters, calls, asynchronous copies, clusters, and kernels long enough to be cut into chunks."""
 
 import re
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import dispatch
 import fatbin
 from fatbin.vgpu.ptx.chunks import STEPS_PER_CHUNK
-from fatbin.vgpu.ptx.instructions import missing_features
+from fatbin.vgpu.ptx.instructions import MissingFeatureError
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.syntax import UnsupportedError
 from fatbin.vgpu.ptx.translate import translate
@@ -120,10 +119,10 @@ def test_each_instruction_that_libcudacxx_wraps_is_translated_or_listed_as_missi
             count += 1
             try:
                 translate(PtxModule(f".entry k() {{ .reg .b64 v<300>; {body} }}".encode()), "k")
+            except MissingFeatureError:
+                pass
             except UnsupportedError:
-                patterns = (pattern for patterns in missing_features().values() for pattern in patterns)
-                if not any(fnmatchcase(body.split()[0].rstrip(";"), pattern) for pattern in patterns):
-                    unlisted.add(body)
+                unlisted.add(body)
     assert count > 400
     assert unlisted == {"mov.u64 v0, %current_graph_exec;"}
 
@@ -144,6 +143,18 @@ def test_blocks_of_a_cluster_hand_over_through_an_mbarrier():
     assert run(body, size=2, **PAIR) == [71, 70]
 
 
+@pytest.mark.parametrize("address", ["mapa.u64 s, s, 0;", ""])
+@pytest.mark.vgpu("h100")
+def test_a_shared_address_means_the_same_in_every_block_of_a_cluster(address):
+    """Block 0 publishes the address of its own `m`, and both read through it."""
+    sync = "barrier.cluster.arrive; barrier.cluster.wait;"
+    body = f""".shared .b32 m; mov.u32 n, %cluster_ctarank; add.u32 c, n, 70; st.shared.u32 [m], c;
+        cvta.shared.u64 s, m; {address} setp.eq.u32 t, n, 0; @t st.u64 [p+16], s; {sync}
+        ld.u64 s, [p+16]; ld.u32 a, [s]; isspacep.shared t, s; selp.u32 b, 1, 0, t;
+        mad.wide.u32 q, n, 8, p; st.v2.u32 [q], {{a, b}}; {sync}"""
+    assert run(body, size=6, **PAIR)[:4] == [70, 1, 70, 0]
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -162,7 +173,11 @@ def test_mistakes_in_a_cluster_are_faults(body, message):
         run(body, block=2, **PAIR)
 
 
-@pytest.mark.parametrize("length", [STEPS_PER_CHUNK - 13 + extra for extra in (0, 1, 2, 3)] + [3 * STEPS_PER_CHUNK])
+#: With the 12 instructions around them, these loops end just before, at and just after the end of a chunk.
+AROUND_A_CHUNKS_END = [STEPS_PER_CHUNK - 12 + extra for extra in (-1, 0, 1, 2)]
+
+
+@pytest.mark.parametrize("length", [*AROUND_A_CHUNKS_END, 3 * STEPS_PER_CHUNK])
 @pytest.mark.vgpu("h100")
 def test_registers_and_branches_cross_chunks(length):
     """A loop of three rounds spans the chunks. It has guarded writes, a shuffle, and a branch to the very end."""

@@ -10,11 +10,11 @@
 #define PARAM_WINDOW 0xfe00000300000000ull
 #define IN_WINDOW(address, window) (((address) >> 32) == ((window) >> 32))
 
-/* A shared address whose top byte is not zero lies in another block of the cluster. That byte is its rank plus one. */
-#define REMOTE_SHIFT 24
-#define REMOTE_MASK (0xffu << REMOTE_SHIFT)
-#define IS_REMOTE(address) (((address) & REMOTE_MASK) != 0)
-#define REMOTE_RANK(address) (((uint32_t)(address) >> REMOTE_SHIFT) - 1)
+/* The top byte of a shared address is the rank in the cluster of the block that owns the memory. So an address means
+   the same in every block. Outside a cluster the rank is 0. */
+#define RANK_SHIFT 24
+#define RANK_OF(address) ((uint32_t)(address) >> RANK_SHIFT)
+#define SHARED_BASE(worker) ((worker)->cluster_rank << RANK_SHIFT)
 
 /* Runs the next statement for each set bit of `mask`, lowest first, with the bit's number in `lane`. */
 #define FOR_LANES(lane, mask) \
@@ -53,8 +53,8 @@ typedef struct {
   Wait wait;
   bool resuming;
   uint32_t tid[3], row_start; /* `row_start + tid[0]` is its linear place in the block. */
-  uint32_t line;          /* The line of PTX at which it waits. */
-  uint32_t tag, group;    /* See Wait. */
+  uint32_t line;              /* The line of PTX at which it waits. */
+  uint32_t tag, group;        /* See Wait. */
   uint32_t cluster_arrivals;
   uint64_t value;         /* What it contributes to a warp instruction or to a barrier's vote. */
   const uint64_t *peers;  /* What each lane of its warp contributed. */
@@ -63,8 +63,8 @@ typedef struct {
   struct Block *block; /* The driver's own record. */
 } Thread;
 
-/* The allocation that one instruction last touched. It has room for `count` aligned accesses from `start`, and its
-   bytes are at `host`. */
+/* The allocation that was last touched by the accesses which share this record. It has room for `count` aligned
+   accesses from `start`, and its bytes are at `host`. */
 typedef struct {
   uint64_t start, count;
   uint8_t *host;

@@ -1,4 +1,4 @@
-/* The cuMemcpy and cuMemset calls. Each checks its addresses at once, and submits a Copy to the stream. */
+/* The cuMemcpy and cuMemset calls. Each checks its addresses at once, and submits a Copy or a Fill to the stream. */
 #include "vgpu.h"
 
 /* One end of a copy. Its rows are `pitch` bytes apart, and its slices `slice_pitch`. */
@@ -8,19 +8,21 @@ typedef struct {
   bool must_be_device;
 } Side;
 
-/* `width` counts bytes. */
-typedef struct {
-  size_t width, height, depth;
-} Extent;
-
 typedef struct {
   Work work;
   Side to, from;
   Extent extent;
-  bool is_staged; /* `bytes` holds the source, and `from` addresses that. */
-  size_t element; /* For a fill, the size of the element in `bytes`. For a copy, 0. */
-  uint8_t bytes[];
+  bool is_staged; /* `staged` holds the source, and `from` addresses that. */
+  uint8_t staged[];
 } Copy;
+
+typedef struct {
+  Work work;
+  Side to;
+  Extent extent;
+  uint32_t value;
+  size_t element_size;
+} Fill;
 
 static bool is_beyond_host(uint64_t address) { return (address >> 48) != 0; }
 
@@ -56,34 +58,48 @@ static uint64_t row_address(Side side, size_t row, size_t slice) {
   return side.address + row * side.pitch + slice * side.slice_pitch;
 }
 
+static void fail_on_freed_memory(Context *context) {
+  context->sticky_error = explain(ERROR_ILLEGAL_ADDRESS, "memory was freed before a copy that uses it had run");
+}
+
 /* Returns false if some of the memory is gone. */
 static bool copy_row(const Copy *copy, uint64_t to_address, uint64_t from_address) {
   for (size_t done = 0, size; done < copy->extent.width; done += size) {
     size = copy->extent.width - done;
     uint8_t *to = piece_at(to_address + done, &size);
-    const uint8_t *from = copy->bytes;
-    if (copy->is_staged) from += from_address + done;
-    else if (!copy->element) from = piece_at(from_address + done, &size);
+    const uint8_t *from = copy->is_staged ? copy->staged + from_address + done : piece_at(from_address + done, &size);
     if (!to || !from) return false;
-    if (copy->element == 1) {
-      memset(to, *from, size);
-    } else if (copy->element) {
-      for (size_t i = 0; i < size; i += copy->element) memcpy(to + i, from, copy->element);
-    } else {
-      memmove(to, from, size);
-    }
+    memmove(to, from, size);
   }
   return true;
 }
 
 static void perform_copy(Context *context, Work *work) {
-  Copy *copy = (Copy *)work;
+  const Copy *copy = (Copy *)work;
   for (size_t slice = 0; slice < copy->extent.depth; slice++)
     for (size_t row = 0; row < copy->extent.height; row++)
       if (!copy_row(copy, row_address(copy->to, row, slice), row_address(copy->from, row, slice))) {
-        context->sticky_error = explain(ERROR_ILLEGAL_ADDRESS, "memory was freed before a copy that uses it had run");
+        fail_on_freed_memory(context);
         return;
       }
+}
+
+static void perform_fill(Context *context, Work *work) {
+  const Fill *fill = (Fill *)work;
+  for (size_t row = 0; row < fill->extent.height; row++)
+    for (size_t done = 0, size; done < fill->extent.width; done += size) {
+      size = fill->extent.width - done;
+      uint8_t *to = piece_at(row_address(fill->to, row, 0) + done, &size);
+      if (!to) {
+        fail_on_freed_memory(context);
+        return;
+      }
+      if (fill->element_size == 1) {
+        memset(to, fill->value, size);
+      } else {
+        for (size_t i = 0; i < size; i += fill->element_size) memcpy(to + i, &fill->value, fill->element_size);
+      }
+    }
 }
 
 static bool is_empty(Extent extent) { return !extent.width || !extent.height || !extent.depth; }
@@ -104,53 +120,87 @@ static bool is_valid_side(Side side, Extent extent) {
 static CUresult copy_memory(Context *context, Stream *stream, Side to, Side from, Extent extent) {
   if (is_empty(extent)) return SUCCESS;
   REQUIRE(is_valid_side(to, extent) && is_valid_side(from, extent), ERROR_INVALID_VALUE);
-  bool is_put_off = is_non_blocking(stream) && !is_capturing(stream);
-  size_t staged = is_put_off && is_pageable(from.address) ? span_of(from, extent) : 0;
+  bool is_deferred = is_non_blocking(stream) && !is_capturing(stream);
+  size_t staged = is_deferred && is_pageable(from.address) ? span_of(from, extent) : 0;
   Copy *copy = malloc(sizeof *copy + staged);
   REQUIRE(copy, ERROR_OUT_OF_MEMORY);
   *copy = (Copy){{perform_copy, MEMCPY_NODE, sizeof *copy + staged}, to, from, extent, .is_staged = staged != 0};
   if (staged) {
-    memcpy(copy->bytes, (void *)from.address, staged);
+    memcpy(copy->staged, (void *)from.address, staged);
     copy->from.address = 0;
   }
   TRY(submit(context, stream, &copy->work));
-  if (is_put_off && is_pageable(to.address)) run_until(stream, stream->submitted);
+  if (is_deferred && is_pageable(to.address)) run_until(stream, stream->submitted);
   return context->sticky_error;
 }
 
-/* This is the body of the calls below, whose parameters it uses by name. */
-enum { ANYWHERE = false, DEVICE = true };
-#define COPY(handle, to_where, from_where)                                                                \
-  ENTER_STREAM(handle);                                                                                   \
-  Side to_side = {to, .must_be_device = to_where}, from_side = {from, .must_be_device = from_where}; \
-  return copy_memory(context, stream, to_side, from_side, (Extent){size, 1, 1})
+static Side anywhere(uint64_t address) { return (Side){address}; }
+static Side on_device(uint64_t address) { return (Side){address, .must_be_device = true}; }
+static Extent one_row(size_t size) { return (Extent){size, 1, 1}; }
 
-EXPORT(4000, cuMemcpy, uint64_t to, uint64_t from, size_t size) { COPY(NULL, ANYWHERE, ANYWHERE); }
-EXPORT(3020, cuMemcpyHtoD_v2, uint64_t to, uint64_t from, size_t size) { COPY(NULL, DEVICE, ANYWHERE); }
-EXPORT(3020, cuMemcpyDtoH_v2, uint64_t to, uint64_t from, size_t size) { COPY(NULL, ANYWHERE, DEVICE); }
-EXPORT(3020, cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size) { COPY(NULL, DEVICE, DEVICE); }
+/* As ENTER_STREAM for the null stream, for which a synchronous copy waits. So that stream must not be captured. */
+#define ENTER_SYNCHRONOUS() \
+  ENTER_STREAM(NULL);       \
+  if (is_capturing(stream)) return check_stream_wait(context, stream)
+
+EXPORT(4000, cuMemcpy, uint64_t to, uint64_t from, size_t size) {
+  ENTER_SYNCHRONOUS();
+  return copy_memory(context, stream, anywhere(to), anywhere(from), one_row(size));
+}
+
 EXPORT(4000, cuMemcpyAsync, uint64_t to, uint64_t from, size_t size, Stream *handle) {
-  COPY(handle, ANYWHERE, ANYWHERE);
+  ENTER_STREAM(handle);
+  return copy_memory(context, stream, anywhere(to), anywhere(from), one_row(size));
 }
+
+EXPORT(3020, cuMemcpyHtoD_v2, uint64_t to, uint64_t from, size_t size) {
+  ENTER_SYNCHRONOUS();
+  return copy_memory(context, stream, on_device(to), anywhere(from), one_row(size));
+}
+
 EXPORT(3020, cuMemcpyHtoDAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) {
-  COPY(handle, DEVICE, ANYWHERE);
+  ENTER_STREAM(handle);
+  return copy_memory(context, stream, on_device(to), anywhere(from), one_row(size));
 }
+
+EXPORT(3020, cuMemcpyDtoH_v2, uint64_t to, uint64_t from, size_t size) {
+  ENTER_SYNCHRONOUS();
+  return copy_memory(context, stream, anywhere(to), on_device(from), one_row(size));
+}
+
 EXPORT(3020, cuMemcpyDtoHAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) {
-  COPY(handle, ANYWHERE, DEVICE);
+  ENTER_STREAM(handle);
+  return copy_memory(context, stream, anywhere(to), on_device(from), one_row(size));
 }
+
+EXPORT(3020, cuMemcpyDtoD_v2, uint64_t to, uint64_t from, size_t size) {
+  ENTER_SYNCHRONOUS();
+  return copy_memory(context, stream, on_device(to), on_device(from), one_row(size));
+}
+
 EXPORT(3020, cuMemcpyDtoDAsync_v2, uint64_t to, uint64_t from, size_t size, Stream *handle) {
-  COPY(handle, DEVICE, DEVICE);
+  ENTER_STREAM(handle);
+  return copy_memory(context, stream, on_device(to), on_device(from), one_row(size));
 }
+
 EXPORT(4000, cuMemcpyPeer, uint64_t to, Context *to_context, uint64_t from, Context *from_context, size_t size) {
-  COPY(NULL, DEVICE, DEVICE);
+  ENTER_SYNCHRONOUS();
+  return copy_memory(context, stream, on_device(to), on_device(from), one_row(size));
 }
+
 EXPORT(4000, cuMemcpyPeerAsync, uint64_t to, Context *to_context, uint64_t from, Context *from_context, size_t size,
        Stream *handle) {
-  COPY(handle, DEVICE, DEVICE);
+  ENTER_STREAM(handle);
+  return copy_memory(context, stream, on_device(to), on_device(from), one_row(size));
 }
 
-static CUresult read_side(Place3D place, Side *side) {
+/* A row has to lie within the pitch, and the rows of a slice within its height. Otherwise they would overlap. */
+static CUresult read_side(Place3D place, Extent extent, Side *side) {
   if (place.memory_type == CU_MEMORYTYPE_ARRAY) return explain(ERROR_NOT_SUPPORTED, "CUDA arrays are not supported");
+  bool uses_height = extent.depth > 1 || place.z > 0;
+  bool uses_pitch = uses_height || extent.height > 1 || place.y > 0;
+  REQUIRE(!uses_pitch || place.x + extent.width <= place.pitch, ERROR_INVALID_VALUE);
+  REQUIRE(!uses_height || place.y + extent.height <= place.height, ERROR_INVALID_VALUE);
   uint64_t base = place.memory_type == CU_MEMORYTYPE_HOST ? (uint64_t)place.host : place.device;
   *side = (Side){base + place.x, place.pitch, place.pitch * place.height, place.memory_type == CU_MEMORYTYPE_DEVICE};
   side->address = row_address(*side, place.y, place.z);
@@ -160,16 +210,22 @@ static CUresult read_side(Place3D place, Side *side) {
 static CUresult copy_box(Context *context, Stream *stream, const Copy3D *box) {
   Side to, from;
   REQUIRE(box, ERROR_INVALID_VALUE);
-  TRY(read_side(box->to, &to));
-  TRY(read_side(box->from, &from));
-  return copy_memory(context, stream, to, from, (Extent){box->width, box->height, box->depth});
+  Extent extent = {box->width, box->height, box->depth};
+  if (is_empty(extent)) return SUCCESS;
+  TRY(read_side(box->to, extent, &to));
+  TRY(read_side(box->from, extent, &from));
+  return copy_memory(context, stream, to, from, extent);
+}
+
+EXPORT(3020, cuMemcpy3D_v2, const Copy3D *box) {
+  ENTER_SYNCHRONOUS();
+  return copy_box(context, stream, box);
 }
 
 EXPORT(3020, cuMemcpy3DAsync_v2, const Copy3D *box, Stream *handle) {
   ENTER_STREAM(handle);
   return copy_box(context, stream, box);
 }
-EXPORT(3020, cuMemcpy3D_v2, const Copy3D *box) { return cuMemcpy3DAsync_v2(box, NULL); }
 
 /* These have the layout of CUDA_MEMCPY2D. */
 typedef struct {
@@ -190,14 +246,22 @@ static Place3D in_first_slice(Place2D place) {
   return (Place3D){place.x, place.y, 0, 0, place.memory_type, place.host, place.device, .pitch = place.pitch};
 }
 
-EXPORT(3020, cuMemcpy2DAsync_v2, const Copy2D *copy, Stream *handle) {
-  ENTER_STREAM(handle);
+static CUresult copy_rows(Context *context, Stream *stream, const Copy2D *copy) {
   REQUIRE(copy, ERROR_INVALID_VALUE);
   Copy3D box = {in_first_slice(copy->from), in_first_slice(copy->to), copy->width, copy->height, 1};
   return copy_box(context, stream, &box);
 }
-EXPORT(3020, cuMemcpy2D_v2, const Copy2D *copy) { return cuMemcpy2DAsync_v2(copy, NULL); }
+
+EXPORT(3020, cuMemcpy2D_v2, const Copy2D *copy) {
+  ENTER_SYNCHRONOUS();
+  return copy_rows(context, stream, copy);
+}
 ALIAS(3020, cuMemcpy2DUnaligned_v2, cuMemcpy2D_v2)
+
+EXPORT(3020, cuMemcpy2DAsync_v2, const Copy2D *copy, Stream *handle) {
+  ENTER_STREAM(handle);
+  return copy_rows(context, stream, copy);
+}
 
 /* `width` counts elements. */
 static CUresult fill_memory(Context *context, Stream *stream, Side to, uint32_t value, size_t element, size_t width,
@@ -205,13 +269,11 @@ static CUresult fill_memory(Context *context, Stream *stream, Side to, uint32_t 
   Extent extent = {width * element, height, 1};
   if (!width || !height) return SUCCESS;
   REQUIRE(to.address % element == 0 && width <= DEVICE_MEMORY && is_valid_side(to, extent), ERROR_INVALID_VALUE);
-  size_t size = sizeof(Copy) + sizeof value;
-  Copy *copy = allocate(size);
-  *copy = (Copy){{perform_copy, MEMSET_NODE, size}, to, .extent = extent, .element = element};
-  memcpy(copy->bytes, &value, sizeof value);
-  return submit(context, stream, &copy->work);
+  Fill fill = {{perform_fill, MEMSET_NODE, sizeof fill}, to, extent, value, element};
+  return submit(context, stream, copy_work(&fill.work));
 }
 
+/* This is the body of the calls below, whose `to`, `value` and `width` it uses by name. */
 #define FILL(handle, pitch, height) \
   ENTER_STREAM(handle);             \
   return fill_memory(context, stream, (Side){to, pitch, .must_be_device = true}, value, sizeof value, width, height)

@@ -78,7 +78,7 @@ static void *locate(Thread *t, Site *site, uint64_t address, uint32_t size, int 
 
 static void *locate_remote(Thread *t, uint32_t address, uint32_t size, int line) {
   const Worker *own = &t->block->worker;
-  uint32_t rank = REMOTE_RANK(address), offset = address & ~REMOTE_MASK;
+  uint32_t rank = RANK_OF(address), offset = address - (rank << RANK_SHIFT);
   if (rank >= own->cluster_size)
     stop(t, ERROR_ILLEGAL_ADDRESS, line,
          "an out-of-bounds access to shared memory at %#x (block %u of a cluster of %u)", offset, rank,

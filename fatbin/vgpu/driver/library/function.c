@@ -30,7 +30,19 @@ EXPORT(2020, cuFuncGetAttribute, int *value, int attribute, void *handle) {
   return SUCCESS;
 }
 
+/* A library's kernel is found in the current context, so it can answer for no other device. */
+static CUresult check_is_current(int ordinal) {
+  Context *context;
+  Device *device;
+  TRY(find_device(ordinal, &device));
+  TRY(current_context(&context));
+  if (device == context->device) return SUCCESS;
+  return explain(ERROR_NOT_SUPPORTED, "a kernel's attributes are supported only for the current device");
+}
+
 EXPORT(12000, cuKernelGetAttribute, int *value, int attribute, void *handle, int ordinal) {
+  ENTER();
+  TRY(check_is_current(ordinal));
   return cuFuncGetAttribute(value, attribute, handle);
 }
 
@@ -60,6 +72,8 @@ EXPORT(9000, cuFuncSetAttribute, void *handle, int attribute, int value) {
 }
 
 EXPORT(12000, cuKernelSetAttribute, int attribute, int value, void *handle, int ordinal) {
+  ENTER();
+  TRY(check_is_current(ordinal));
   return cuFuncSetAttribute(handle, attribute, value);
 }
 
@@ -75,7 +89,10 @@ EXPORT(2000, cuFuncSetBlockShape, void *handle, int x, int y, int z) {
   ENTER_FUNCTION(handle);
   return SUCCESS;
 }
-ALIAS(2000, cuFuncSetSharedSize, cuFuncSetCacheConfig)
+EXPORT(2000, cuFuncSetSharedSize, void *handle, unsigned size) {
+  ENTER_FUNCTION(handle);
+  return SUCCESS;
+}
 
 EXPORT(12030, cuFuncGetName, const char **name, void *handle) {
   ENTER_FUNCTION(handle);

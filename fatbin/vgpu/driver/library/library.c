@@ -11,6 +11,7 @@ typedef struct Instance {
 typedef struct {
   Kind kind;
   Blob image;
+  const void **objects; /* Copies of those that `linked_objects` found, or NULL. */
   Instance *instances;
   struct Kernel *kernels;
 } Library;
@@ -32,7 +33,7 @@ static CUresult module_of(Library *library, Module **module) {
       *module = instance->module;
       return SUCCESS;
     }
-  TRY(load_module(context, library->image, NULL, (JitOptions){0}, module));
+  TRY(load_module(context, library->image, library->objects, (JitOptions){0}, module));
   Instance *instance = allocate(sizeof *instance);
   *instance = (Instance){*module, library->instances};
   library->instances = instance;
@@ -51,19 +52,26 @@ static CUresult as_function(void *handle, Function **function) {
   return find_function(module, kernel->name, function);
 }
 
-static CUresult new_library(Library **library, Blob image) {
+static CUresult new_library(Library **library, Blob image, const void **objects) {
   *library = allocate(sizeof **library);
-  **library = (Library){LIBRARY, image};
+  **library = (Library){LIBRARY, image, objects};
   return SUCCESS;
 }
 
-/* The options change nothing here. */
-#define LIBRARY_OPTIONS int *jit_keys, void **jit_values, unsigned jit_count, int *keys, void **values, unsigned count
+static const void **copy_objects(const void *const *objects) {
+  if (!objects) return NULL;
+  size_t count = 0;
+  while (objects[count]) count++;
+  const void **copies = allocate((count + 1) * sizeof *copies);
+  for (size_t i = 0; i < count; i++) copies[i] = copy_blob(measure_image(objects[i])).data;
+  return copies;
+}
 
+/* The options change nothing here. */
 EXPORT(12000, cuLibraryLoadData, Library **library, const void *image, LIBRARY_OPTIONS) {
   ENTER();
   REQUIRE(library && image, ERROR_INVALID_VALUE);
-  return new_library(library, copy_blob(measure_image(image)));
+  return new_library(library, copy_blob(measure_image(image)), copy_objects(linked_objects(image)));
 }
 
 EXPORT(12000, cuLibraryLoadFromFile, Library **library, const char *path, LIBRARY_OPTIONS) {
@@ -71,7 +79,7 @@ EXPORT(12000, cuLibraryLoadFromFile, Library **library, const char *path, LIBRAR
   Blob image;
   REQUIRE(library, ERROR_INVALID_VALUE);
   TRY(read_image(path, &image));
-  return new_library(library, image);
+  return new_library(library, image, NULL);
 }
 
 EXPORT(12000, cuLibraryUnload, Library *library) {
@@ -80,6 +88,8 @@ EXPORT(12000, cuLibraryUnload, Library *library) {
   for (Instance *instance = library->instances; instance; instance = instance->next)
     if (IS(instance->module, MODULE)) unload_module(instance->module);
   free(library->image.data);
+  for (const void **object = library->objects; object && *object; object++) free((void *)*object);
+  free(library->objects);
   library->kind = DEAD;
   return SUCCESS;
 }

@@ -5,6 +5,7 @@
 static void read_bytes(Thread *t, void *to, uint64_t address, size_t size, int line) {
   const Worker *w = &t->block->worker;
   uint64_t offset = (uint32_t)address;
+  if (IN_WINDOW(address, SHARED_WINDOW)) offset = (uint32_t)(address - SHARED_BASE(w));
   if (IN_WINDOW(address, LOCAL_WINDOW) && offset + size <= w->local_size) memcpy(to, t->local + offset, size);
   else if (IN_WINDOW(address, SHARED_WINDOW) && offset + size <= w->shared_size) memcpy(to, w->shared + offset, size);
   else if (IN_WINDOW(address, PARAM_WINDOW) && offset + size <= w->param_size) memcpy(to, w->params + offset, size);

@@ -158,7 +158,8 @@ static bool run_warp(Block *block, uint32_t warp, const CompiledKernel *kernel) 
   if (!live) block->live_warps &= ~(1u << warp);
   else if (live == at_barrier && arrive(lanes, live, block->barriers, warp)) released = true;
   /* A barrier with a count must let its warps go before more arrive. */
-  if (released && at_barrier && lanes[__builtin_ctz(live)].group) complete(block);
+  bool barrier_has_count = at_barrier && lanes[__builtin_ctz(live)].group;
+  if (released && barrier_has_count) complete(block);
   return released || in[YIELDING] || !live;
 }
 

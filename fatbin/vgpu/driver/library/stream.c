@@ -1,4 +1,4 @@
-/* Streams. Work on a non-blocking stream is put off until something waits for it, so that a missing synchronisation
+/* Streams. Work on a non-blocking stream is deferred until something waits for it, so that a missing synchronisation
    shows here as it may on hardware. All other work is done at once, unless it is being captured. */
 #include "vgpu.h"
 
@@ -125,6 +125,7 @@ EXPORT(2000, cuStreamQuery, Stream *handle) {
   return query(stream, stream ? stream->submitted : 0);
 }
 
+/* This is the body of the calls below, whose `handle` it uses by name. */
 #define ANSWER_FOR_STREAM(output, answer) \
   ENTER_OWN_CONTEXT(handle);              \
   REQUIRE(output, ERROR_INVALID_VALUE);   \

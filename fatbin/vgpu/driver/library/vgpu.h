@@ -1,6 +1,6 @@
 /* The types, macros and declarations that the files of the virtual driver, libcuda.so.1, share.
  *
- * ../libcuda.py compiles every .c file in this folder as one translation unit, so shared functions are static, and
+ * ../../libraries.py compiles every .c file in this folder as one translation unit, so shared functions are static, and
  * no two files may define the same name. No header of NVIDIA's is used: constants carry cuda.h's names and values.
  *
  * To add a driver call, define it in the file for its subject, with cuda.h's parameters:
@@ -13,13 +13,14 @@
  *
  * 1. Start the line with EXPORT, unindented: libcuda.py finds the symbols by those lines. The number is the first
  *    driver version with the symbol, as in ../symbols.csv, and the name includes any suffix such as _v2.
- *    libcuda.py defines every other symbol of that table, as UNSUPPORTED or PER_THREAD.
+ *    Only the symbols of that table are exported. libcuda.py defines the rest of them, as UNSUPPORTED or PER_THREAD.
  * 2. Open the body with one of the ENTER macros, unless it only forwards to another call.
  * 3. Check arguments with REQUIRE, and pass errors on with TRY. A new CUresult goes in RESULTS.
  * 4. Test it in tests/fatbin/vgpu/test_clients.py. The library is rebuilt whenever a source changes.
  */
 #pragma once
 #include "../../cuda_types.h"
+#include "../../per_thread.h"
 
 #include "abi.h"
 
@@ -173,7 +174,6 @@ typedef enum {
 /* These limits are the same on every virtual device. Those that differ come from ../../machines.csv. */
 #define DEVICE_MEMORY (16ull << 30)
 enum {
-  MAX_DEVICES = 64,
   MULTIPROCESSOR_COUNT = 8,
   WARP_SIZE = 32,
   MAX_THREADS_PER_BLOCK = 1024,
@@ -454,6 +454,7 @@ static CUresult invalidate(Capture *capture, CUresult result, const char *why);
    a graph cannot replay, such as an allocation or a wait. */
 static CUresult check_unsafe_call(void);
 static CUresult check_legacy_stream(const Context *context);
+static CUresult check_stream_wait(const Context *context, const Stream *stream);
 static CUresult check_context_wait(const Context *context);
 static void end_captures_of(const Context *context);
 

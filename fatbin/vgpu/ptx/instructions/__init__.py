@@ -45,6 +45,10 @@ _HANDLERS: dict[str, Callable[[Step], None]] = {
 }
 
 
+class MissingFeatureError(UnsupportedError):
+    """An instruction that `../missing.csv` lists."""
+
+
 @cache
 def missing_features() -> dict[str, list[str]]:
     """The patterns of the instructions that are refused, by the feature that they belong to."""
@@ -63,7 +67,7 @@ def translate_step(step: Step) -> None:
     """Fill in `step.code`. Its first piece opens a block, under the guard if there is one, and its last closes it."""
     instruction = step.instruction
     if feature := _missing_feature(str(instruction)):
-        raise UnsupportedError(f"{feature}: the instruction {instruction}", step.line)
+        raise MissingFeatureError(f"{feature}: the instruction {instruction}", step.line)
     if instruction.guard:
         guard = step.read(instruction.guard, "pred")
         step.code.append(f"if ({guard}) {{")

@@ -1,7 +1,7 @@
 """Asynchronous copies and stores, and `mbarrier`, which waits for them. The C is in `../runtime/asynchronous.h`.
 
-A `cp.async` reads at once, but writes only when its thread waits for it, so a missing wait gives stale data. A bulk
-copy and an asynchronous store are done at once.
+A `cp.async` reads at once, but writes only when its thread waits for its group, so a missing wait gives stale data.
+One that signals an `mbarrier`, a bulk copy and an asynchronous store are done at once.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from fatbin.vgpu.ptx.instructions.floating import pack_halves, unpack_halves, widen
+from fatbin.vgpu.ptx.instructions.floating import pack_halves, unpack_pair, widen
 from fatbin.vgpu.ptx.step import Step
 from fatbin.vgpu.ptx.syntax import element_type, is_float
 
@@ -52,8 +52,8 @@ def _compare_elements(step: Step) -> list[str]:
     template = _COMPARISONS[comparison]
     if comparison == "ne" and not is_float(ptx_type):
         template = "{a} != {b}"
-    lefts = unpack_halves(step.read(1, ptx_type), ptx_type)
-    rights = unpack_halves(step.read(2, ptx_type), ptx_type)
+    lefts = unpack_pair(step.read(1, ptx_type), ptx_type)
+    rights = unpack_pair(step.read(2, ptx_type), ptx_type)
     names = []
     for index, (left, right) in enumerate(zip(lefts, rights, strict=True)):
         name = f"holds{index}"

@@ -1,8 +1,8 @@
 """Control flow: branches, calls, and the instructions that end or pause a thread.
 
-`translate_step` finds them in `HANDLERS`. A handler that branches must set `step.branch_targets` and
-`step.falls_through`, which `flow` reads. To add a system call, list it in `_SYSTEM_CALLS` and in the `Provided` enum
-of `driver/library/abi.h`, and implement it in `driver/library/provided.c`.
+`translate_step` finds them in `HANDLERS`. A handler that branches must set `step.branch_targets`, which `flow` reads.
+To add a system call, list it in `_SYSTEM_CALLS` and in the `Provided` enum of `driver/library/abi.h`, and implement it
+in `driver/library/provided.c`.
 """
 
 from __future__ import annotations
@@ -37,7 +37,6 @@ def _bra(step: Step) -> None:
     step.ignore("uni")
     label = step.label(step.operand(0))
     step.branch_targets = [label]
-    step.falls_through = False
     step.code.append(f"goto step{label.index};")
 
 
@@ -45,7 +44,6 @@ def _brx(step: Step) -> None:
     step.ignore("idx", "uni")
     table = step.label(step.operand(1))
     step.branch_targets = [step.label(name) for name in table.targets]
-    step.falls_through = False
     selector = step.read(0, "u32")
     cases = " ".join(f"case {index}: goto step{label.index};" for index, label in enumerate(step.branch_targets))
     step.code.append(f"switch ({selector}) {{ {cases} }} fail(BAD_CALL, {selector}, 0, {step.line});")
@@ -53,17 +51,14 @@ def _brx(step: Step) -> None:
 
 def _ret(step: Step) -> None:
     step.ignore("uni")
-    step.falls_through = False
     step.code.append("goto finish;")
 
 
 def _exit(step: Step) -> None:
-    step.falls_through = False
     step.code.append("return EXITED;")
 
 
 def _trap(step: Step) -> None:
-    step.falls_through = False
     step.code.append(f"fail(TRAP, 0, 0, {step.line});")
 
 

@@ -14,7 +14,7 @@ from fatbin.vgpu.ptx.instructions.floating import (
     narrow,
     pack_halves,
     take_rounding,
-    unpack_halves,
+    unpack_pair,
     widen,
 )
 from fatbin.vgpu.ptx.step import Step, c_type
@@ -87,7 +87,7 @@ def _convert_and_pack(step: Step) -> None:
     step.require("sat")
     element = step.take("u4", "s4", "u2", "s2") or step.types[0]
     bits = int(element[1:])
-    low = -(1 << bits - 1) if is_signed(element) else 0
+    low = -(1 << (bits - 1)) if is_signed(element) else 0
     high = low + (1 << bits) - 1
     a, b = (f"(clamp({step.read(index, 's32')}, {low}, {high}) & low_bits({bits}))" for index in (1, 2))
     rest = f"(u64){step.read(3, 'b32')}" if len(step.operands) > 3 else "0ull"
@@ -113,7 +113,7 @@ def _convert_fp8(step: Step, fp8_type: str) -> None:
         return
     step.require("satfinite")
     if is_packed(step.type):
-        values = [widen(half, step.type) for half in unpack_halves(step.read(1, step.type), step.type)]
+        values = [widen(half, step.type) for half in unpack_pair(step.read(1, step.type), step.type)]
     else:
         values = [step.read(2, step.type), step.read(1, step.type)]
     low, high = (f"to_fp8({clamp(value, clamping)}, {fp8_format})" for value in values)

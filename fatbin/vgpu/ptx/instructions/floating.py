@@ -85,13 +85,21 @@ def clamp(value: str, modifier: str | None) -> str:
     return value
 
 
-def unpack_halves(value: str, ptx_type: str) -> list[str]:
+def unpack_pair(value: str, ptx_type: str) -> list[str]:
     """Return the two elements of a packed value, the low one first. Any other value is its own only element."""
     if ptx_type == "f32x2":
         return [f"as_f32({value})", f"as_f32({value} >> 32)"]
     if is_packed(ptx_type):
         return [f"(u16){value}", f"({value} >> 16)"]
     return [value]
+
+
+def pack_pair(elements: list[str], ptx_type: str) -> str:
+    """Do the reverse of `unpack_pair`."""
+    if ptx_type == "f32x2":
+        low, high = elements
+        return f"bits_f32({low}) | (u64)bits_f32({high}) << 32"
+    return pack_halves(elements)
 
 
 def pack_halves(elements: list[str]) -> str:
@@ -112,18 +120,14 @@ def translate(step: Step) -> None:
     if len(step.operands) != 1 + source_count:
         raise step.unsupported()
     placeholders = {"f": "f" if element == "f32" else "", "nan": int(step.accept("NaN"))}
-    sources = [unpack_halves(step.read(index, ptx_type), ptx_type) for index in range(1, 1 + source_count)]
+    sources = [unpack_pair(step.read(index, ptx_type), ptx_type) for index in range(1, 1 + source_count)]
     results = []
     for elements in zip(*sources, strict=True):
         values = [widen(value, element, flush=flush) for value in elements]
         named_values = dict(zip("abc", values, strict=False))
         result = clamp(template.format(**named_values, **placeholders), clamping)
         results.append(narrow(result, element, flush=flush))
-    if ptx_type == "f32x2":
-        low, high = results
-        step.write(0, ptx_type, f"bits_f32({low}) | (u64)bits_f32({high}) << 32")
-    else:
-        step.write(0, ptx_type, pack_halves(results))
+    step.write(0, ptx_type, pack_pair(results, ptx_type))
 
 
 def _template(step: Step) -> str:

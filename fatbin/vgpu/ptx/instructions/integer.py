@@ -133,7 +133,7 @@ def translate(step: Step) -> None:
 def _extended_precision(step: Step, *, carry_out: bool) -> None:
     """Translate arithmetic that reads or sets the carry flag. The carry is the bit above the unsigned result.
 
-    As on hardware, a - b is a + ~b + 1. So a subtraction sets the flag when it does not borrow, which shows when
+    As ptxas folds it, a - b is a + ~b + 1. So a subtraction sets the flag when it does not borrow, which shows when
     additions and subtractions share one chain.
     """
     opcode = step.instruction.opcode

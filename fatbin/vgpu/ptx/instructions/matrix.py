@@ -76,26 +76,31 @@ def _take_elements(step: Step) -> list[str]:
 
 
 def _usual_layout(matrix: str) -> str:
-    return "FACTOR" if matrix in "ab" else "ACCUMULATOR"
+    return "FACTOR" if matrix in ("a", "b") else "ACCUMULATOR"
 
 
-def _count_words(step: Step, index: int, fragment: _Fragment, lanes: int = _WARP_SIZE) -> int:
+def _count_words(step: Step, index: int, fragment: _Fragment) -> int:
     """Return the words in the vector at `index`. `wmma` has more than a fragment needs, and repeats its elements."""
-    words = len(step.elements(index)) * (2 if fragment.word_type == "b64" else 1)
+    return len(step.elements(index)) * (2 if fragment.word_type == "b64" else 1)
+
+
+def _check_fragment(step: Step, index: int, fragment: _Fragment, lanes: int = _WARP_SIZE) -> None:
+    words = _count_words(step, index, fragment)
     needed_bits = fragment.rows * fragment.columns * _ELEMENT_BITS[fragment.element] // lanes
-    if not _WORD_BITS <= needed_bits <= words * _WORD_BITS <= _WORD_COUNT * _WORD_BITS:
-        raise step.unsupported(" with so many registers")
-    return words
+    fills_a_word = needed_bits >= _WORD_BITS
+    fits_operand = needed_bits <= words * _WORD_BITS
+    if not fills_a_word or not fits_operand or words > _WORD_COUNT:
+        raise step.unsupported(" with this number of registers")
 
 
-def _offer(step: Step, index: int, word_type: str, first_word: int = 0) -> None:
+def _store_operand(step: Step, index: int, word_type: str, first_word: int = 0) -> None:
     """Copy the vector at `index` to the lane's words."""
     for position, item in enumerate(step.elements(index)):
         step.code.append(f"((u{word_type[1:]} *)(MATRIX_WORDS + {first_word}))[{position}] = ")
         step.code.append(f"{step.read(item, word_type)};")
 
 
-def _collect(step: Step, word_type: str) -> None:
+def _load_result(step: Step, word_type: str) -> None:
     """Copy the lane's words to the first operand."""
     for position, item in enumerate(step.elements(0)):
         step.write(item, word_type, f"((u{word_type[1:]} *)MATRIX_WORDS)[{position}]")
@@ -114,14 +119,14 @@ def _mma(step: Step) -> None:
         rows, columns = shape["a"]
         shape["a"] = rows, columns // 2
         metadata = step.read(4, "b32")
-    is_voltas = shape["a"] == (8, 4) and types["a"] == "f16"
-    if is_voltas:
+    is_m8n8k4_f16 = shape["a"] == (8, 4) and types["a"] == "f16"
+    if is_m8n8k4_f16:
         layouts["a"] = "VOLTA_BY_ROW" if orders[0] == "row" else "VOLTA_BY_COLUMN"
         layouts["b"] = "VOLTA_BY_ROW" if orders[1] == "col" else "VOLTA_BY_COLUMN"
         for matrix in "cd":
             layouts[matrix] = "VOLTA_BY_ROW" if types[matrix] == "f16" else "VOLTA_ACCUMULATOR"
     fragments = [_Fragment(types[matrix], *shape[matrix], layouts[matrix]) for matrix in "dabc"]
-    _multiply(step, fragments, _QUAD_PAIR_SIZE if is_voltas else _WARP_SIZE, metadata)
+    _multiply(step, fragments, _QUAD_PAIR_SIZE if is_m8n8k4_f16 else _WARP_SIZE, metadata)
 
 
 def _multiply(step: Step, fragments: list[_Fragment], lanes: int = _WARP_SIZE, metadata: str | None = None) -> None:
@@ -131,13 +136,14 @@ def _multiply(step: Step, fragments: list[_Fragment], lanes: int = _WARP_SIZE, m
     """
     step.ignore("row", "col", "popc", "and")
     result, *sources = fragments
-    _count_words(step, 0, result, lanes)
+    _check_fragment(step, 0, result, lanes)
     described = [result.to_c()]
     next_word = 0
     for index, fragment in enumerate(sources, start=1):
+        _check_fragment(step, index, fragment, lanes)
         described.append(fragment.to_c(next_word))
-        _offer(step, index, fragment.word_type, next_word)
-        next_word += _count_words(step, index, fragment, lanes)
+        _store_operand(step, index, fragment.word_type, next_word)
+        next_word += _count_words(step, index, fragment)
     if next_word > _WORD_COUNT:
         raise step.unsupported(" with so many registers")
     saturates = result.element == "s32" and step.accept("satfinite")
@@ -146,7 +152,7 @@ def _multiply(step: Step, fragments: list[_Fragment], lanes: int = _WARP_SIZE, m
     step.code.append(f"static const Product product = {{{', '.join(described)}, {options}}};")
     offered_metadata = f"t->peers + 2 * ({step.read(5, 'u32')} & 1)" if metadata else "0"
     step.code.append(f"if (!LANE) multiply(WARP_WORDS, &product, {offered_metadata});")
-    _collect(step, result.word_type)
+    _load_result(step, result.word_type)
 
 
 def _wmma(step: Step) -> None:
@@ -158,7 +164,8 @@ def _wmma(step: Step) -> None:
         _load_or_store(step, _Fragment(elements[0], *shape[matrix], _usual_layout(matrix)), matrix)
         return
     if len(elements) == 2:  # Factors of f16 are not named.
-        elements[1:1] = ["f16", "f16"]
+        result, addend = elements
+        elements = [result, "f16", "f16", addend]
     if len(elements) != 4:
         raise step.unsupported()
     types = dict(zip("dabc", elements, strict=True))
@@ -169,10 +176,12 @@ def _load_or_store(step: Step, fragment: _Fragment, matrix: str) -> None:
     """Translate `wmma.load registers, [address], stride` or `wmma.store [address], registers, stride`."""
     is_store = matrix == "d"
     address_index, registers_index = (0, 1) if is_store else (1, 0)
-    by_row = step.require("row", "col") == ("col" if matrix == "b" else "row")
+    held_order = "col" if matrix == "b" else "row"
+    by_row = step.require("row", "col") == held_order
+    _check_fragment(step, registers_index, fragment)
     words = _count_words(step, registers_index, fragment)
     if is_store:
-        _offer(step, registers_index, fragment.word_type)
+        _store_operand(step, registers_index, fragment.word_type)
     gather_whole_warp(step)
     dense_stride = str(fragment.columns if by_row else fragment.rows)
     stride = step.read(2, "u32") if len(step.operands) > 2 else dense_stride
@@ -184,7 +193,7 @@ def _load_or_store(step: Step, fragment: _Fragment, matrix: str) -> None:
         step.code.append("if (!LANE) store_fragments(w, t, &fragment, &stored);")
     else:
         step.code.append(f"if (!LANE) load_fragments(w, t, &fragment, &stored, {words});")
-        _collect(step, fragment.word_type)
+        _load_result(step, fragment.word_type)
 
 
 def _ldmatrix_or_stmatrix(step: Step) -> None:
@@ -197,12 +206,12 @@ def _ldmatrix_or_stmatrix(step: Step) -> None:
     if step.types != ["b16"] or len(step.elements(registers_index)) != count:
         raise step.unsupported()
     if is_store:
-        _offer(step, registers_index, "b32")
+        _store_operand(step, registers_index, "b32")
     gather_whole_warp(step, generic_address(step, address_index, take_space(step)))
     options = f"{count}, {int(step.accept('trans'))}, {int(is_store)}"
     step.code.append(f"if (!LANE) move_rows(w, t, {options}, {step.line});")
     if not is_store:
-        _collect(step, "b32")
+        _load_result(step, "b32")
 
 
 def _movmatrix(step: Step) -> None:

@@ -10,7 +10,7 @@ spaces has a window of generic addresses. A parameter's address is always generi
 
 from __future__ import annotations
 
-from fatbin.vgpu.ptx.instructions.floating import narrow, pack_halves, unpack_halves, widen
+from fatbin.vgpu.ptx.instructions.floating import narrow, pack_halves, unpack_pair, widen
 from fatbin.vgpu.ptx.step import Step, c_type, is_sink
 from fatbin.vgpu.ptx.syntax import Name, Register, Variable, is_half, type_bytes
 
@@ -178,7 +178,7 @@ def _new_value(operation: str, ptx_type: str, space: str) -> str:
         return _ATOMICS[operation]
     template = _HALF_ATOMICS.get(operation, _HALF_ATOMICS["add"])
     results = []
-    for old, operand in zip(unpack_halves("old", ptx_type), unpack_halves("b", ptx_type), strict=True):
+    for old, operand in zip(unpack_pair("old", ptx_type), unpack_pair("b", ptx_type), strict=True):
         result = template.format(old=widen(old, ptx_type), b=widen(operand, ptx_type))
         results.append(narrow(result, ptx_type))
     return pack_halves(results)
@@ -198,19 +198,19 @@ def _cvta(step: Step) -> None:
 def _mapa(step: Step) -> None:
     """Translate `mapa d, a, rank`. The address may be generic: its window is kept."""
     take_space(step)
-    step.write(0, step.type, f"in_block(w, {step.read(1, step.type)}, {step.read(2, 'u32')})")
+    step.write(0, step.type, f"in_block({step.read(1, step.type)}, {step.read(2, 'u32')})")
 
 
 def _getctarank(step: Step) -> None:
     take_space(step)
-    step.write(0, "u32", f"block_of(w, {step.read(1, step.type)})")
+    step.write(0, "u32", f"RANK_OF({step.read(1, step.type)})")
 
 
 def _isspacep(step: Step) -> None:
     space = take_space(step)
     address = step.read(1, "u64")
     tests = {name: f"IN_WINDOW({address}, {window})" for name, window in _WINDOWS.items()}
-    tests["shared"] += f" && !IS_REMOTE({address})"
+    tests["shared"] += f" && RANK_OF({address}) == w->cluster_rank"
     tests["const"] = f"w->is_constant({address})"
     tests["global"] = f"!({tests['cluster']} || {tests['local']} || {tests['const']})"
     tests["generic"] = "1"

@@ -157,7 +157,7 @@ INLINE u32 to_tf32(f32 x, int mode, bool keep_finite) {
 
 /* ---- Floats of 8 bits. E5M2 is the high byte of an F16. E4M3 has no infinity, and one NaN of each sign. ---- */
 
-enum { E4M3 = 3, E5M2 = 2 };
+enum { E4M3 = 3, E5M2 = 2 }; /* A format's value is its count of fraction bits. */
 enum { FP8_SIGN = 0x80, FP8_NAN = 0x7f, E4M3_BIAS = 7, E5M2_BIAS = 15, E4M3_MAX = 448, E5M2_MAX = 57344 };
 
 INLINE double from_fp8(u8 bits, int format) {

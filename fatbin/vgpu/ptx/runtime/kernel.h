@@ -51,9 +51,13 @@ INLINE void *checked(const Worker *w, Thread *t, u8 *memory, u32 limit, Fault fa
   return memory + offset;
 }
 
+INLINE void *checked_shared(const Worker *w, Thread *t, u32 address, u32 size, int line) {
+  return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address - SHARED_BASE(w), size, line);
+}
+
 INLINE void *checked_cluster(const Worker *w, Thread *t, u32 address, u32 size, int line) {
-  if (IS_REMOTE(address)) return w->locate_remote(t, address, size, line);
-  return checked(w, t, w->shared, w->shared_size, BAD_SHARED, address, size, line);
+  if (RANK_OF(address) != w->cluster_rank) return w->locate_remote(t, address, size, line);
+  return checked_shared(w, t, address, size, line);
 }
 
 /* `top` is how much of the thread's local memory may be reached. */
@@ -65,32 +69,27 @@ OUTLINE void *checked_generic(const Worker *w, Thread *t, u32 top, Site *site, u
 }
 
 #define global_bytes(...) checked_global(w, t, __VA_ARGS__)
-/* This stands for global_bytes in the first copy of a kernel's steps. See ../fast_path.py. */
-#define known_bytes(usual_step, site, address, size, line) \
-  ({                                                       \
-    const Site *copy = &known[(site) - w->sites];          \
-    if (RARELY(misses(copy, address, size))) {             \
-      *missed = true;                                      \
-      goto usual_step;                                     \
-    }                                                      \
-    (void *)(copy->host + ((address) - copy->start));      \
+/* This stands for global_bytes in the fast path. See ../fast_path.py. */
+#define cached_global_bytes(slow_step, site, address, size, line) \
+  ({                                                              \
+    const Site *copy = &cached_sites[(site) - w->sites];          \
+    if (RARELY(misses(copy, address, size))) {                    \
+      *missed = true;                                             \
+      goto slow_step;                                             \
+    }                                                             \
+    (void *)(copy->host + ((address) - copy->start));             \
   })
 #define generic_bytes(...) checked_generic(w, t, fp + VISIBLE, __VA_ARGS__)
-#define shared_bytes(...) checked(w, t, w->shared, w->shared_size, BAD_SHARED, __VA_ARGS__)
+#define shared_bytes(...) checked_shared(w, t, __VA_ARGS__)
 #define cluster_bytes(...) checked_cluster(w, t, __VA_ARGS__)
 #define local_bytes(...) checked(w, t, t->local, fp + VISIBLE, BAD_LOCAL, __VA_ARGS__)
 /* This is for a parameter that is named, at an offset that the translator has checked. */
 #define param_bytes(address) (void *)((IN_WINDOW(address, PARAM_WINDOW) ? (u8 *)args : t->local) + (u32)(address))
 
 /* For mapa: returns the address of the same place in the shared memory of the cluster's block `rank`. */
-INLINE u64 in_block(const Worker *w, u64 address, u32 rank) {
-  u64 own = address & ~(u64)REMOTE_MASK;
-  return rank == w->cluster_rank ? own : own | clamp((s64)rank + 1, 1, 0xff) << REMOTE_SHIFT;
-}
-
-/* For getctarank. */
-INLINE u32 block_of(const Worker *w, u32 address) {
-  return IS_REMOTE(address) ? REMOTE_RANK(address) : w->cluster_rank;
+INLINE u64 in_block(u64 address, u32 rank) {
+  u64 rank_mask = 0xffull << RANK_SHIFT, rank_bits = (u64)clamp(rank, 0, 0xff) << RANK_SHIFT;
+  return (address & ~rank_mask) | rank_bits;
 }
 
 /* Atomically replaces `old`, the value at `pointer`, with `value`. */
@@ -136,7 +135,7 @@ OUTLINE u32 lanes_with(const Thread *t, u64 value) {
 typedef Outcome Routine(const Worker *, Thread *, u32 fp, const u32 *args);
 
 /* Runs the kernel for one thread. `args` points at its parameters. */
-#define ENTRY INLINE Outcome entry(const Worker *w, Thread *t, const u32 *args, const Site *known, bool *missed)
+#define ENTRY INLINE Outcome entry(const Worker *w, Thread *t, const u32 *args, const Site *cached_sites, bool *missed)
 ENTRY;
 
 INLINE void resume_threads(const Worker *w, Thread *t, u32 count) {
@@ -161,20 +160,20 @@ INLINE void run_threads(const Worker *w, Thread *t) {
 
 /* Defines the CompiledKernel that the driver looks up. Private copies of the parameters and the sites cannot alias
    what the kernel writes. Those that `entry` does not read cost nothing. */
-#define KERNEL(suspends, param_size, local_size, static_shared, site_count)         \
-  OUTLINE u32 run_row(WORKER, Thread *restrict t, u32 x) {                          \
-    _Alignas(16) u8 params[param_size + 1];                                         \
-    Site known[site_count + 1];                                                     \
-    __builtin_memcpy(params, w->params, param_size);                                \
-    __builtin_memcpy(known, w->sites, site_count * sizeof *known);                  \
-    for (bool missed = false; !missed && x < w->ntid[0]; x++) {                     \
-      t->tid[0] = x;                                                                \
-      entry(w, t, (u32 *)params, known, &missed);                                   \
-    }                                                                               \
-    return x;                                                                       \
-  }                                                                                 \
-  static void run(WORKER, Thread *restrict t, u32 count) {                          \
-    if (suspends) resume_threads(w, t, count);                                      \
-    else run_threads(w, t);                                                         \
-  }                                                                                 \
+#define KERNEL(suspends, param_size, local_size, static_shared, site_count)            \
+  OUTLINE u32 run_row(WORKER, Thread *restrict t, u32 x) {                             \
+    _Alignas(16) u8 params[param_size + 1];                                            \
+    Site cached_sites[site_count + 1];                                                 \
+    __builtin_memcpy(params, w->params, param_size);                                   \
+    __builtin_memcpy(cached_sites, w->sites, site_count * sizeof *cached_sites);       \
+    for (bool missed = false; !missed && x < w->ntid[0]; x++) {                        \
+      t->tid[0] = x;                                                                   \
+      entry(w, t, (u32 *)params, cached_sites, &missed);                               \
+    }                                                                                  \
+    return x;                                                                          \
+  }                                                                                    \
+  static void run(WORKER, Thread *restrict t, u32 count) {                             \
+    if (suspends) resume_threads(w, t, count);                                         \
+    else run_threads(w, t);                                                            \
+  }                                                                                    \
   const CompiledKernel vgpu_kernel = {run, suspends, local_size, static_shared, DYNAMIC_SHARED, site_count};

@@ -142,7 +142,8 @@ INLINE u32 dense_column(const Fragment *a, const u64 *metadata, u32 row, u32 sto
   u32 indices;
   if (unit_bits == 16) indices = of_row[group / 4] >> (16 * half + group % 4 * 4);
   else indices = of_row[group / 8 * 2 + half] >> (group % 8 * 4);
-  u32 dense_unit = 4 * group + (indices >> unit % 2 * 2 & 3);
+  u32 shift = 2 * (unit % 2);
+  u32 dense_unit = 4 * group + ((indices >> shift) & 3);
   return (dense_unit * unit_bits + bit % unit_bits) / a->bits;
 }
 
@@ -221,14 +222,14 @@ INLINE u32 lane_holding(u32 row, u32 column) { return row * LANES_PER_ROW + colu
 
 /* Each lane has offered the generic address of one row. */
 OUTLINE void move_rows(const Worker *w, Thread *t, u32 count, bool transposes, bool is_store, int line) {
-  for (u32 giver = 0; giver < count * TILE_ROWS; giver++) {
-    u64 address = t->peers[giver];
-    if (!IN_WINDOW(address, SHARED_WINDOW)) (w->fail)(t + giver, BAD_SHARED, address, 16, line);
-    u16 *in_memory = checked(w, t + giver, w->shared, w->shared_size, BAD_SHARED, address, 16, line);
+  for (u32 address_lane = 0; address_lane < count * TILE_ROWS; address_lane++) {
+    u64 address = t->peers[address_lane];
+    if (!IN_WINDOW(address, SHARED_WINDOW)) (w->fail)(t + address_lane, BAD_SHARED, address, 16, line);
+    u16 *in_memory = checked_shared(w, t + address_lane, address, 16, line);
     for (u32 position = 0; position < 8; position++) {
-      u32 row = transposes ? position : giver % TILE_ROWS;
-      u32 column = transposes ? giver % TILE_ROWS : position;
-      u16 *in_register = (u16 *)&WARP_WORDS[lane_holding(row, column)][giver / TILE_ROWS] + column % 2;
+      u32 row = transposes ? position : address_lane % TILE_ROWS;
+      u32 column = transposes ? address_lane % TILE_ROWS : position;
+      u16 *in_register = (u16 *)&WARP_WORDS[lane_holding(row, column)][address_lane / TILE_ROWS] + column % 2;
       if (is_store) in_memory[position] = *in_register;
       else *in_register = in_memory[position];
     }

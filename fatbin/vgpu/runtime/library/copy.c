@@ -1,5 +1,5 @@
 /* Copies and fills. The virtual driver does the work of a default stream at once, so each synchronous call is its
-   asynchronous form on the null stream. */
+   asynchronous form on the null stream, unless that stream is being captured. */
 #include "runtime.h"
 
 /* The values of cudaMemcpyKind. */
@@ -7,6 +7,15 @@ typedef enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, I
 
 static bool reads_device(Direction direction) { return direction == DEVICE_TO_HOST || direction == DEVICE_TO_DEVICE; }
 static bool writes_device(Direction direction) { return direction == HOST_TO_DEVICE || direction == DEVICE_TO_DEVICE; }
+
+/* A synchronous copy waits for the null stream. During that stream's capture, the wait fails and spoils the capture. */
+static Error begin_synchronous_copy(void) {
+  int is_capturing;
+  ENTER();
+  if (!null_is_per_thread) return SUCCESS; /* The legacy stream is never captured. */
+  TRY(DRIVER(cuStreamIsCapturing, STREAM_PER_THREAD, &is_capturing));
+  return is_capturing ? DRIVER(cuStreamSynchronize, STREAM_PER_THREAD) : SUCCESS;
+}
 
 API(Error, cudaMemcpyAsync, void *to, const void *from, size_t size, Direction direction, Handle stream) {
   ENTER();
@@ -23,6 +32,7 @@ API(Error, cudaMemcpyAsync, void *to, const void *from, size_t size, Direction d
 }
 
 API(Error, cudaMemcpy, void *to, const void *from, size_t size, Direction direction) {
+  TRY(begin_synchronous_copy());
   return cudaMemcpyAsync(to, from, size, direction, NULL);
 }
 
@@ -63,10 +73,12 @@ API(Error, cudaMemcpyFromSymbolAsync, void *to, const void *variable, size_t siz
 
 API(Error, cudaMemcpyToSymbol, const void *variable, const void *from, size_t size, size_t offset,
     Direction direction) {
+  TRY(begin_synchronous_copy());
   return cudaMemcpyToSymbolAsync(variable, from, size, offset, direction, NULL);
 }
 
 API(Error, cudaMemcpyFromSymbol, void *to, const void *variable, size_t size, size_t offset, Direction direction) {
+  TRY(begin_synchronous_copy());
   return cudaMemcpyFromSymbolAsync(to, variable, size, offset, direction, NULL);
 }
 
@@ -106,7 +118,10 @@ API(Error, cudaMemcpy3DAsync, const Box *box, Handle stream) {
   return DRIVER(cuMemcpy3DAsync_v2, &copy, real_stream(stream));
 }
 
-API(Error, cudaMemcpy3D, const Box *box) { return cudaMemcpy3DAsync(box, NULL); }
+API(Error, cudaMemcpy3D, const Box *box) {
+  TRY(begin_synchronous_copy());
+  return cudaMemcpy3DAsync(box, NULL);
+}
 
 API(Error, cudaMemcpy2DAsync, void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
     size_t height, Direction direction, Handle stream) {
@@ -116,6 +131,7 @@ API(Error, cudaMemcpy2DAsync, void *to, size_t to_pitch, const void *from, size_
 
 API(Error, cudaMemcpy2D, void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height,
     Direction direction) {
+  TRY(begin_synchronous_copy());
   return cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, direction, NULL);
 }
 

@@ -1,8 +1,6 @@
 /* Devices: choosing one, its primary context, and its properties. A thread's device is that of its current context. */
 #include "runtime.h"
 
-enum { MAX_DEVICES = 64 };
-
 /* The runtime retains each primary context once, and never releases it. */
 static Error primary_context(int device, Handle *context) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -47,11 +45,14 @@ API(Error, cudaGetDeviceCount, int *count) {
   return DRIVER(cuDeviceGetCount, count);
 }
 
-/* Modules go with the context. registry.c notices that, and loads them again. */
 API(Error, cudaDeviceReset, void) {
   int device;
+  Handle context;
   TRY(cudaGetDevice(&device));
-  return DRIVER(cuDevicePrimaryCtxReset_v2, device);
+  TRY(primary_context(device, &context));
+  TRY(DRIVER(cuDevicePrimaryCtxReset_v2, device));
+  forget_modules(context);
+  return SUCCESS;
 }
 API(Error, cudaThreadExit, void) { return cudaDeviceReset(); }
 

@@ -22,11 +22,15 @@ Error cuDevicePrimaryCtxSetFlags_v2(int device, unsigned flags);
 Error cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active);
 Error cuCtxGetCurrent(Handle *context);
 Error cuCtxSetCurrent(Handle context);
+Error cuCtxGetId(Handle context, uint64_t *id);
 Error cuCtxGetDevice(int *device);
 Error cuCtxEnablePeerAccess(Handle peer, unsigned flags);
 Error cuCtxSynchronize(void);
 Error cuStreamSynchronize(Handle stream);
+Error cuStreamQuery(Handle stream);
 Error cuEventSynchronize(Handle event);
+Error cuEventQuery(Handle event);
+Error cuStreamIsCapturing(Handle stream, int *status);
 
 Error cuModuleLoadFatBinary(Handle *module, const void *wrapper);
 Error cuModuleUnload(Handle module);

@@ -2,15 +2,23 @@
 #include "runtime.h"
 
 static __thread Error last_error;
+static __thread bool last_error_is_refused_launch;
+static bool kernel_was_refused; /* This one is for the whole process. */
 
 static Error fail(Error error) {
-  if (error && error != ERROR_NOT_READY) last_error = error;
+  if (error && error != ERROR_NOT_READY) {
+    last_error = error;
+    last_error_is_refused_launch = false;
+  }
   return error;
 }
 
-static bool kernel_was_refused;
-
-static void note_refused_kernel(void) { kernel_was_refused = true; }
+static Error fail_refused_launch(void) {
+  last_error = ERROR_NOT_SUPPORTED;
+  last_error_is_refused_launch = true;
+  kernel_was_refused = true;
+  return last_error;
+}
 
 static Error check_no_kernel_was_refused(void) {
   if (!kernel_was_refused) return SUCCESS;
@@ -24,7 +32,8 @@ API(Error, cudaPeekAtLastError, void) { return last_error; }
 API(Error, cudaGetLastError, void) {
   Error error = last_error;
   last_error = SUCCESS;
-  if (error == ERROR_NOT_SUPPORTED) kernel_was_refused = false;
+  if (last_error_is_refused_launch) kernel_was_refused = false;
+  last_error_is_refused_launch = false;
   return error;
 }
 

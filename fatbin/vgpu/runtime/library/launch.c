@@ -44,7 +44,7 @@ static bool fits(Dim3 sizes, int first_limit, int device) {
 /* The driver calls a shape that no kernel could have an invalid value. The runtime has an error of its own for it. */
 static Error launch_result(Error error, Dim3 grid, Dim3 block) {
   int device, most_threads;
-  if (error == ERROR_NOT_SUPPORTED) note_refused_kernel();
+  if (error == ERROR_NOT_SUPPORTED) return fail_refused_launch();
   if (error != ERROR_INVALID_VALUE) return fail(error);
   TRY(cudaGetDevice(&device));
   TRY(DRIVER(cuDeviceGetAttribute, &most_threads, ATTRIBUTE_MAX_THREADS_PER_BLOCK, device));
@@ -56,20 +56,23 @@ static Error launch_result(Error error, Dim3 grid, Dim3 block) {
 /* The driver takes this size in 32 bits. */
 static unsigned narrowed(size_t shared) { return shared < UINT32_MAX ? shared : UINT32_MAX; }
 
-#define SHAPE grid.x, grid.y, grid.z, block.x, block.y, block.z, narrowed(shared)
-
 API(Error, cudaLaunchKernel, const void *kernel, Dim3 grid, Dim3 block, void **arguments, size_t shared,
     Handle stream) {
   Handle function;
-  TRY(find_function(kernel, &function));
-  return launch_result(ASK_DRIVER(cuLaunchKernel, function, SHAPE, real_stream(stream), arguments, NULL), grid, block);
+  Error error = find_function(kernel, &function);
+  if (!error)
+    error = ASK_DRIVER(cuLaunchKernel, function, grid.x, grid.y, grid.z, block.x, block.y, block.z, narrowed(shared),
+                       real_stream(stream), arguments, NULL);
+  return launch_result(error, grid, block);
 }
 
 API(Error, cudaLaunchCooperativeKernel, const void *kernel, Dim3 grid, Dim3 block, void **arguments, size_t shared,
     Handle stream) {
   Handle function;
-  TRY(find_function(kernel, &function));
-  Error error = ASK_DRIVER(cuLaunchCooperativeKernel, function, SHAPE, real_stream(stream), arguments);
+  Error error = find_function(kernel, &function);
+  if (!error)
+    error = ASK_DRIVER(cuLaunchCooperativeKernel, function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                       narrowed(shared), real_stream(stream), arguments);
   return launch_result(error, grid, block);
 }
 
@@ -99,8 +102,10 @@ static Error prepare(const void *kernel, const Configuration *given, Handle *fun
 API(Error, cudaLaunchKernelExC, const Configuration *given, const void *kernel, void **arguments) {
   Handle function;
   LaunchConfig config;
-  TRY(prepare(kernel, given, &function, &config));
-  return launch_result(ASK_DRIVER(cuLaunchKernelEx, &config, function, arguments, NULL), given->grid, given->block);
+  REQUIRE(given, ERROR_INVALID_VALUE);
+  Error error = prepare(kernel, given, &function, &config);
+  if (!error) error = ASK_DRIVER(cuLaunchKernelEx, &config, function, arguments, NULL);
+  return launch_result(error, given->grid, given->block);
 }
 
 API(Error, cudaOccupancyMaxActiveClusters, int *count, const void *kernel, const Configuration *given) {
@@ -119,12 +124,6 @@ API(Error, cudaOccupancyMaxPotentialClusterSize, int *size, const void *kernel, 
 
 /* ---- A kernel's attributes. ---- */
 
-/* The body of a call that finds `kernel`, and passes it to the driver as `function`. */
-#define WITH_FUNCTION(driver_name, ...)  \
-  Handle function;                       \
-  TRY(find_function(kernel, &function)); \
-  return DRIVER(driver_name, __VA_ARGS__)
-
 API(Error, cudaGetFuncBySymbol, Handle *function, const void *kernel) {
   REQUIRE(function, ERROR_INVALID_VALUE);
   return find_function(kernel, function);
@@ -132,31 +131,56 @@ API(Error, cudaGetFuncBySymbol, Handle *function, const void *kernel) {
 API(Error, cudaGetKernel, Handle *function, const void *kernel) { return cudaGetFuncBySymbol(function, kernel); }
 
 API(Error, cudaFuncSetAttribute, const void *kernel, int attribute, int value) {
-  WITH_FUNCTION(cuFuncSetAttribute, function, attribute, value);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuFuncSetAttribute, function, attribute, value);
 }
+
 API(Error, cudaKernelSetAttributeForDevice, const void *kernel, int attribute, int value, int device) {
-  WITH_FUNCTION(cuKernelSetAttribute, attribute, value, (Handle)kernel, device);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuKernelSetAttribute, attribute, value, function, device);
 }
+
 API(Error, cudaFuncSetCacheConfig, const void *kernel, int preference) {
-  WITH_FUNCTION(cuFuncSetCacheConfig, function, preference);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuFuncSetCacheConfig, function, preference);
 }
+
 API(Error, cudaFuncSetSharedMemConfig, const void *kernel, int preference) {
-  WITH_FUNCTION(cuFuncSetSharedMemConfig, function, preference);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuFuncSetSharedMemConfig, function, preference);
 }
-API(Error, cudaFuncGetName, const char **name, const void *kernel) { WITH_FUNCTION(cuFuncGetName, name, function); }
+
+API(Error, cudaFuncGetName, const char **name, const void *kernel) {
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuFuncGetName, name, function);
+}
+
 API(Error, cudaFuncGetParamInfo, const void *kernel, size_t index, size_t *offset, size_t *size) {
-  WITH_FUNCTION(cuFuncGetParamInfo, function, index, offset, size);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuFuncGetParamInfo, function, index, offset, size);
 }
 
 API(Error, cudaOccupancyMaxActiveBlocksPerMultiprocessor, int *blocks, const void *kernel, int threads, size_t shared) {
-  WITH_FUNCTION(cuOccupancyMaxActiveBlocksPerMultiprocessor, blocks, function, threads, shared);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, blocks, function, threads, shared);
 }
+
 API(Error, cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int *blocks, const void *kernel, int threads,
     size_t shared, unsigned flags) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared);
 }
+
 API(Error, cudaOccupancyAvailableDynamicSMemPerBlock, size_t *shared, const void *kernel, int blocks, int threads) {
-  WITH_FUNCTION(cuOccupancyAvailableDynamicSMemPerBlock, shared, function, blocks, threads);
+  Handle function;
+  TRY(find_function(kernel, &function));
+  return DRIVER(cuOccupancyAvailableDynamicSMemPerBlock, shared, function, blocks, threads);
 }
 
 /* This has the layout of cudaFuncAttributes. */

@@ -1,30 +1,31 @@
 /* Allocating memory, and asking about it. Unlike the driver, the runtime gives NULL for a size of 0. */
 #include "runtime.h"
 
-#define BEGIN_ALLOCATION(size)           \
-  ENTER();                               \
-  REQUIRE(address, ERROR_INVALID_VALUE); \
-  *address = NULL;                       \
-  if (!(size)) return SUCCESS
+static Error begin_allocation(void **address) {
+  ENTER();
+  REQUIRE(address, ERROR_INVALID_VALUE);
+  *address = NULL;
+  return SUCCESS;
+}
 
 API(Error, cudaMalloc, void **address, size_t size) {
-  BEGIN_ALLOCATION(size);
-  return DRIVER(cuMemAlloc_v2, address, size);
+  TRY(begin_allocation(address));
+  return size ? DRIVER(cuMemAlloc_v2, address, size) : SUCCESS;
 }
 
 API(Error, cudaMallocAsync, void **address, size_t size, Handle stream) {
-  BEGIN_ALLOCATION(size);
-  return DRIVER(cuMemAllocAsync, address, size, real_stream(stream));
+  TRY(begin_allocation(address));
+  return size ? DRIVER(cuMemAllocAsync, address, size, real_stream(stream)) : SUCCESS;
 }
 
 API(Error, cudaMallocManaged, void **address, size_t size, unsigned flags) {
-  BEGIN_ALLOCATION(size);
-  return DRIVER(cuMemAllocManaged, address, size, flags);
+  TRY(begin_allocation(address));
+  return size ? DRIVER(cuMemAllocManaged, address, size, flags) : SUCCESS;
 }
 
 API(Error, cudaHostAlloc, void **address, size_t size, unsigned flags) {
-  BEGIN_ALLOCATION(size);
-  return DRIVER(cuMemHostAlloc, address, size, flags);
+  TRY(begin_allocation(address));
+  return size ? DRIVER(cuMemHostAlloc, address, size, flags) : SUCCESS;
 }
 API(Error, cudaMallocHost, void **address, size_t size) { return cudaHostAlloc(address, size, 0); }
 
@@ -33,8 +34,8 @@ enum { WIDEST_ELEMENT = 16 };
 API(Error, cudaMallocPitch, void **address, size_t *pitch, size_t width, size_t height) {
   REQUIRE(pitch, ERROR_INVALID_VALUE);
   *pitch = 0;
-  BEGIN_ALLOCATION(width && height);
-  return DRIVER(cuMemAllocPitch_v2, address, pitch, width, height, WIDEST_ELEMENT);
+  TRY(begin_allocation(address));
+  return width && height ? DRIVER(cuMemAllocPitch_v2, address, pitch, width, height, WIDEST_ELEMENT) : SUCCESS;
 }
 
 API(Error, cudaMalloc3D, PitchedPointer *pitched, Extent extent) {
@@ -77,7 +78,7 @@ API(Error, cudaMemPrefetchAsync, RANGE, Location location, unsigned flags, Handl
 FORWARD(cudaStreamAttachMemAsync, cuStreamAttachMemAsync, (Handle stream, RANGE, unsigned flags),
         (real_stream(stream), address, size, flags))
 
-/* This is how cudaPointerAttributes starts. Its first two types have the driver's numbers. */
+/* This is how cudaPointerAttributes starts. MEMORY_HOST and MEMORY_DEVICE have the driver's numbers. */
 typedef struct {
   enum { MEMORY_UNREGISTERED, MEMORY_HOST, MEMORY_DEVICE, MEMORY_MANAGED } type;
   int device;

@@ -4,17 +4,18 @@
 
 #include <search.h>
 
-/* A fatbin's module in one context. */
-typedef struct Loaded {
-  Handle context, module;
-  struct Loaded *next;
-} Loaded;
-
 typedef struct {
   const void *wrapper; /* This comes first, as the handle that programs get points at it. */
   struct Symbol *symbols;
-  Loaded *loaded;
 } Fatbin;
+
+/* A fatbin's module in one context. */
+typedef struct Loaded {
+  const Fatbin *fatbin;
+  Handle context, module;
+  uint64_t context_id;
+  struct Loaded *next;
+} Loaded;
 
 typedef enum { KERNEL, VARIABLE, MANAGED_VARIABLE } SymbolKind;
 
@@ -30,6 +31,7 @@ typedef struct Symbol {
 static pthread_mutex_t registry_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static void *symbol_tree; /* By `host`. */
 static Symbol *managed_variables;
+static Loaded *loaded_modules;
 
 static int compare_symbols(const void *a, const void *b) {
   const void *left = ((const Symbol *)a)->host, *right = ((const Symbol *)b)->host;
@@ -91,23 +93,53 @@ API(void, __cudaRegisterManagedVar, Fatbin *fatbin, void **pointer, char *device
 API(void, __cudaRegisterTexture, void) {}
 API(void, __cudaRegisterSurface, void) {}
 
+/* Takes the record at `link` out of the list. */
+static void remove_loaded(Loaded **link) {
+  Loaded *loaded = *link;
+  *link = loaded->next;
+  free(loaded);
+}
+
 API(void, __cudaUnregisterFatBinary, Fatbin *fatbin) {
   HOLD(&registry_lock);
   for (Symbol *symbol = fatbin->symbols, *next; symbol; symbol = next) {
     next = symbol->next;
     remove_symbol(symbol);
   }
-  for (Loaded *loaded = fatbin->loaded, *next; loaded; loaded = next) {
-    next = loaded->next;
-    ASK_DRIVER(cuModuleUnload, loaded->module);
-    free(loaded);
+  for (Loaded **link = &loaded_modules; *link;) {
+    if ((*link)->fatbin == fatbin) {
+      ASK_DRIVER(cuModuleUnload, (*link)->module);
+      remove_loaded(link);
+    } else {
+      link = &(*link)->next;
+    }
   }
   free(fatbin);
 }
 
-/* The virtual driver knows a module that has gone with its context. */
-static bool is_alive(Handle module) {
-  return ASK_DRIVER(cuModuleGetFunction, NULL, module, NULL) != ERROR_INVALID_RESOURCE_HANDLE;
+/* Forgets the context's modules, other than those that were loaded under `live_id`. */
+static void forget_stale_modules(Handle context, uint64_t live_id) {
+  HOLD(&registry_lock);
+  for (Loaded **link = &loaded_modules; *link;) {
+    if ((*link)->context == context && (*link)->context_id != live_id) remove_loaded(link);
+    else link = &(*link)->next;
+  }
+}
+
+static void forget_modules(Handle context) { forget_stale_modules(context, UINT64_MAX); }
+
+static bool is_loaded_anywhere(const Fatbin *fatbin) {
+  const Loaded *loaded = loaded_modules;
+  while (loaded && loaded->fatbin != fatbin) loaded = loaded->next;
+  return loaded;
+}
+
+/* A reset through the driver keeps a context's handle, and changes its id. Before CUDA 12 there are no ids. */
+static Error identify_context(Handle *context, uint64_t *id) {
+  TRY(DRIVER(cuCtxGetCurrent, context));
+  *id = 0;
+  Error error = ASK_DRIVER(cuCtxGetId, *context, id);
+  return error == ERROR_CALL_REQUIRES_NEWER_DRIVER ? SUCCESS : fail(error);
 }
 
 static Error bind_managed_variables(const Fatbin *fatbin, Handle module) {
@@ -120,27 +152,27 @@ static Error bind_managed_variables(const Fatbin *fatbin, Handle module) {
 static Error check_managed_in_one_context(const Fatbin *fatbin) {
   const Symbol *symbol = managed_variables;
   while (symbol && symbol->fatbin != fatbin) symbol = symbol->next_managed;
-  for (const Loaded *loaded = fatbin->loaded; symbol && loaded; loaded = loaded->next)
-    if (is_alive(loaded->module)) {
-      report("using the managed variable %s on a second device is not supported", symbol->name);
-      return fail(ERROR_NOT_SUPPORTED);
-    }
-  return SUCCESS;
+  if (!symbol || !is_loaded_anywhere(fatbin)) return SUCCESS;
+  report("using the managed variable %s on a second device is not supported", symbol->name);
+  return fail(ERROR_NOT_SUPPORTED);
 }
 
-static Error module_of(Fatbin *fatbin, Handle *module) {
+static Error module_of(const Fatbin *fatbin, Handle *module) {
   Handle context;
-  TRY(DRIVER(cuCtxGetCurrent, &context));
-  for (Loaded *loaded = fatbin->loaded; loaded; loaded = loaded->next)
-    if (loaded->context == context && is_alive(loaded->module)) {
-      *module = loaded->module;
-      return SUCCESS;
-    }
+  uint64_t context_id;
+  TRY(identify_context(&context, &context_id));
+  Loaded *loaded = loaded_modules;
+  while (loaded && (loaded->fatbin != fatbin || loaded->context != context)) loaded = loaded->next;
+  if (loaded && loaded->context_id == context_id) {
+    *module = loaded->module;
+    return SUCCESS;
+  }
+  if (loaded) forget_stale_modules(context, context_id);
   TRY(check_managed_in_one_context(fatbin));
   TRY(DRIVER(cuModuleLoadFatBinary, module, fatbin->wrapper));
-  Loaded *loaded = allocate(sizeof *loaded);
-  *loaded = (Loaded){context, *module, fatbin->loaded};
-  fatbin->loaded = loaded;
+  loaded = allocate(sizeof *loaded);
+  *loaded = (Loaded){fatbin, context, *module, context_id, loaded_modules};
+  loaded_modules = loaded;
   return bind_managed_variables(fatbin, *module);
 }
 
@@ -149,7 +181,7 @@ API(char, __cudaInitModule, Fatbin *fatbin) {
   HOLD(&registry_lock);
   Handle module;
   Error error = enter();
-  if (!error && !fatbin->loaded) error = module_of(fatbin, &module);
+  if (!error && !is_loaded_anywhere(fatbin)) error = module_of(fatbin, &module);
   if (error) report("the program's managed variables have no memory: %s", cudaGetErrorString(error));
   return !error;
 }
@@ -186,19 +218,3 @@ API(Error, cudaGetSymbolAddress, void **address, const void *variable) {
   return find_variable(variable, address, NULL);
 }
 API(Error, cudaGetSymbolSize, size_t *size, const void *variable) { return find_variable(variable, NULL, size); }
-
-/* ---- Libraries that a program loads for itself. ---- */
-
-#define OPTIONS int *jit_keys, void **jit_values, unsigned jit_count, int *keys, void **values, unsigned count
-#define PASS_OPTIONS jit_keys, jit_values, jit_count, keys, values, count
-FORWARD(cudaLibraryLoadData, cuLibraryLoadData, (Handle *library, const void *image, OPTIONS),
-        (library, image, PASS_OPTIONS))
-FORWARD(cudaLibraryLoadFromFile, cuLibraryLoadFromFile, (Handle *library, const char *path, OPTIONS),
-        (library, path, PASS_OPTIONS))
-FORWARD(cudaLibraryUnload, cuLibraryUnload, (Handle library), (library))
-FORWARD(cudaLibraryGetKernel, cuLibraryGetKernel, (Handle *kernel, Handle library, const char *name),
-        (kernel, library, name))
-FORWARD(cudaLibraryGetGlobal, cuLibraryGetGlobal, (void **address, size_t *size, Handle library, const char *name),
-        (address, size, library, name))
-FORWARD(cudaLibraryGetManaged, cuLibraryGetManaged, (void **address, size_t *size, Handle library, const char *name),
-        (address, size, library, name))

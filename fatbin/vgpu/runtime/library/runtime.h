@@ -18,6 +18,7 @@
  */
 #pragma once
 #include "../../cuda_types.h"
+#include "../../per_thread.h"
 
 /* The values of cudaError_t that this library makes or looks for. */
 typedef enum {
@@ -44,15 +45,11 @@ typedef struct {
   uint32_t x, y, z;
 } Dim3;
 
-/* These have the layouts of cudaPitchedPtr and cudaExtent. Widths count bytes. */
+/* This has the layout of cudaPitchedPtr. `width` counts bytes. */
 typedef struct {
   void *address;
   size_t pitch, width, height;
 } PitchedPointer;
-
-typedef struct {
-  size_t width, height, depth;
-} Extent;
 
 #include "driver_api.h"
 
@@ -61,9 +58,9 @@ typedef struct {
 /* Keeps an error as the thread's last, and returns it. */
 static Error fail(Error error);
 
-/* A real GPU would have run a kernel that the virtual one refuses, so a right program may well not check its launch.
-   Unless it does, the next call that waits for results fails in its place. */
-static void note_refused_kernel(void);
+/* A real GPU would run a kernel that the virtual one refuses, so a correct program may not check that launch. The next
+   wait, in any thread, then fails instead, unless cudaGetLastError has returned the launch's error first. */
+static Error fail_refused_launch(void);
 static Error check_no_kernel_was_refused(void);
 
 #define TRY(expression)           \
@@ -118,6 +115,8 @@ static Error enter(void);
 /* `kernel` is a kernel's address on the host, or a handle of the driver's. */
 static Error find_function(const void *kernel, Handle *function);
 static Error find_variable(const void *variable, void **address, size_t *size);
+/* Forgets the modules of a context that has been reset. They are loaded again when they are needed. */
+static void forget_modules(Handle context);
 
 /* ---- The tables that ../libcudart.py generates. Each ends with a row of zeros. ---- */
 
