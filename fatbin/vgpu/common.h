@@ -23,6 +23,9 @@ __attribute__((format(printf, 1, 2))) static inline void report(const char *form
   va_end(arguments);
 }
 
+/* A client that is built with LeakSanitizer has this. Our records outlive their handles on purpose. */
+__attribute__((weak)) void __lsan_ignore_object(const void *object);
+
 /* These two are for our own small records, and abort if they fail. Memory that a client asks for is checked where it
    is allocated. */
 static inline void *reallocate(void *memory, size_t size) {
@@ -31,6 +34,7 @@ static inline void *reallocate(void *memory, size_t size) {
     report("out of host memory");
     abort();
   }
+  if (__lsan_ignore_object) __lsan_ignore_object(memory);
   return memory;
 }
 

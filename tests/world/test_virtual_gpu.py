@@ -116,6 +116,7 @@ def test_a_raw_kernel_of_cupy_12(here):
         "cublas": "12.1.3.1",
         "cufft": "11.0.2.54",
         "curand": "10.3.2.106",
+        "cusolver": "11.4.5.107",
         "cusparse": "12.1.0.106",
     }
     wheels = [f"nvidia-{name}-cu12=={version}" for name, version in versions.items()]

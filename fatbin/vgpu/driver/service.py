@@ -57,7 +57,7 @@ class Service:
         if admitted.image.kind == "ptx":
             cubin = _jit(admitted.data, machine, options)
             admitted = Admitted(StoredImage.from_bytes(cubin), cubin)
-        module = VirtualModule(Cubin(admitted.data), find_ptx(admitted, machine, objects))
+        module = VirtualModule(Cubin(admitted.data), find_ptx(admitted, machine, objects), is_device_link=bool(objects))
         name = b"%d" % next(self._numbers)
         self._modules[name] = module
         return [name, *module.describe()]

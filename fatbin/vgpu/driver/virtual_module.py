@@ -33,7 +33,7 @@ _MANAGED_SYMBOL = 4
 class VirtualModule:
     """The cubin says which kernels there are, and what they take. The PTX, if there is any, says what they do."""
 
-    def __init__(self, cubin: Cubin, text: bytes | None) -> None:
+    def __init__(self, cubin: Cubin, text: bytes | None, *, is_device_link: bool) -> None:
         self._cubin = cubin
         self._kernels = {kernel.name: kernel for kernel in cubin.kernels()}
         self._text = text or b""
@@ -45,6 +45,11 @@ class VirtualModule:
             f"Build it with PTX for {cubin.target.as_ptx} or below, or run under `fatbin vgpu --bundle FILE`, "
             "where FILE holds this cubin and such PTX"
         )
+        if is_device_link:
+            self._why_no_ptx += (
+                ". Every object of its device link needs PTX. Dynamic parallelism, which links libcudadevrt, "
+                "is not supported"
+            )
         if text:
             try:
                 self._ptx = PtxModule(text)

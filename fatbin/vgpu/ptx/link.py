@@ -6,7 +6,7 @@ The driver calls `link` for `cuLink*`, and then treats the result as it does any
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -64,8 +64,7 @@ def link(texts: Sequence[bytes]) -> bytes:
 def _resolve_symbols(texts: Sequence[bytes]) -> list[_LinkedDeclaration]:
     """Return the first of the strongest declarations of each name. Two strong ones are an error."""
     chosen: dict[str, _LinkedDeclaration] = {}
-    for module_index, text in enumerate(texts):
-        module = PtxModule(_rename_private_symbols(text, module_index))
+    for module in _with_distinct_private_names(texts):
         for declaration in module.declarations:
             name = declaration.item.name
             strength = _strength(declaration)
@@ -103,21 +102,21 @@ def _module_directives(texts: Sequence[bytes]) -> str:
     return f".version {isa}\n.target {target}\n.address_size 64"
 
 
-def _rename_private_symbols(text: bytes, module_index: int) -> bytes:
-    """Append `$` and the module's index to its private names. The first module keeps its names."""
-    if module_index == 0:
-        return text
-    declarations = PtxModule(text).declarations
-    private = {declaration.item.name.encode("latin-1") for declaration in declarations if _is_private(declaration)}
-    if not private:
-        return text
-    suffix = f"${module_index}".encode()
+def _with_distinct_private_names(texts: Sequence[bytes]) -> Iterator[PtxModule]:
+    """A private name that another module uses gets `$` and its module's index. Any other is kept, as the host may
+    look a variable up by it."""
+    modules = [PtxModule(text) for text in texts]
+    taken = {found.item.name for module in modules for found in module.declarations if not _is_private(found)}
+    for index, (text, module) in enumerate(zip(texts, modules, strict=True)):
+        private = {found.item.name for found in module.declarations if _is_private(found)}
+        clashing = private & taken
+        yield PtxModule(_with_suffix(text, clashing, f"${index}")) if clashing else module
+        taken |= private
 
-    def rename(match: re.Match[bytes]) -> bytes:
-        name = match[0]
-        return name + suffix if name in private else name
 
-    return _IDENTIFIER.sub(rename, text)
+def _with_suffix(text: bytes, names: set[str], suffix: str) -> bytes:
+    renamed = {name.encode("latin-1"): (name + suffix).encode("latin-1") for name in names}
+    return _IDENTIFIER.sub(lambda match: renamed.get(match[0], match[0]), text)
 
 
 def _is_private(declaration: Declaration) -> bool:

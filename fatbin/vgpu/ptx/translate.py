@@ -83,7 +83,7 @@ class _TranslationUnit:
         return f"(u64)(SHARED_BASE(w) + {self._shared_offsets[variable]})"
 
     def to_c(self) -> Translation:
-        c_names = {function: f"f{index}" for index, function in enumerate(self._routines)}
+        c_names = {function: f"routine{index}" for index, function in enumerate(self._routines)}
         suspending = self._suspending_functions()
 
         lines = [f'#include "{header}"' for header in ("kernel.h", *sorted(self._headers))]

@@ -74,7 +74,7 @@ def test_an_unsupported_instruction_spoils_no_other_kernel():
     [
         (".reg .b32 r; mov.u32 r, %pm0;", "the instruction mov.u32 with %pm0"),
         (".reg .b32 a; vadd.u32.u32.u32 a, a.b1, a;", "the instruction vadd.u32.u32.u32 on part of a word"),
-        (".reg .b32 a; vadd4.u32.u32.u32 a, a, a, a;", "SIMD video instructions: the instruction vadd4"),
+        (".reg .b32 a; vadd4.u32.u32.u32 a, a, a, a;", "SIMD video instructions .*: the instruction vadd4"),
         ("wgmma.fence.sync.aligned;", "the warpgroup products of sm_90a: the instruction wgmma.fence"),
         (".reg .b64 p; alloca.u64 p, 8;", "a stack that grows at run time: the instruction alloca"),
     ],

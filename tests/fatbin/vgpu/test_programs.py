@@ -41,7 +41,9 @@ def test_floats_of_8_bits_equal_those_of_nvidias_software(here):
 
 
 def test_linked_device_code_with_constant_and_managed_variables(here):
-    program = by_nvcc(here / "program", "linked_main.cu", "linked_part.cu", "-rdc=true", "-arch=sm_80")
+    """The static variables are in the second file. The host code has AddressSanitizer, which finds no leak of ours."""
+    sources = ["linked_part.cu", "linked_main.cu"]
+    program = by_nvcc(here / "program", *sources, "-rdc=true", "-arch=sm_80", "-Xcompiler=-fsanitize=address")
     for gpu in ("a100", "h100"):  # On the second, the driver links the objects' PTX.
         assert run_on(gpu, program).stdout == "linked\n"
 
@@ -74,7 +76,7 @@ def test_no_image_is_209_at_the_launch_and_an_old_driver_is_35(mistakes):
 
 
 @pytest.mark.xdist_group("mistakes")
-def test_a_kernel_that_we_cannot_run_fails_the_next_wait_unless_its_launch_is_checked(mistakes):
+def test_a_kernel_that_we_cannot_run_fails_every_wait_until_its_error_is_read(mistakes):
     finished = run_on("a100", mistakes[0], "unchecked")
     assert re.findall(r"\d+", finished.stdout) == ["801", "801", "0"]
     assert "Build it with PTX for compute_80" in finished.stderr
@@ -93,6 +95,7 @@ def test_a_kernel_that_we_cannot_run_fails_the_next_wait_unless_its_launch_is_ch
         ("unjoined", [904], "before its first stream had waited"),
         ("managed_on_two_devices", [0, 801], "managed variable shared_count on a second device"),
         ("unchecked_on_two_devices", [0, 801], "a kernel that could not be run"),
+        ("event_of_another_device", [400], "recorded in another context's stream"),
         ("copy_in_capture", [900, 901], "waited for a captured stream"),
     ],
 )
@@ -100,6 +103,11 @@ def test_a_mistake_gives_its_error_and_says_why(mistake, codes, message, mistake
     finished = run_on("a100,a100", mistakes[1], mistake)
     assert [int(line.split()[0]) for line in finished.stdout.splitlines()] == codes
     assert message in finished.stderr
+
+
+@pytest.mark.xdist_group("mistakes")
+def test_deferred_work_is_done_for_a_program_that_waits_without_calling_cuda(mistakes):
+    assert run_on("a100", mistakes[1], "no_wait", timeout=60).stdout == "0 no error\n"
 
 
 @pytest.mark.xdist_group("mistakes")

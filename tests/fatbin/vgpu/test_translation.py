@@ -10,6 +10,7 @@ import dispatch
 import fatbin
 from fatbin.vgpu.ptx.chunks import STEPS_PER_CHUNK
 from fatbin.vgpu.ptx.instructions import MissingFeatureError
+from fatbin.vgpu.ptx.link import link
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.syntax import UnsupportedError
 from fatbin.vgpu.ptx.translate import translate
@@ -125,6 +126,21 @@ def test_each_instruction_that_libcudacxx_wraps_is_translated_or_listed_as_missi
                 unlisted.add(body)
     assert count > 400
     assert unlisted == {"mov.u64 v0, %current_graph_exec;"}
+
+
+@pytest.mark.vgpu("h100")
+def test_a_kernel_may_reach_many_functions():
+    functions = [f".func (.reg .b32 y) add{n}(.reg .b32 x) {{ add.u32 y, x, {n}; ret; }}" for n in range(70)]
+    calls = " ".join(f"call (a), add{n}, (a);" for n in range(70))
+    assert run(f"mov.u32 a, 0; {calls} st.u32 [p], a;", before="\n".join(functions), size=1) == [sum(range(70))]
+
+
+def test_linking_renames_only_the_private_names_that_clash():
+    head = ".version 7.0\n.target sm_80\n.address_size 64\n"
+    first = ".global .u32 both = 1; .global .u32 public_later = 2;"
+    second = ".global .u32 both = 3; .global .u32 alone = 4; .visible .global .u32 public_later = 5;"
+    linked = PtxModule(link([(head + text).encode() for text in (first, second)]))
+    assert linked.variables.keys() == {"both", "public_later$0", "both$1", "alone", "public_later"}
 
 
 PAIR = {"directives": ".reqnctapercluster 2", "grid": 2}

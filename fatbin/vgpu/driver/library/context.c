@@ -19,7 +19,8 @@ static unsigned long long last_context_id;
 
 static Context *new_context(Device *device, unsigned flags) {
   Context *context = allocate(sizeof *context);
-  *context = (Context){.device = device, .id = ++last_context_id, .flags = flags};
+  *context = (Context){.device = device, .id = ++last_context_id, .flags = flags, .next = driver.contexts};
+  driver.contexts = context;
   context->limits[CU_LIMIT_STACK_SIZE] = DEFAULT_STACK_SIZE;
   context->limits[CU_LIMIT_PRINTF_FIFO_SIZE] = 1 << 20;
   context->limits[CU_LIMIT_MALLOC_HEAP_SIZE] = 8 << 20;
@@ -219,7 +220,7 @@ ALIAS(4020, cuCtxGetSharedMemConfig, cuCtxGetCacheConfig)
 
 EXPORT(5050, cuCtxGetStreamPriorityRange, int *least, int *greatest) {
   ENTER_CONTEXT();
-  if (least) *least = 0;
-  if (greatest) *greatest = -5;
+  if (least) *least = LEAST_PRIORITY;
+  if (greatest) *greatest = GREATEST_PRIORITY;
   return SUCCESS;
 }

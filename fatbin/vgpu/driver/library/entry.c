@@ -53,6 +53,7 @@ static bool is_version_of(const char *symbol, const char *name) {
 }
 
 static CUresult begin_call(const char *function) {
+  driver.call_count++;
   if (trace_file >= 0) dprintf(trace_file, "%s\n", function);
   for (int i = 0; i < injected_count; i++) {
     InjectedFailure *failure = &injected[i];

@@ -33,7 +33,7 @@ EXPORT(2000, cuEventCreate, Event **event, unsigned flags) {
   ENTER_CONTEXT();
   REQUIRE(event, ERROR_INVALID_VALUE);
   *event = allocate(sizeof **event);
-  **event = (Event){EVENT, flags};
+  **event = (Event){EVENT, flags, context};
   return SUCCESS;
 }
 
@@ -48,6 +48,8 @@ ALIAS(2000, cuEventDestroy, cuEventDestroy_v2)
 
 static CUresult record_event(Context *context, Stream *stream, Event *event) {
   REQUIRE(IS(event, EVENT), ERROR_INVALID_HANDLE);
+  if (event->context != context)
+    return explain(ERROR_INVALID_HANDLE, "an event is recorded in another context's stream");
   if (is_capturing(stream)) return capture_record(stream, event);
   EventRecord record = {{perform_record, NOT_A_NODE, sizeof record}, event};
   TRY(submit(context, stream, copy_work(&record.work)));

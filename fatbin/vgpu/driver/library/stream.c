@@ -56,6 +56,7 @@ static CUresult submit(Context *context, Stream *stream, Work *work) {
   stream->last = &work->next;
   stream->submitted++;
   stream->queried = false;
+  start_watchdog();
   return SUCCESS;
 }
 
@@ -90,6 +91,8 @@ static CUresult query(Stream *stream, uint64_t count) {
 EXPORT(5050, cuStreamCreateWithPriority, Stream **handle, unsigned flags, int priority) {
   ENTER_CONTEXT();
   REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING, ERROR_INVALID_VALUE);
+  if (priority > LEAST_PRIORITY) priority = LEAST_PRIORITY;
+  if (priority < GREATEST_PRIORITY) priority = GREATEST_PRIORITY;
   *handle = new_stream(context, flags, priority);
   return SUCCESS;
 }

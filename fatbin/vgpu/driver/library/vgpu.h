@@ -216,10 +216,13 @@ struct Context {
   size_t limits[LIMIT_COUNT], heap_used;
   struct Stream *streams;
   struct Module *modules;
+  Context *next; /* In the list of all contexts. */
 };
 
 static struct {
   bool initialized, forked, force_jit, disable_jit;
+  uint64_t call_count;
+  Context *contexts;
   int device_count;
   Device devices[MAX_DEVICES];
 } driver;
@@ -390,6 +393,7 @@ struct Stream {
 typedef struct {
   Kind kind;
   unsigned flags;
+  Context *context;
   bool recorded;
   Stream *stream;
   uint64_t count; /* The event is complete once `stream` has finished this many operations. */
@@ -399,6 +403,7 @@ typedef struct {
 } Event;
 
 enum { CU_STREAM_NON_BLOCKING = 1 };
+enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
 /* cuStreamCreate accepts no other flag. */
 static inline bool is_non_blocking(const Stream *stream) { return stream && stream->flags; }
 
@@ -414,6 +419,8 @@ static CUresult record_event(Context *context, Stream *stream, Event *event);
 static void run_until(Stream *stream, uint64_t count);
 /* Performs the pending work of every stream, and returns the context's sticky error. */
 static CUresult finish_context(Context *context);
+/* Makes sure that deferred work gets done even if the client makes no further call. */
+static void start_watchdog(void);
 /* As ENTER_CONTEXT, and also declares `stream`. */
 #define ENTER_STREAM(handle) \
   ENTER_CONTEXT();           \

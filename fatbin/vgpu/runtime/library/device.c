@@ -52,6 +52,7 @@ API(Error, cudaDeviceReset, void) {
   TRY(primary_context(device, &context));
   TRY(DRIVER(cuDevicePrimaryCtxReset_v2, device));
   forget_modules(context);
+  forget_refused_kernel();
   return SUCCESS;
 }
 API(Error, cudaThreadExit, void) { return cudaDeviceReset(); }

@@ -22,17 +22,20 @@ static Error fail_refused_launch(void) {
 
 static Error check_no_kernel_was_refused(void) {
   if (!kernel_was_refused) return SUCCESS;
-  kernel_was_refused = false;
-  report("the program waits for the results of a kernel that could not be run");
-  return fail(ERROR_NOT_SUPPORTED);
+  static bool said;
+  if (!said) report("the program waits for the results of a kernel that could not be run");
+  said = true;
+  return fail_refused_launch();
 }
+
+static void forget_refused_kernel(void) { kernel_was_refused = false; }
 
 API(Error, cudaPeekAtLastError, void) { return last_error; }
 
 API(Error, cudaGetLastError, void) {
   Error error = last_error;
   last_error = SUCCESS;
-  if (last_error_is_refused_launch) kernel_was_refused = false;
+  if (last_error_is_refused_launch) forget_refused_kernel();
   last_error_is_refused_launch = false;
   return error;
 }

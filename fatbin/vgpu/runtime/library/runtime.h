@@ -58,10 +58,11 @@ typedef struct {
 /* Keeps an error as the thread's last, and returns it. */
 static Error fail(Error error);
 
-/* A real GPU would run a kernel that the virtual one refuses, so a correct program may not check that launch. The next
-   wait, in any thread, then fails instead, unless cudaGetLastError has returned the launch's error first. */
+/* A real GPU would run a kernel that the virtual one refuses, so a correct program may not check that launch. Every
+   wait, in any thread, then fails instead, until cudaGetLastError has returned that error. */
 static Error fail_refused_launch(void);
 static Error check_no_kernel_was_refused(void);
+static void forget_refused_kernel(void);
 
 #define TRY(expression)           \
   do {                            \
