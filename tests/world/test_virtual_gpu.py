@@ -61,7 +61,7 @@ with torch.cuda.stream(torch.cuda.Stream()):
     "script",
     [
         "import torch; x = torch.ones(8, 8).cuda(); print((x @ x).cpu())",
-        "from cuda.bindings import runtime; print(1 / (runtime.cudaMalloc(4)[0] == 0))",
+        "from cuda.bindings import runtime; assert runtime.cudaMalloc(4)[0] == 0",
     ],
 )
 def test_cublas_and_the_runtimes_bindings_stop_and_say_why(script, here):
@@ -70,10 +70,11 @@ def test_cublas_and_the_runtimes_bindings_stop_and_say_why(script, here):
     assert "needs the private tables" in finished.stderr
 
 
-def test_a_triton_product_on_hopper_names_its_missing_instruction(here):
-    finished = run_client("triton", "h100", pytorch())
+@pytest.mark.parametrize(("gpu", "instruction"), [("h100", "wgmma"), ("b200", "tcgen05")])
+def test_a_triton_product_that_we_cannot_run_names_its_missing_instruction(gpu, instruction, here):
+    finished = run_client("triton", gpu, pytorch())
     assert (finished.returncode, finished.stdout) == (1, "")
-    assert "the instruction wgmma" in finished.stderr
+    assert f"the instruction {instruction}" in finished.stderr
 
 
 @pytest.mark.parametrize("gpu", ["a100", "rtx5090"])

@@ -24,6 +24,7 @@ _FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fno-math-err
 _MOST_FOR_O2 = 2000
 _MOST_FOR_FULL_BACK_END = 6000
 _QUICK_BACK_END = ["-mllvm", "-fast-isel", "-mllvm", "-optimize-regalloc=0"]
+#: `LONG_KERNEL` makes `kernel.h` check a global address in a call, and not inline.
 _LESS_CODE = ["-DLONG_KERNEL", "-Xclang", "-disable-lifetime-markers"]
 
 

@@ -141,9 +141,8 @@ _, library = driver.cuLibraryLoadData(wrapper, [], [], 0, [], [], 0)
 _, kernel = driver.cuLibraryGetKernel(library, b"k")
 driver.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, ((int(out.pointer),), (ctypes.c_void_p,)), 0)
 print(out.to_host())"""
-    assert (
-        run_on("a100", sys.executable, "-c", script, "linked.cubin", "kernel.fatbin", "callee.fatbin").stdout == "[7]\n"
-    )
+    finished = run_on("a100", sys.executable, "-c", script, "linked.cubin", "kernel.fatbin", "callee.fatbin")
+    assert finished.stdout == "[7]\n"
 
 
 def test_a_program_with_the_static_runtime_is_told_how_to_link(here):

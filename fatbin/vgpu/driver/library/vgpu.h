@@ -402,8 +402,9 @@ typedef struct {
   NodeSet frontier;
 } Event;
 
-enum { CU_STREAM_NON_BLOCKING = 1 };
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
+
+enum { CU_STREAM_NON_BLOCKING = 1 };
 /* cuStreamCreate accepts no other flag. */
 static inline bool is_non_blocking(const Stream *stream) { return stream && stream->flags; }
 

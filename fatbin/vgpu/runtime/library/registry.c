@@ -126,7 +126,10 @@ static void forget_stale_modules(Handle context, uint64_t live_id) {
   }
 }
 
-static void forget_modules(Handle context) { forget_stale_modules(context, UINT64_MAX); }
+static void forget_modules(Handle context) {
+  const uint64_t id_of_no_context = UINT64_MAX;
+  forget_stale_modules(context, id_of_no_context);
+}
 
 static bool is_loaded_anywhere(const Fatbin *fatbin) {
   const Loaded *loaded = loaded_modules;
