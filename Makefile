@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-world lint tables
+.PHONY: demo test test-world gpu-kit lint tables
 
 demo: $(BIN)/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -11,6 +11,9 @@ test: $(BIN)/.installed
 
 test-world: $(BIN)/.installed
 	$(BIN)/pytest tests/world
+
+gpu-kit: $(BIN)/.installed
+	$(BIN)/python -m tools.gpu_kit dist/gpu-kit.pyz
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

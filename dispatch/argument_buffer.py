@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import ctypes
-import struct
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from dispatch import foreign
-from dispatch.arguments import check_elements, pack_scalar, struct_code, takes_pointer
-from dispatch.arrays import DeviceArray
+from dispatch.arguments import guessed_type, pack_scalar, takes_pointer
+from dispatch.arrays import DeviceArray, view_of_array
 from dispatch.context import Context
 from dispatch.errors import ArgumentError
 from dispatch.foreign import ArrayView
-from dispatch.gpus import Device
+from dispatch.pointees import check_elements
+from dispatch.tensors import is_tensor, view_of_tensor
+from dispatch.warm_filler import ArgumentKind, Filler, kind_of, make_filler
 from fatbin.formats.device.kernel_info import Param
-
-#: Packs the arguments and returns True; or returns False if they are not of the kinds that it was made for.
-_Filler = Callable[[Sequence[Any]], bool]
-
-
-class _ArrayKind(NamedTuple):
-    """All that the checks of a `DeviceArray` depend on. For any other argument, its type is enough."""
-
-    dtype: object
-    device: Device
+from fatbin.support.log import log
 
 
 class ArgumentBuffer:
     """The driver copies the arguments during the call, so one buffer serves every launch, under `lock`."""
 
-    def __init__(self, params: tuple[Param, ...], context: Context) -> None:
+    def __init__(self, params: tuple[Param, ...], context: Context, kernel: object) -> None:
+        """`kernel` is for messages."""
         self._params = params
         self._context = context
+        self._kernel = kernel
         self.lock = threading.RLock()
         size = max((param.offset + param.size for param in params), default=0)
         self.data = bytearray(size or 1)
@@ -43,105 +37,68 @@ class ArgumentBuffer:
         #: The address of an array with a pointer to each argument, as cuLaunchKernel wants them.
         self.address = ctypes.addressof(self._pointers)
         #: Several times faster than `fill`, for arguments of the kinds that last passed its checks.
-        self.fill_as_before: _Filler = lambda _: False
-        self._fillers: dict[tuple[object, ...], _Filler] = {}
+        self.fill_as_before: Filler = lambda args, given: None
+        #: For each list of kinds that has passed.
+        self._fillers: dict[tuple[ArgumentKind, ...], Filler | None] = {}
 
-    def fill(self, args: Sequence[Any], kernel: object, stream: int) -> list[ArrayView | None]:
-        """Check and pack `args`. Returns a view for each that is an array. `kernel` is for messages."""
+    def fill(self, args: Sequence[Any], stream: int | None) -> list[ArrayView | None]:
+        """Check and pack `args`. Returns a view for each that is an array. `stream` is the caller's, if it gave one."""
         if len(args) != len(self._params):
-            raise ArgumentError(f"{kernel} takes {len(self._params)} arguments, not {len(args)}")
+            raise ArgumentError(f"{self._kernel} takes {len(self._params)} arguments, not {len(args)}")
         views = []
         for number, (param, value) in enumerate(zip(self._params, args, strict=True), 1):
             try:
-                view = self._view(value, stream)
+                view = self._view(param, value, stream)
                 packed = _pack_array(param, view) if view else pack_scalar(param, value)
             except ArgumentError as error:
-                raise ArgumentError(f"argument {number} of {kernel} {error}") from None
+                raise ArgumentError(f"argument {number} of {self._kernel} {error}") from None
             self.data[param.offset : param.offset + param.size] = packed
             views.append(view)
-        self._remember(args)
+        kinds = tuple(map(kind_of, args))
+        if kinds not in self._fillers:
+            self._warn_of_guesses(args)
+            self._fillers[kinds] = make_filler(self._params, args, self._context, self.data)
+        self.fill_as_before = self._fillers[kinds] or self.fill_as_before
         return views
 
     def fill_with_bytes(self, packed: bytes) -> None:
         size = len(self.data)
         self.data[:] = packed[:size].ljust(size, b"\0")
 
-    def _view(self, value: Any, stream: int) -> ArrayView | None:
+    def _view(self, param: Param, value: Any, stream: int | None) -> ArrayView | None:
+        driver = self._context.driver
         ordinal = self._context.device.ordinal
-        if isinstance(value, DeviceArray):
-            if value.device.ordinal != ordinal:
-                raise ArgumentError(f"is on device {value.device.ordinal}, and the module is on {ordinal}")
-            return ArrayView(value.pointer, value.shape, value.dtype.str, value.nbytes, owner=value)
-        if type(value) in (int, float) or hasattr(value, "__array_interface__"):
+        if type(value) in (int, float):
             return None
-        view = foreign.view_of(value, stream)
-        if view:
-            foreign.check_reachable(view, self._context.driver, ordinal)
-        return view
+        if isinstance(value, DeviceArray):
+            return view_of_array(value, self._context)
+        if is_tensor(value):
+            view: ArrayView | None = view_of_tensor(value, ordinal)
+        elif hasattr(value, "__array_interface__") and not takes_pointer(param):
+            return None
+        else:
+            view = foreign.view_of(value, driver, stream)
+        return foreign.as_device_sees_it(view, driver, ordinal) if view else None
 
-    def _remember(self, args: Sequence[Any]) -> None:
-        kinds = tuple(_ArrayKind(arg.dtype, arg.device) if type(arg) is DeviceArray else type(arg) for arg in args)
-        if kinds not in self._fillers:
-            layout = self._layout_for(args)
-            if layout is None:
-                return
-            self._fillers[kinds] = _specialise(kinds, layout, self.data)
-        self.fill_as_before = self._fillers[kinds]
-
-    def _layout_for(self, args: Sequence[Any]) -> struct.Struct | None:
-        """None if `struct` alone cannot pack arguments of these kinds."""
-        layout = "<"
-        end = 0
-        for param, value in zip(self._params, args, strict=True):
-            code = "Q" if type(value) is DeviceArray else struct_code(param, value)
-            if not code or param.offset < end:
-                return None
-            layout += f"{param.offset - end}x{code}"
-            end = param.offset + param.size
-        return struct.Struct(layout)
+    def _warn_of_guesses(self, args: Sequence[Any]) -> None:
+        guesses = []
+        for number, (param, value) in enumerate(zip(self._params, args, strict=True), 1):
+            guess = guessed_type(param, value)
+            is_address = guess == "int64" and value > 0 and foreign.is_known_memory(self._context.driver, value)
+            if guess and not is_address:
+                guesses.append(f"argument {number} as {guess}")
+        if guesses:
+            log.warning(
+                "%s: its image gives only the sizes of its parameters, so Python numbers go by their own type: %s. "
+                "An integer that the kernel reads as a float is garbage, and so is the reverse. "
+                "Say which is meant, as in numpy.float32(2) or ctypes.c_int32(2)",
+                self._kernel,
+                ", ".join(guesses),
+            )
 
 
 def _pack_array(param: Param, view: ArrayView) -> bytes:
     if not takes_pointer(param):
         raise ArgumentError("takes a value, not an array")
-    check_elements(param, view.typestr)
+    check_elements(param, view.element)
     return view.pointer.to_bytes(8, "little")
-
-
-_FILLER = """
-def fill(args):
-    try:
-        [{names}] = args
-        if {checks}:
-            pack(buffer, 0, {values})
-            return True
-    except (ValueError, OverflowError, struct.error):
-        pass
-    return False
-"""
-
-
-def _specialise(kinds: Sequence[object], layout: struct.Struct, buffer: bytearray) -> _Filler:
-    """The loop over the arguments, written out. Only their positions go into its source."""
-    scope: dict[str, Any] = {"DeviceArray": DeviceArray, "struct": struct, "pack": layout.pack_into, "buffer": buffer}
-    names = [f"arg{position}" for position in range(len(kinds))]
-    checks = []
-    values = []
-    for name, kind in zip(names, kinds, strict=True):
-        if isinstance(kind, _ArrayKind):
-            scope[f"{name}_dtype"] = kind.dtype
-            scope[f"{name}_device"] = kind.device
-            checks += [
-                f"type({name}) is DeviceArray",
-                f"{name}.dtype == {name}_dtype",
-                f"{name}.device is {name}_device",
-            ]
-            values.append(f"{name}.pointer")
-        else:
-            scope[f"{name}_type"] = kind
-            checks.append(f"type({name}) is {name}_type")
-            values.append(name)
-    source = _FILLER.format(names=", ".join(names), checks=" and ".join(checks) or "True", values=", ".join(values))
-    exec(source, scope)
-    filler: _Filler = scope["fill"]
-    return filler

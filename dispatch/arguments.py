@@ -6,7 +6,6 @@ import ctypes
 import math
 import numbers
 import operator
-import re
 import struct
 from typing import Any
 
@@ -16,8 +15,9 @@ from fatbin.formats.device.kernel_info import Param, type_family
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {2: "e", 4: "f", 8: "d"}
 _BFLOAT16_NAN = 0x7FFF
-#: C++ element types, as the kind and size that NumPy gives them. Signedness may differ.
-_ELEMENTS = {"float": "f4", "double": "f8", "__half": "f2", "short": "i2", "int": "i4", "long": "i8", "long long": "i8"}
+#: cuda-python's class for a tensor map, and the size of one.
+_TENSOR_MAP_CLASSES = ("CUtensorMap", "CUtensorMap_st")
+_TENSOR_MAP_SIZE = 128
 
 
 def pack_scalar(param: Param, value: Any) -> bytes:
@@ -30,11 +30,20 @@ def pack_scalar(param: Param, value: Any) -> bytes:
     if family in ("s", "u", "b", "bool", "ptr"):
         is_null_pointer = value is None and param.size == 8
         return _pack_integer(param, 0 if is_null_pointer else value, family)
+    if family == "unknown" and value is None and param.size == 8:
+        return bytes(8)
     if family == "unknown" and type(value) in (int, bool) and param.size <= 8:
         return _pack_integer(param, value, "b")
     if family == "unknown" and type(value) is float and param.size in _FLOAT_CODES:
         return _pack_float(param, value)
     return _pack_struct(param, value)
+
+
+def guessed_type(param: Param, value: Any) -> str | None:
+    """What `pack_scalar` takes a Python number for, where the parameter could be an integer or a float."""
+    if param.type == "unknown" and type(value) in (int, float) and param.size in _FLOAT_CODES:
+        return f"{type(value).__name__}{param.size * 8}"
+    return None
 
 
 def _is_scalar(value: Any) -> bool:
@@ -98,6 +107,8 @@ def _bfloat16_bits(value: Any) -> int:
 def _pack_struct(param: Param, value: Any) -> bytes:
     if isinstance(value, ctypes.Structure | ctypes.Union | ctypes.Array | ctypes._SimpleCData | bytes | bytearray):
         data = bytes(value)
+    elif type(value).__name__ in _TENSOR_MAP_CLASSES:
+        data = ctypes.string_at(value.getPtr(), _TENSOR_MAP_SIZE)
     elif hasattr(value, "tobytes") and (param.type == "bytes" or _is_scalar(value) or _is_record(value)):
         data = value.tobytes()
     else:
@@ -110,9 +121,11 @@ def _pack_struct(param: Param, value: Any) -> bytes:
 
 def struct_code(param: Param, value: Any) -> str | None:
     """The code with which `struct` packs any value of this one's type as `pack_scalar` would, or else raises."""
+    family = type_family(param)
+    if family == "unknown" and _is_numpy_scalar(value, "fiu"):
+        family = value.dtype.kind.replace("i", "s")
     if not isinstance(value, numbers.Real):
         return None
-    family = type_family(param)
     given: type = type(value)
     if family == "f" or (family == "unknown" and given is float):
         return _FLOAT_CODES.get(param.size)
@@ -128,29 +141,6 @@ def struct_code(param: Param, value: Any) -> str | None:
 
 def takes_pointer(param: Param) -> bool:
     return param.type in ("ptr", "b64", "u64", "unknown") and param.size == 8
-
-
-def pointee(param: Param) -> str | None:
-    """The type that a parameter points at, if it is a number's."""
-    match = re.fullmatch(r"(?:unsigned )?([\w ]+?)(?: const| volatile)*\*(?: restrict)?", param.declared)
-    return _ELEMENTS.get(match[1]) if match else None
-
-
-def check_elements(param: Param, typestr: str) -> None:
-    """NumPy's default types are rarely a kernel's. An array of bytes may stand for anything."""
-    wanted = pointee(param)
-    if wanted is None:
-        return
-    if typestr == "bfloat16":
-        raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds bfloat16")
-    given = typestr[1:].replace("u", "i")
-    holds_numbers = given.startswith(("f", "i")) and given != "i1"
-    if holds_numbers and given != wanted:
-        raise ArgumentError(f"points at {_in_words(wanted)}, and the array holds {_in_words(given)}")
-
-
-def _in_words(element: str) -> str:
-    return f"{'float' if element[0] == 'f' else 'int'}{int(element[1:]) * 8}"
 
 
 def describe(value: Any) -> str:

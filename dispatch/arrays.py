@@ -7,12 +7,13 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from dispatch.context import context_for
+from dispatch.context import Context, context_for
 from dispatch.device_memory import DeviceMemory, allocate_from_driver, byte_size
 from dispatch.errors import ArgumentError
-from dispatch.foreign import LEGACY_STREAM
+from dispatch.foreign import ArrayView
 from dispatch.gpus import Device
 from dispatch.hook import interceptors
+from dispatch.streams import LEGACY_STREAM, relaxed_capture_mode
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -47,7 +48,7 @@ class DeviceArray:
         import numpy as np
 
         host = np.empty(self.shape, self.dtype)
-        with self._context.entered() as driver:
+        with self._context.entered_to_wait("to_host") as driver:
             self._context.wait_for_launches()
             if host.nbytes:
                 driver.call("cuMemcpyDtoH", host.ctypes.data, self.pointer, host.nbytes)
@@ -61,7 +62,7 @@ class DeviceArray:
             host = np.ascontiguousarray(np.broadcast_to(np.asarray(values, self.dtype), self.shape))
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(f"cannot copy these values into {self!r}: {error}") from None
-        with self._context.entered() as driver:
+        with self._context.entered_to_wait("a copy to the device") as driver:
             self._context.wait_for_launches()
             if host.nbytes:
                 driver.call("cuMemcpyHtoD", self.pointer, host.ctypes.data, host.nbytes)
@@ -71,19 +72,31 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
         with self._context.entered():
-            self._context.wait_for_launches()
+            is_capturing = self._context.captures.is_under_way()
+            if not is_capturing:
+                self._context.wait_for_launches()
         described = {"descr": self.dtype.descr} if self.dtype.names else {}
         return {
             "version": 3,
             "data": (self.pointer, False),
             "shape": self.shape,
             "typestr": self.dtype.str,
-            "stream": LEGACY_STREAM,
+            "stream": None if is_capturing else LEGACY_STREAM,  # The consumer would wait for a stream that we name.
             **described,
         }
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on device {self.device.ordinal}>"
+
+
+def view_of_array(array: DeviceArray, context: Context) -> ArrayView:
+    """For a launch in `context`. Raises `ArgumentError` with a message that follows the parameter's name."""
+    if array.device.ordinal != context.device.ordinal:
+        raise ArgumentError(f"is on device {array.device.ordinal}, and the module is on {context.device.ordinal}")
+    home = array._context  # noqa: SLF001
+    if home is not context and not home.is_known_to_live() and home.has_ended:
+        raise ArgumentError("was freed when its context was reset or destroyed. Allocate it again")
+    return ArrayView(array.pointer, array.shape, array.dtype.name, array.nbytes, owner=array)
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int | Device | None = None) -> DeviceArray:
@@ -94,7 +107,7 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", device: int | Device | None = None) -> DeviceArray:
     memory = _allocate(shape, dtype, device)
     if size := byte_size(memory.shape, memory.dtype):
-        with memory.context.entered() as driver:
+        with memory.context.entered_to_wait("zeros") as driver:
             driver.call("cuMemsetD8", memory.pointer, 0, size)
             driver.call("cuStreamSynchronize", 0)
     return DeviceArray(memory)
@@ -116,7 +129,7 @@ def _allocate(shape: int | Sequence[int], dtype: DTypeLike, device: int | Device
         return DeviceMemory(context, 0, lengths, element)
     interceptors.look_for_default()
     interceptor = interceptors.active
-    with context.entered():
+    with context.entered() as driver, relaxed_capture_mode(driver):
         intercepted = interceptor.allocate(context, lengths, element) if interceptor else None
         return intercepted or allocate_from_driver(context, lengths, element)
 

@@ -4,27 +4,46 @@ from __future__ import annotations
 
 import atexit
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 
 from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
-from dispatch.gpus import Device, find_device
+from dispatch.gpus import Device, current_ordinal, find_device
+from dispatch.streams import CaptureWatch, relaxed_capture_mode
+from fatbin.targets.status import Status
+
+_POINTER_BUFFER_ID = 7
+#: What the driver says of a context that has been destroyed, or reset and not retained since.
+_DESTROYED = (Status.CONTEXT_IS_DESTROYED, Status.INVALID_CONTEXT)
 
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.
 _retained: dict[int, int] = {}
+#: The latest context that each handle has stood for.
+_contexts: dict[int, Context] = {}
 
 
 class Context:
-    """There is one of these for each context. A handle outlives a reset, so `identity` tells the old from the new."""
+    """One life of a context, from its creation to its reset or destruction. It is current when this is made.
 
-    def __init__(self, handle: int, device: Device, identity: int) -> None:
+    No call says whether a context still lives: the handle of a destroyed one must not be used, and that of a primary
+    one outlives a reset. So we allocate one byte in it, the marker, which the driver forgets when the context ends.
+    """
+
+    def __init__(self, handle: int, device: Device) -> None:
         self.handle = handle
         self.device = device
         self.driver = session()
-        self._identity = identity
+        with relaxed_capture_mode(self.driver):
+            self._marker = self.driver.get("cuMemAlloc", 1)
+        #: The marker's address may be used again, and this number never is.
+        self._marker_id = self.driver.get("cuPointerGetAttribute", _POINTER_BUFFER_ID, self._marker)
+        #: Whether it is a primary context that we hold a retain of, and so one whose handle stays valid.
+        self.is_retained = False
+        #: Whether we have noticed its end.
+        self.has_ended = False
         # Every launch goes through these, so they are looked up once.
         self._own_handle = self.driver.binding.handle("CUcontext", handle)
         self._get_current = self.driver.function("cuCtxGetCurrent")
@@ -32,28 +51,42 @@ class Context:
         self.pop = self.driver.function("cuCtxPopCurrent")
         #: Whether we have launched on a stream that a copy on the default stream might not wait for.
         self.other_streams_busy = False
+        #: Whether a graph holds a launch of ours, which may then run at any time and on any stream.
+        self.has_graphs = False
+        self.captures = CaptureWatch(self.driver, device.ordinal)
         self._waiting = threading.Lock()
+        self._put_off: deque[Callable[[], object]] = deque()
 
-    def wait_for_launches(self) -> None:
-        """Wait for them all: which arrays a kernel writes cannot be known, and its stream may be gone by now."""
-        with self._waiting:  # A second thread must not go ahead while the first still waits.
-            if self.other_streams_busy:
-                self.other_streams_busy = False
-                self.driver.call("cuCtxSynchronize")
+    def is_known_to_live(self) -> bool:
+        status, found_id = self.driver.function("cuPointerGetAttribute")(_POINTER_BUFFER_ID, self._marker)
+        if not status and found_id == self._marker_id:
+            return True
+        if status in (Status.SUCCESS, Status.INVALID_VALUE):  # Any other error says nothing of the marker.
+            self.has_ended = True
+        return False
 
-    def release(self, function: str, handle: int) -> None:
-        """For a finaliser, which may run in a forked child or after the context's end, and has nobody to tell."""
-        with suppress(DriverError), self.entered() as driver:
-            if _identity(self.handle) == self._identity:  # After a reset, the handle may be another array's.
-                driver.function(function)(handle)
+    def check_not_ended(self) -> None:
+        if not self.is_known_to_live() and self.has_ended:
+            raise self._ended_error()
+
+    def _ended_error(self) -> DriverError:
+        return DriverError(
+            f"the context on device {self.device.ordinal} has been reset or destroyed, and the modules and arrays that "
+            "were in it are gone. Load and allocate them again",
+            Status.CONTEXT_IS_DESTROYED,
+        )
 
     def push(self) -> bool:
         """Make this the thread's current context. Returns whether it was not, and so whether to `pop` it."""
         if self.driver.forked:
             raise forked_error()
+        if self.has_ended:
+            raise self._ended_error()
         _, current = self._get_current()
         if int(current or 0) == self.handle:
             return False
+        if not self.is_retained:
+            self.check_not_ended()
         (status,) = self._push(self._own_handle)
         if status:
             raise self.driver.error(f"entering the context on device {self.device.ordinal}", status)
@@ -64,41 +97,118 @@ class Context:
         """Make this the thread's current context for the length of the block."""
         pushed = self.push()
         try:
+            self.check_not_ended()
             yield self.driver
         finally:
             if pushed:
                 self.pop()
 
+    @contextmanager
+    def entered_to_wait(self, doing: str) -> Iterator[Session]:
+        """As `entered`, for a block that waits for the GPU. During a capture it raises, and the capture goes on."""
+        with self.entered() as driver:
+            if self.captures.is_under_way():
+                raise DriverError(
+                    f"{doing} waits for the GPU, which would spoil the graph that is being captured. "
+                    "Do it before the capture or after it",
+                    Status.STREAM_CAPTURE_UNSUPPORTED,
+                )
+            yield driver
 
-def _identity(handle: int) -> int:
-    """0 on drivers before CUDA 12, which cannot say."""
-    return int(session().function("cuCtxGetId")(handle)[1])
+    def wait_for_launches(self) -> None:
+        """Wait for them all: which arrays a kernel writes cannot be known, and its stream may be gone by now."""
+        with self._waiting:  # A second thread must not go ahead while the first still waits.
+            if self.other_streams_busy or self.has_graphs:
+                self.other_streams_busy = False
+                self.driver.call("cuCtxSynchronize")
 
+    def release(self, function: str, handle: int) -> None:
+        """For a finaliser: free memory, or unload a module."""
+        self.clean_up(lambda: self.driver.function(function)(handle))
 
-_context = cache(Context)
+    def clean_up(self, action: Callable[[], object]) -> None:
+        """For a finaliser: do `action` in this context. It may wait for the GPU, so a capture puts it off."""
+        self._put_off.append(action)
+        self.finish_cleaning_up()
+
+    def finish_cleaning_up(self) -> None:
+        """This may run in a forked child or after the context's end, and has nobody to tell."""
+        with suppress(DriverError, IndexError):  # Another thread may take the last action.
+            if not self._put_off or not (self.is_retained or self.is_known_to_live()):
+                return
+            with self.entered(), relaxed_capture_mode(self.driver):
+                while self._put_off and not self.captures.is_under_way():
+                    self._put_off.popleft()()
 
 
 def context_for(device: int | Device | None) -> Context:
-    """The current context if it is on that device, else the device's primary context."""
-    driver = session()
+    """The current context if it lives and is on that device, else the device's primary context."""
     found = find_device(device)
-    handle = driver.get("cuCtxGetCurrent")
-    is_on_that_device = handle != 0 and driver.get("cuCtxGetDevice") == found.ordinal
     with _lock:
-        if not is_on_that_device:
-            if found.ordinal not in _retained:
-                _retained[found.ordinal] = driver.get("cuDevicePrimaryCtxRetain", found.ordinal)
-            handle = _retained[found.ordinal]
-        return _context(handle, found, _identity(handle))
+        context = _callers_context(found) or _primary_context(found)
+    context.finish_cleaning_up()
+    return context
+
+
+def _callers_context(device: Device) -> Context | None:
+    if current_ordinal() != device.ordinal:
+        return None
+    with _passing_over_a_destroyed_context():
+        return _current_context(device)
+    return None
+
+
+def _primary_context(device: Device) -> Context:
+    driver = session()
+    if device.ordinal in _retained:
+        with _passing_over_a_destroyed_context():
+            return _retained_context(device)
+        # A reset leaves our retain in place, but only a new one brings the context back.
+        del _retained[device.ordinal]
+        driver.function("cuDevicePrimaryCtxRelease")(device.ordinal)
+    _retained[device.ordinal] = driver.get("cuDevicePrimaryCtxRetain", device.ordinal)
+    return _retained_context(device)
+
+
+def _retained_context(device: Device) -> Context:
+    driver = session()
+    driver.call("cuCtxPushCurrent", _retained[device.ordinal])
+    try:
+        context = _current_context(device)
+    finally:
+        driver.function("cuCtxPopCurrent")()
+    context.is_retained = True
+    return context
+
+
+def _current_context(device: Device) -> Context:
+    handle = session().get("cuCtxGetCurrent")
+    known = _contexts.get(handle)
+    if known and known.is_known_to_live():
+        return known
+    _contexts[handle] = Context(handle, device)
+    return _contexts[handle]
+
+
+@contextmanager
+def _passing_over_a_destroyed_context() -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        if error.code not in _DESTROYED:
+            raise
 
 
 @atexit.register
 def _release() -> None:
     while _retained and not session().forked:
-        session().function("cuDevicePrimaryCtxRelease")(_retained.popitem()[0])
+        ordinal, handle = _retained.popitem()
+        if handle in _contexts:
+            _contexts[handle].is_retained = False
+        session().function("cuDevicePrimaryCtxRelease")(ordinal)
 
 
 def synchronize(device: int | Device | None = None) -> None:
     """Wait for all work in the context that `dispatch` uses on `device`, and raise if a kernel has faulted."""
-    with context_for(device).entered() as driver:
+    with context_for(device).entered_to_wait("synchronize") as driver:
         driver.call("cuCtxSynchronize")

@@ -80,7 +80,7 @@ def _jit(device: Device) -> Finding:
         return Finding("JIT", "warning", f"only cubins will load. {JIT_FIXES[disabled]}.", disabled.value)
     with context_for(device).entered() as driver:
         start = time.perf_counter()
-        status = driver_compiler(driver).run(_PROBE, "").status
+        status = driver_compiler(driver, device.gpu).run(_PROBE, "").status
     if not status:
         return Finding("JIT", "ok", f"compiled an empty kernel in {time.perf_counter() - start:.2f} s")
     fix = JIT_FIXES.get(status, "Reinstall the driver")

@@ -1,4 +1,4 @@
-"""Other libraries' arrays and streams: PyTorch's, CuPy's, JAX's, Numba's and cuda.core's."""
+"""Other libraries' arrays, through the protocols that they share: CuPy's, JAX's, Numba's and cuda.core's."""
 
 from __future__ import annotations
 
@@ -10,19 +10,32 @@ from typing import Any, NamedTuple
 
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
+from dispatch.streams import LEGACY_STREAM, is_capturing
 from fatbin.formats.buffers import divide_up
 
-#: CU_STREAM_LEGACY. Both protocols use it for the default stream, because 0 would be ambiguous.
-LEGACY_STREAM = 1
+#: DLPack's kinds of device, its stream for a consumer that wants no ordering, and its codes for types.
 _DLPACK_CUDA = 2
+_DLPACK_PINNED = 3
 _DLPACK_MANAGED = 13
-_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_DLPACK_BFLOAT = 4
+_DLPACK_NO_ORDERING = -1
+_DLPACK_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_DLPACK_OTHERS = {
+    6: "bool",
+    7: "float8_e3m4",
+    8: "float8_e4m3",
+    9: "float8_e4m3b11fnuz",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+}
+_TYPESTR_FAMILIES = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _POINTER_MEMORY_TYPE = 2
+_POINTER_ON_DEVICE = 3
 _POINTER_MANAGED = 8
 _POINTER_DEVICE = 9
 _HOST_MEMORY = 1
-_EVENT_NO_TIMING = 2
 
 
 class ArrayView(NamedTuple):
@@ -30,10 +43,10 @@ class ArrayView(NamedTuple):
 
     pointer: int
     shape: tuple[int, ...]
-    #: As NumPy spells it, "<f4"; or "bfloat16".
-    typestr: str
+    #: As NumPy and PyTorch name it: "float32", "bfloat16". It starts with "void" for a struct.
+    element: str
     nbytes: int
-    #: The stream on which its owner may have work pending, if the owner has not ordered that for us.
+    #: The stream on which its owner works, if the owner names one.
     stream: int | None = None
     #: What keeps the memory alive.
     owner: object = None
@@ -61,34 +74,18 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p
 )
 
 
-def stream_handle(stream: Any) -> int:
-    """The CUstream of any library's stream object, or of a number."""
-    handle = _unwrap_stream(stream)
-    if isinstance(handle, c_void_p):
-        handle = handle.value or 0
-    is_integer = hasattr(handle, "__int__") and not isinstance(handle, float | bool)
-    if not is_integer or not 0 <= int(handle) < 2**64:
-        raise ArgumentError(f"stream={stream!r:.60}: give a CUstream's value, or a PyTorch, CuPy or cuda.core stream")
-    return int(handle)
+def view_of(value: Any, driver: Session, stream: int | None) -> ArrayView | None:
+    """None if `value` is no array that a GPU can reach. `stream` is the caller's, if it gave one.
 
-
-def _unwrap_stream(stream: Any) -> Any:
-    if protocol := getattr(stream, "__cuda_stream__", None):
-        version_and_handle = protocol() if callable(protocol) else protocol
-        return version_and_handle[1]
-    for name in ("cuda_stream", "ptr", "handle"):
-        if hasattr(stream, name):
-            return getattr(stream, name)
-    return stream
-
-
-def view_of(value: Any, stream: int) -> ArrayView | None:
-    """None if `value` is no array. Raises `ArgumentError` with a message that follows the parameter's name."""
+    Raises `ArgumentError` with a message that follows the parameter's name.
+    """
     try:
         interface = _interface_of(value)
-        # Before version 3 that interface names no stream. PyTorch's is such, and its DLPack does order the work.
+        if not interface and hasattr(value, "__array_interface__"):
+            return _from_host(value, driver)
+        # Before version 3 that interface names no stream, and DLPack does order the work.
         if hasattr(value, "__dlpack_device__") and (not interface or interface["version"] < 3):
-            return _from_dlpack(value, stream)
+            return _from_dlpack(value, driver, stream)
         return _from_interface(interface, value) if interface else None
     except ArgumentError:
         raise
@@ -99,45 +96,68 @@ def view_of(value: Any, stream: int) -> ArrayView | None:
 def _interface_of(value: Any) -> Any:
     try:
         return getattr(value, "__cuda_array_interface__", None)
-    except KeyError:  # PyTorch's, for a type that only DLPack can name, such as float8.
+    except KeyError:  # For a type that only DLPack can name, such as float8.
         if hasattr(value, "__dlpack_device__"):
             return None
         raise
 
 
+def _from_host(value: Any, driver: Session) -> ArrayView | None:
+    """A NumPy array may lie in pinned or managed memory."""
+    interface = value.__array_interface__
+    is_reachable = interface["shape"] and is_known_memory(driver, interface["data"][0])
+    return _from_interface(interface, value) if is_reachable else None
+
+
 def _from_interface(interface: dict[str, Any], owner: object) -> ArrayView:
     shape = tuple(interface["shape"])
     typestr = interface["typestr"]
+    kind = typestr[1]
     itemsize = int(typestr[2:].partition("[")[0])
     if interface.get("mask") is not None:
         raise ArgumentError("is a masked array, and a kernel would not see its mask")
-    _check_contiguous(shape, interface.get("strides"), itemsize)
+    check_contiguous(shape, interface.get("strides"), itemsize)
+    if kind == "b":
+        element = "bool"
+    elif kind in _TYPESTR_FAMILIES and (kind, itemsize) != ("f", 1):
+        element = f"{_TYPESTR_FAMILIES[kind]}{itemsize * 8}"
+    else:  # The interface has no words for bfloat16 or the kinds of float8, and a NumPy dtype has.
+        element = getattr(getattr(owner, "dtype", None), "name", "void")
     pointer = interface["data"][0] or 0
-    return ArrayView(pointer, shape, typestr, math.prod(shape) * itemsize, interface.get("stream"), owner)
+    return ArrayView(pointer, shape, element, math.prod(shape) * itemsize, interface.get("stream"), owner)
 
 
-def _from_dlpack(value: Any, stream: int) -> ArrayView:
-    if value.__dlpack_device__()[0] not in (_DLPACK_CUDA, _DLPACK_MANAGED):
+def _from_dlpack(value: Any, driver: Session, stream: int | None) -> ArrayView:
+    device_type = value.__dlpack_device__()[0]
+    if device_type == _DLPACK_PINNED:
+        consumer = None
+    elif device_type not in (_DLPACK_CUDA, _DLPACK_MANAGED):
         raise ArgumentError("takes a device array, not a host array. Copy it to the GPU with dispatch.to_device")
+    elif stream and is_capturing(driver, stream):  # A graph cannot wait for work outside it.
+        consumer = _DLPACK_NO_ORDERING
+    else:
+        consumer = stream or LEGACY_STREAM
     # The capsule is only borrowed from: it keeps its name, and so frees the tensor itself.
-    capsule = value.__dlpack__(stream=stream or LEGACY_STREAM)
+    capsule = value.__dlpack__(stream=consumer)
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     shape = tuple(tensor.shape[: tensor.ndim])
     if tensor.strides:  # They count elements, not bytes.
-        _check_contiguous(shape, tensor.strides[: tensor.ndim], 1)
+        check_contiguous(shape, tensor.strides[: tensor.ndim], 1)
     itemsize = divide_up(tensor.bits * tensor.lanes, 8)
     pointer = (tensor.data or 0) + tensor.byte_offset
-    return ArrayView(pointer, shape, _dlpack_typestr(tensor, itemsize), math.prod(shape) * itemsize, owner=capsule)
+    return ArrayView(pointer, shape, _dlpack_element(tensor), math.prod(shape) * itemsize, owner=capsule)
 
 
-def _dlpack_typestr(tensor: _Tensor, itemsize: int) -> str:
-    if tensor.code == _DLPACK_BFLOAT and itemsize == 2:
-        return "bfloat16"
-    kind = _DLPACK_KINDS.get(tensor.code, "V") if tensor.lanes == 1 else "V"
-    return f"<{kind}{itemsize}"
+def _dlpack_element(tensor: _Tensor) -> str:
+    if tensor.lanes != 1:
+        return "void"
+    if tensor.code in _DLPACK_FAMILIES:
+        return f"{_DLPACK_FAMILIES[tensor.code]}{tensor.bits}"
+    return _DLPACK_OTHERS.get(tensor.code, "void")
 
 
-def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step: int) -> None:
+def check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step: int) -> None:
+    """`step` is the size of an element, in the unit of `strides`."""
     if not strides or 0 in shape:
         return
     for length, stride in zip(reversed(shape), reversed(strides), strict=True):
@@ -149,27 +169,21 @@ def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, step:
         step *= length
 
 
-def check_reachable(view: ArrayView, driver: Session, ordinal: int) -> None:
-    """Pinned and managed memory serve every device."""
+def is_known_memory(driver: Session, address: int) -> bool:
+    status, _ = driver.function("cuPointerGetAttribute")(_POINTER_MEMORY_TYPE, address)
+    return not status
+
+
+def as_device_sees_it(view: ArrayView, driver: Session, ordinal: int) -> ArrayView:
+    """Raises if that device cannot reach the memory. Pinned and managed memory serve every device."""
     if not view.nbytes:
-        return
-    status, device = driver.function("cuPointerGetAttribute")(_POINTER_DEVICE, view.pointer)
+        return view
+    status, memory_type = driver.function("cuPointerGetAttribute")(_POINTER_MEMORY_TYPE, view.pointer)
     if status:
         raise ArgumentError(f"points at {view.pointer:#x}, which is not memory that the driver knows")
-    if device == ordinal:
-        return
-    is_pinned = driver.get("cuPointerGetAttribute", _POINTER_MEMORY_TYPE, view.pointer) == _HOST_MEMORY
-    if not is_pinned and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer):
+    if memory_type == _HOST_MEMORY:  # Memory that was pinned in place may have another address on the device.
+        return view._replace(pointer=driver.get("cuPointerGetAttribute", _POINTER_ON_DEVICE, view.pointer))
+    device = driver.get("cuPointerGetAttribute", _POINTER_DEVICE, view.pointer)
+    if device != ordinal and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer):
         raise ArgumentError(f"is on device {device}, and the module is on {ordinal}")
-
-
-def order(driver: Session, first: int, then: int) -> None:
-    """Make what is put on stream `then` from now on wait for what is on `first`. The host does not wait."""
-    if (first or LEGACY_STREAM) == (then or LEGACY_STREAM):
-        return
-    event = driver.get("cuEventCreate", _EVENT_NO_TIMING)
-    try:
-        driver.call("cuEventRecord", event, first)
-        driver.call("cuStreamWaitEvent", then, event, 0)
-    finally:
-        driver.function("cuEventDestroy")(event)
+    return view

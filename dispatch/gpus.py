@@ -31,11 +31,21 @@ def devices() -> list[Device]:
     return [_describe(ordinal) for ordinal in range(session().get("cuDeviceGetCount"))]
 
 
+def current_ordinal() -> int | None:
+    """The device of the caller's current context. None if it has none, or the driver has forgotten that one."""
+    status, ordinal = session().function("cuCtxGetDevice")()
+    if status in (Status.INVALID_CONTEXT, Status.CONTEXT_IS_DESTROYED):
+        return None
+    if status:
+        raise session().error("cuCtxGetDevice", status)
+    return int(ordinal)
+
+
 def find_device(device: int | Device | None) -> Device:
     """With None: the device of the caller's current context, or else the first."""
     driver = session()
     if device is None:
-        return _describe(driver.get("cuCtxGetDevice") if driver.get("cuCtxGetCurrent") else 0)
+        return _describe(current_ordinal() or 0)
     ordinal = device.ordinal if isinstance(device, Device) else device
     count = driver.get("cuDeviceGetCount")
     if not isinstance(ordinal, int):

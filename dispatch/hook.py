@@ -16,15 +16,9 @@ if TYPE_CHECKING:
     from dispatch.context import Context
     from dispatch.device_memory import DeviceMemory
     from dispatch.foreign import ArrayView
+    from dispatch.launch_config import LaunchConfig
     from dispatch.loaded_module import LoadedModule
     from fatbin.formats.device.kernel_info import Param
-
-
-class LaunchConfig(NamedTuple):
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    #: Bytes of dynamic shared memory.
-    shared: int
 
 
 class PendingLaunch(NamedTuple):

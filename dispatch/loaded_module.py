@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
 from dispatch.errors import ArgumentError
-from fatbin.errors import FatbinError
+from fatbin.errors import FormatError
 from fatbin.formats import elf
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.cubin import Cubin
@@ -20,7 +20,13 @@ from fatbin.formats.device.kernel_info import Param, with_types
 if TYPE_CHECKING:
     import numpy as np
 
+    from fatbin.formats.device.launch_needs import LaunchNeeds
+
 _LISTED_NAMES = 8
+#: Code for an older target takes other branches of the source.
+_FIRST_WITH_GRID_SYNC = 60
+#: Modules with a kernel in some graph. Nothing tells us when a graph ends.
+_in_graphs: set[LoadedModule] = set()
 
 
 class LoadedModule:
@@ -34,26 +40,36 @@ class LoadedModule:
         self.is_loaded = True
         #: The types that variables have been asked for with, by symbol. The image does not say what they hold.
         self.variable_types: dict[str, np.dtype[Any]] = {}
-        self._code = code
+        self.code = code
         self._finalizer = weakref.finalize(self, context.release, "cuModuleUnload", handle)
         self._finalizer.atexit = False
 
     def unload(self) -> None:
         self.is_loaded = False
+        _in_graphs.discard(self)
         self._finalizer()
+
+    def keep_loaded(self) -> None:
+        """From now on, only `unload` unloads it."""
+        _in_graphs.add(self)
 
     def check_loaded(self) -> None:
         if not self.is_loaded:
             raise ArgumentError(f"{self.bundle.name} has been unloaded; load it again")
 
     @property
-    def cubin(self) -> bytes:
-        if not self._code.startswith(elf.MAGIC):
-            raise FatbinError(
-                f"this needs a cubin, and the driver's linker made none of {self.bundle.name}; build it for "
-                f"{self.context.device.gpu.target}"
-            )
-        return self._code
+    def has_cubin(self) -> bool:
+        return self.code.startswith(elf.MAGIC)
+
+    @cached_property
+    def initial_values(self) -> Mapping[str, bytes]:
+        """Each variable before the loader fills in addresses, by its symbol. Zeros at its end may be left out."""
+        if self.has_cubin:
+            cubin = Cubin(self.code)
+            return {name: cubin.initial_value(symbol) for name, symbol in cubin.variables().items()}
+        from fatbin.formats.device.ptx_variables import read_variables
+
+        return read_variables(self.code)
 
     @cached_property
     def signatures(self) -> Mapping[str, tuple[Param, ...]]:
@@ -73,11 +89,34 @@ class LoadedModule:
                 return typed
         return params
 
+    def needs_of(self, symbol: str) -> LaunchNeeds:
+        """As far as the bundle's PTX shows them."""
+        from fatbin.formats.device.launch_needs import LaunchNeeds, launch_needs
+
+        return launch_needs(self._nearest_ptx, symbol) or LaunchNeeds()
+
+    @cached_property
+    def _nearest_ptx(self) -> bytes:
+        """The loaded PTX. For a cubin, that of the nearest target not above it, or else of the nearest above."""
+        assert self.image.target
+        if self.image.kind == "ptx":
+            return self.image.read()
+        number = self.image.target.number
+        ptx = {image.target.number: image for image in self.bundle.images if image.kind == "ptx" and image.target}
+        alike = [other for other in ptx if min(other, number) >= _FIRST_WITH_GRID_SYNC]
+        if not alike:
+            return b""
+        nearest = max((other for other in alike if other <= number), default=min(alike))
+        try:
+            return ptx[nearest].read()
+        except FormatError:
+            return b""
+
     def find_kernel(self, name: str) -> str:
         return self._find("kernel", name, self.signatures)
 
     def find_variable(self, name: str) -> str:
-        return self._find("variable", name, Cubin(self.cubin).variables())
+        return self._find("variable", name, self.initial_values)
 
     def _find(self, what: str, name: str, symbols: Collection[str]) -> str:
         """The one of `symbols` that `name` stands for."""

@@ -12,6 +12,7 @@ from dispatch.loaded_module import LoadedModule
 from dispatch.module import Module
 from dispatch.selection import Choice, ImageSearch, no_image
 from fatbin.formats.bundle import BundleLike, as_bundle, open_bundle
+from fatbin.formats.device import ptx
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.image import StoredImage
 from fatbin.support.log import log
@@ -104,7 +105,7 @@ class _Loading:
 
         if self._no_jit:
             self._refuse(choice.image, self._no_jit, "the driver")
-        elif module := self._try_compiler(choice, driver_compiler(self._context.driver)):
+        elif module := self._try_compiler(choice, driver_compiler(self._context.driver, self._device.gpu)):
             return module
         return self._try_ptxas(choice) if self._no_jit is Status.JIT_COMPILER_NOT_FOUND else None
 
@@ -125,9 +126,9 @@ class _Loading:
             for compiled in compile_cached(compiler, choice.content, image, self._device.gpu, self._bundle.name):
                 outcome: LoadedModule | int = compiled.status
                 if not compiled.status:
-                    outcome = self._load_module(image, compiled.cubin, source, from_cache=compiled.cached)
+                    outcome = self._load_module(image, compiled.code, source, from_cache=compiled.cached)
                 elif compiler.is_driver and compiled.status not in _JIT_ERRORS:
-                    outcome = self._without_the_linker(choice, compiled.status)
+                    outcome = self._without_the_linker(choice, compiler, compiled.status)
                 if isinstance(outcome, LoadedModule):
                     return outcome
                 if not compiled.cached:
@@ -137,11 +138,21 @@ class _Loading:
                     break
         return None
 
-    def _without_the_linker(self, choice: Choice, status: int) -> LoadedModule | int:
-        """The driver's linker, which gave `status`, is not its module loader. That may yet take this PTX."""
-        outcome = self._load_module(choice.image, choice.content + b"\0")
+    def _without_the_linker(self, choice: Choice, linker: JitCompiler, status: int) -> LoadedModule | int:
+        """The driver's linker, which gave `status`, is not its module loader. That may yet take this PTX.
+
+        The linker compiles each function on its own, so it fails where a callee needs more registers than the launch
+        bounds of its kernel allow. The loader gives us no cubin to keep, but the driver has a cache of its own.
+        """
+        from dispatch.jit import note_not_linkable
+
+        outcome = self._load_module(choice.image, choice.content)
         if isinstance(outcome, LoadedModule):
-            log.warning("%s: the driver's linker failed (%d), so its JIT is not cached", self._bundle.name, status)
+            log.info(
+                "%s: the driver's linker failed (%d), and its module loader took the PTX", self._bundle.name, status
+            )
+            if status != Status.OUT_OF_MEMORY:
+                note_not_linkable(linker, choice.content, choice.image, self._device.gpu)
             return outcome
         return status if status in _IMAGE_ERRORS else outcome
 
@@ -156,10 +167,15 @@ class _Loading:
             data = write_container([StoredImage.from_bytes(code), *source], "none", manifest=False)
         context = self._context
         with context.entered() as driver:
-            status, handle = driver.function("cuModuleLoadData")(data)
+            if ptx.is_ptx(data):
+                from dispatch.jit import load_ptx
+
+                status, handle = load_ptx(driver, data, image.options)
+            else:
+                status, handle = driver.function("cuModuleLoadData")(data)
         if status:
             return int(status)
-        origin = " from the JIT cache" if from_cache else ""
+        origin = " from the JIT cache" if from_cache and not ptx.is_ptx(code) else ""
         log.info("%s: loaded %s%s on %s", self._bundle.name, image.target, origin, self._device)
         return LoadedModule(int(handle), context, self._bundle, image, code)
 

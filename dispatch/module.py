@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class Module:
-    """One `image` of a `bundle`, loaded into one context. It is unloaded when it and all its kernels are gone."""
+    """One `image` of a `bundle`, loaded into one context. It is unloaded when it and all its kernels are gone.
+
+    Once a launch of it has been captured in a graph, only `unload` unloads it.
+    """
 
     def __init__(self, loaded: LoadedModule, bundle: Bundle) -> None:
         self.handle = loaded.handle
@@ -65,7 +68,8 @@ class Module:
             from cuda.core import ObjectCode
         except ImportError as error:
             raise FatbinError(f"cannot import cuda.core ({error}); install the cuda-core package") from None
-        return ObjectCode.from_cubin(self._loaded.cubin)
+        code = self._loaded.code
+        return ObjectCode.from_cubin(code) if self._loaded.has_cubin else ObjectCode.from_ptx(code + b"\0")
 
     def unload(self) -> None:
         """Unload it now. Its kernels and variables can no longer be used."""
@@ -91,13 +95,24 @@ class Kernel:
         self.handle = loaded.handle
         self._loaded = loaded
 
-    def launch(self, *args: Any, grid: Shape, block: Shape, shared: int = 0, stream: Any = None) -> None:
+    def launch(
+        self,
+        *args: Any,
+        grid: Shape,
+        block: Shape,
+        shared: int = 0,
+        stream: Any = None,
+        cluster: Shape | None = None,
+        cooperative: bool | None = None,
+    ) -> None:
         """Start the kernel, and return without waiting for it.
 
-        `grid` and `block` have one to three dimensions, and `shared` is the bytes of dynamic shared memory. `stream`
-        is any library's stream, or its handle. Raises `ArgumentError` if `args` do not suit the kernel's parameters.
+        `grid`, `block` and `cluster` have one to three dimensions, and `shared` is the bytes of dynamic shared memory.
+        `stream` is any library's stream, or its handle. With none, the launch goes on the current stream of its
+        arrays' library, or else on the default stream. A kernel that syncs its grid needs `cooperative=True`; False
+        says that this launch does not reach the sync. Raises `ArgumentError` if `args` do not suit the parameters.
         """
-        self._loaded.launch(args, grid, block, shared, stream)
+        self._loaded.launch(args, grid, block, shared, stream, cluster, cooperative)
 
     def __str__(self) -> str:
         return str(self._loaded)

@@ -36,6 +36,7 @@ def select(bundle: BundleLike, device: int | Device | None = None) -> Selection:
     """What `load` would try first, found without making a context or compiling anything.
 
     A machine with no GPU is an answer, not an error. `image.kind` is "ptx" if loading it means a JIT.
+    This starts CUDA, so a child that is forked after it cannot use the GPU.
     """
     public = as_bundle(bundle)
     try:

@@ -35,7 +35,8 @@ def pytest_configure(config):
         return
     scratch = tempfile.mkdtemp(prefix="fatbin-tests-")
     config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
-    for name in [name for name in os.environ if name.startswith("FATBIN_") and name != "FATBIN_TOOLCHAIN_DIR"]:
+    kept = ("FATBIN_TOOLCHAIN_DIR", "FATBIN_VGPU_")  # The GPU tests may run under `fatbin vgpu`.
+    for name in [name for name in os.environ if name.startswith("FATBIN_") and not name.startswith(kept)]:
         del os.environ[name]
     os.environ["FATBIN_CACHE_DIR"] = f"{scratch}/cache"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start hundreds of interpreters.

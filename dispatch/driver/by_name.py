@@ -6,7 +6,7 @@ import ctypes
 from ctypes import byref, c_int, c_void_p
 from typing import Any
 
-from dispatch.driver.calls import CALLS, Function, JitOptions
+from dispatch.driver.calls import CALLS, Function
 from fatbin.targets.status import Status
 
 _TYPES: dict[str, Any] = {
@@ -17,7 +17,6 @@ _TYPES: dict[str, Any] = {
     "float": ctypes.c_float,
     "bytes": ctypes.c_char_p,
     "pointer": c_void_p,
-    "list": c_void_p,
 }
 
 
@@ -26,14 +25,6 @@ def _c_type(name: str) -> Any:
     if name in _TYPES:
         return _TYPES[name]
     return c_void_p if name.endswith(("*", "[]")) else c_int
-
-
-def _address_of(buffer: bytearray) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-
-
-class _LinkState(c_void_p):
-    arrays: object
 
 
 class CtypesBinding:
@@ -71,14 +62,6 @@ class CtypesBinding:
     def device_name(self, device: int) -> tuple[int, bytes]:
         name = ctypes.create_string_buffer(256)
         return self._symbol("cuDeviceGetName")(name, len(name), device), name.value
-
-    def link_create(self, options: JitOptions) -> tuple[int, object]:
-        keys = (c_int * len(options))(*options)
-        numbers = (value if isinstance(value, int) else _address_of(value) for value in options.values())
-        values = (c_void_p * len(options))(*numbers)
-        state = _LinkState()
-        state.arrays = keys, values
-        return self._symbol("cuLinkCreate_v2", "cuLinkCreate")(len(options), keys, values, byref(state)), state
 
     def _symbol(self, *names: str) -> Any:
         return next((self._library[name] for name in names if hasattr(self._library, name)), None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 
@@ -31,17 +31,19 @@ cuDevicePrimaryCtxRetain       bare    >pointer int
 cuDevicePrimaryCtxRelease      either  int
 cuCtxGetCurrent                bare    >pointer
 cuCtxGetDevice                 bare    >int
-cuCtxGetId                     bare    pointer >address
 cuCtxPushCurrent               either  pointer
 cuCtxPopCurrent                either  >pointer
 cuCtxSynchronize               bare
 cuModuleLoadData               bare    >pointer bytes
+cuModuleLoadDataEx             bare    >pointer bytes uint pointer pointer
 cuModuleUnload                 bare    pointer
 cuModuleGetFunction            bare    >pointer pointer bytes
 cuModuleGetGlobal              v2      >address >size pointer bytes
 cuFuncGetAttribute             bare    >int CUfunction_attribute pointer
 cuFuncSetAttribute             bare    pointer CUfunction_attribute int
 cuLaunchKernel                 bare    pointer uint uint uint uint uint uint uint pointer pointer pointer
+cuLaunchCooperativeKernel      bare    pointer uint uint uint uint uint uint uint pointer pointer
+cuLaunchKernelEx               bare    CUlaunchConfig* pointer pointer pointer
 cuMemAlloc                     v2      >address size
 cuMemFree                      v2      address
 cuMemcpyHtoD                   v2      address pointer size
@@ -52,7 +54,7 @@ cuStreamWaitEvent              bare    pointer pointer uint
 cuEventCreate                  bare    >pointer uint
 cuEventRecord                  bare    pointer pointer
 cuEventDestroy                 either  pointer
-cuPointerGetAttribute          bare    >int CUpointer_attribute address
+cuPointerGetAttribute          bare    >address CUpointer_attribute address
 cuEventElapsedTime             bare    >float pointer pointer
 cuStreamIsCapturing            bare    pointer >int
 cuMemGetAddressRange           v2      >address >size address
@@ -64,9 +66,12 @@ cuMemRelease                   bare    address
 cuMemMap                       bare    address size size address address
 cuMemSetAccess                 bare    address size CUmemAccessDesc[] size
 cuMemUnmap                     bare    address size
-cuLinkAddData                  either  pointer CUjitInputType bytes size bytes uint list list
+cuLinkCreate                   either  uint pointer pointer >pointer
+cuLinkAddData                  either  pointer CUjitInputType bytes size bytes uint pointer pointer
 cuLinkComplete                 bare    pointer >pointer >size
 cuLinkDestroy                  bare    pointer
+cuThreadExchangeStreamCaptureMode            bare  pointer
+cuOccupancyMaxActiveBlocksPerMultiprocessor  bare  >int pointer int size
 """
 
 
@@ -80,7 +85,6 @@ CALLS = dict(map(_parse, _PROTOTYPES.strip().splitlines()))
 
 #: A bound function returns its status, then its outputs. Each can be given to `int`.
 Function = Callable[..., tuple[Any, ...]]
-JitOptions = Mapping[int, int | bytearray]
 
 
 class Binding(Protocol):
@@ -93,6 +97,3 @@ class Binding(Protocol):
         """A handle such as a "CUstream", in the form that this binding takes fastest."""
 
     def device_name(self, device: int) -> tuple[int, bytes]: ...
-
-    def link_create(self, options: JitOptions) -> tuple[int, object]:
-        """The state that is returned keeps the arrays of options alive, as the driver requires."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.driver.calls import CALLS, Function, JitOptions
+from dispatch.driver.calls import CALLS, Function
 
 
 class CudaPython:
@@ -32,15 +32,8 @@ class CudaPython:
         status, name = self._api.cuDeviceGetName(256, device)
         return status, (name or b"").partition(b"\0")[0]
 
-    def link_create(self, options: JitOptions) -> tuple[int, object]:
-        keys = [self._api.CUjit_option(key) for key in options]
-        status, state = self._api.cuLinkCreate(len(options), keys, list(options.values()))
-        return status, state
-
     def _converter(self, kind: str) -> Callable[[Any], object] | None:
         """cuda-python takes plain numbers for handles, but wants its own types for enums and structs."""
-        if kind == "list":
-            return lambda _: []
         if not kind.startswith("CU"):
             return None
         wrap: Callable[[Any], object] = getattr(self._api, kind.rstrip("*[]"))

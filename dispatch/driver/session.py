@@ -18,8 +18,16 @@ from fatbin.targets.target import Version
 #: Never libcuda.so, which is often the toolkit's stub.
 LIBRARY = "libcuda.so.1"
 
-#: cuda-python raises where a driver lacks its idea of these: since 13 it wants cuEventElapsedTime_v2, of driver 570.
-_ALWAYS_BY_NAME = ("cuEventElapsedTime", "cuCtxGetId")
+#: cuda-python does not suit these.
+_ALWAYS_BY_NAME = (
+    "cuEventElapsedTime",  # Since 13 it wants cuEventElapsedTime_v2, of driver 570, and raises on an older one.
+    "cuLinkCreate",  # It takes only the targets that it knows, and the driver may know newer ones.
+    "cuLinkAddData",
+    "cuLinkComplete",
+    "cuLinkDestroy",
+    "cuModuleLoadDataEx",  # It shares the linker's arrays of options.
+    "cuThreadExchangeStreamCaptureMode",  # Its one argument is both an input and an output.
+)
 
 _FORKED = (
     "this process was forked after its parent had started CUDA, and a child cannot use the parent's driver. "
@@ -30,6 +38,10 @@ _INIT_FAULTS: dict[int, str] = {
     Status.STUB_LIBRARY: "it is the toolkit's stub, which is only for linking. Take its folder out of LD_LIBRARY_PATH",
     Status.NO_DEVICE: (
         "it sees no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi, and in a container, that it was given the GPUs"
+    ),
+    Status.SYSTEM_NOT_READY: (
+        "the GPUs are not ready. On a machine with NVSwitches, such as an HGX or DGX, start nvidia-fabricmanager, "
+        "in the same version as the driver, and wait until `nvidia-smi -q` shows the fabric's state as Completed"
     ),
     Status.SYSTEM_DRIVER_MISMATCH: (
         "it does not match the kernel's NVIDIA module. Reboot after a driver upgrade, or remove the stale library"
@@ -82,7 +94,6 @@ class Session:
                 self.binding = CudaPython()
                 self._functions = by_name
         self.launch = self.function("cuLaunchKernel")
-        self.default_stream = self.binding.handle("CUstream", 0)
 
     @property
     def version(self) -> Version:

@@ -10,6 +10,7 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
@@ -59,7 +60,7 @@ class Arena:
             home.used += size
             home.arrays += 1
             self._arrays[memory.pointer] = memory
-        weakref.finalize(memory, self._drop, home).atexit = False
+        weakref.finalize(memory, context.clean_up, partial(self._drop, home)).atexit = False
         return memory
 
     def arrays_on(self, ordinal: int) -> list[DeviceMemory]:

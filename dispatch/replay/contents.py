@@ -14,7 +14,6 @@ from dispatch.driver.session import Session
 from dispatch.loaded_module import LoadedModule
 from dispatch.replay.element_types import flat_memory
 from fatbin.errors import FormatError
-from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.recording import Memory
 
 _SCALAR_VARIABLE = rb"\.(?:global|const)\s+(?:\.align\s+\d+\s+)?\.(?P<family>[fsub])(?P<bits>16|32|64)\s+%s\b"
@@ -32,18 +31,12 @@ def variables(module: LoadedModule) -> list[Memory]:
     """Those that the driver will give the address of."""
     found = []
     ptx = cache(partial(_first_ptx, module))
-    for name in Cubin(module.cubin).variables():
+    for name in module.initial_values:
         status, address, size = module.context.driver.function("cuModuleGetGlobal")(module.handle, name.encode())
         if not status and size:
             dtype = module.variable_types[name] if name in module.variable_types else _declared_type(ptx(), name)
             found.append(flat_memory(name, "variable", int(address), size, dtype))
     return found
-
-
-def initial_value(module: LoadedModule, name: str) -> bytes:
-    """As the cubin has it, before the loader fills in addresses. It is empty for one that starts as zeros."""
-    cubin = Cubin(module.cubin)
-    return cubin.initial_value(cubin.named_symbols[name])
 
 
 def padded_slice(data: bytes, offset: int, size: int) -> bytes:

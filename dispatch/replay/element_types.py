@@ -10,6 +10,14 @@ import numpy as np
 from fatbin.formats.recording import CHUNK, TYPE_SIZES, Field, Memory, MemoryKind, as_bytes, fields_size
 
 
+def numpy_type(element: str, itemsize: int) -> np.dtype[Any]:
+    """The type with that name; or `itemsize` bytes, if NumPy has no such number."""
+    is_number = element in np.sctypeDict and np.dtype(element).kind in "biufc"
+    if is_number:
+        return np.dtype(element)
+    return np.dtype("u1" if itemsize == 1 else f"V{itemsize}")
+
+
 def typed_memory(name: str, kind: MemoryKind, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Memory:
     """A union, or a type as odd, is recorded as bytes."""
     memory = Memory(name, kind, address, shape, dtype.itemsize, tuple(_fields(dtype, "", 0, 1)))

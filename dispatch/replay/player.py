@@ -11,8 +11,8 @@ from functools import partial
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
 from dispatch.gpus import Device
-from dispatch.hook import LaunchConfig
-from dispatch.kernel import LoadedKernel, Shape, dimensions
+from dispatch.kernel import LoadedKernel, Shape
+from dispatch.launch_config import LaunchConfig, dimensions
 from dispatch.loaded_module import LoadedModule
 from dispatch.loader import load_file
 from dispatch.replay.comparison import Comparison, Tolerance, compare
@@ -54,6 +54,7 @@ def replay_recording(
     grid: Shape | None = None,
     block: Shape | None = None,
     shared: int | None = None,
+    cluster: Shape | None = None,
     rtol: float = 0.0,
     atol: float = 0.0,
     repeat: int = 0,
@@ -74,11 +75,13 @@ def replay_recording(
         dimensions("grid", launch.grid if grid is None else grid),
         dimensions("block", launch.block if block is None else block),
         launch.shared if shared is None else shared,
+        launch.cluster if cluster is None else dimensions("cluster", cluster),
+        launch.cooperative,
     )
     with ExitStack() as cleanup:
         module = load_file(_only(build, image), device, source=build.images)
         cleanup.callback(module.unload)
-        driver = cleanup.enter_context(module.context.entered())
+        driver = cleanup.enter_context(module.context.entered_to_wait("a replay"))
         kernel = _kernel(module, launch)
         staged = StagedMemory(recorded, module, cleanup)
         run = partial(kernel.launch_packed, _arguments(launch, kernel, staged), config)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from dispatch.arguments import pointee
 from dispatch.arrays import DeviceArray
 from dispatch.device_memory import DeviceMemory
 from dispatch.foreign import ArrayView
 from dispatch.hook import PendingLaunch
+from dispatch.pointees import pointee
 from dispatch.replay.contents import variables
-from dispatch.replay.element_types import flat_memory, typed_memory
+from dispatch.replay.element_types import flat_memory, numpy_type, typed_memory
 from fatbin.formats.buffers import align
 from fatbin.formats.device.kernel_info import Param
 from fatbin.formats.recording import TYPE_SIZES, Field, Memory, as_bytes
@@ -76,7 +75,7 @@ class Reachable:
         status, start, size = self._launch.module.context.driver.function("cuMemGetAddressRange")(address)
         if status:
             return None
-        return flat_memory(name, "moved", int(start), size, np.dtype(pointee(param) or "u1"))
+        return flat_memory(name, "moved", int(start), size, numpy_type(pointee(param) or "uint8", 1))
 
     def _merge(self, new: Memory) -> None:
         """Views that overlap become one buffer. Where `new` overlaps memory that we know better, that stands."""
@@ -107,7 +106,10 @@ def _possible_addresses(arguments: bytes, param: Param) -> Iterator[int]:
 
 
 def _borrowed(name: str, view: ArrayView) -> Memory:
-    if view.typestr == "bfloat16":
+    if view.element == "bfloat16":
         return Memory(name, "moved", view.pointer, view.shape, TYPE_SIZES["bf2"], (Field("", 0, "bf2"),))
-    dtype = view.owner.dtype if isinstance(view.owner, DeviceArray) else np.dtype(view.typestr)
+    if isinstance(view.owner, DeviceArray):
+        dtype = view.owner.dtype
+    else:
+        dtype = numpy_type(view.element, view.nbytes // math.prod(view.shape))
     return typed_memory(name, "moved", view.pointer, view.shape, dtype)

@@ -19,8 +19,9 @@ from dispatch.errors import DriverError
 from dispatch.hook import PendingLaunch
 from dispatch.loaded_module import LoadedModule
 from dispatch.replay.arena import arena
-from dispatch.replay.contents import initial_value, padded_slice, read_device
+from dispatch.replay.contents import padded_slice, read_device
 from dispatch.replay.reachable import Reachable
+from dispatch.streams import is_capturing
 from fatbin.errors import FatbinError, InputError
 from fatbin.formats.device.demangle import matches, plain_name, signature_of
 from fatbin.formats.recording import Launch, Writer
@@ -110,6 +111,8 @@ class Recorder:
             grid=pending.config.grid,
             block=pending.config.block,
             shared=pending.config.shared,
+            cluster=pending.config.cluster,
+            cooperative=bool(pending.config.cooperative),
             gpu=gpu.name,
             capability=str(gpu.capability),
             cuda=str(gpu.driver.cuda),
@@ -125,9 +128,9 @@ class Recorder:
 
 
 def _is_capturing(pending: PendingLaunch) -> bool:
-    """Such a launch goes into a graph and does not run, and waiting for it would spoil the graph."""
-    status, capturing = pending.module.context.driver.function("cuStreamIsCapturing")(pending.stream)
-    return not status and bool(int(capturing))
+    """Recording waits for the whole context, which would spoil a capture on any of its streams."""
+    context = pending.module.context
+    return is_capturing(context.driver, pending.stream) or context.captures.is_under_way()
 
 
 def _save_inputs(module: LoadedModule, launch: Launch, writer: Writer) -> None:
@@ -135,7 +138,7 @@ def _save_inputs(module: LoadedModule, launch: Launch, writer: Writer) -> None:
     driver.call("cuCtxSynchronize")
     for memory in launch.memory:
         memory.pristine = memory.kind == "variable"
-        initial = initial_value(module, memory.name) if memory.pristine else b""
+        initial = module.initial_values[memory.name] if memory.pristine else b""
         for (offset, size), chunk in zip(memory.spans(), read_device(driver, memory, memory.address), strict=True):
             if memory.pristine and chunk != padded_slice(initial, offset, size):
                 memory.pristine = False

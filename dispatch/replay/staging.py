@@ -11,7 +11,7 @@ import numpy as np
 from dispatch.errors import DriverError
 from dispatch.loaded_module import LoadedModule
 from dispatch.replay import mapping
-from dispatch.replay.contents import initial_value, padded_slice, read_device, variables
+from dispatch.replay.contents import padded_slice, read_device, variables
 from fatbin.errors import InputError
 from fatbin.formats.buffers import align, align_down
 from fatbin.formats.recording import Memory, Recording
@@ -118,7 +118,7 @@ class StagedMemory:
 
     def _with_loaded_addresses(self, memory: Memory, offset: int, chunk: bytes) -> bytes:
         """Keep each address that the loader filled in, such as a function's, unless it points at recorded memory."""
-        initial = padded_slice(initial_value(self._module, memory.name), offset, len(chunk))
+        initial = padded_slice(self._module.initial_values[memory.name], offset, len(chunk))
         loaded = self._as_loaded[memory.name][offset : offset + len(chunk)]
         count = len(chunk) // _WORD
         filled_in = np.flatnonzero(np.frombuffer(initial, "u8", count) != np.frombuffer(loaded, "u8", count))

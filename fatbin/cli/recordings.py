@@ -8,23 +8,25 @@ import struct
 from fatbin.cli import output
 from fatbin.formats.device.demangle import demangle, plain_name
 from fatbin.formats.device.kernel_info import Param, type_family
-from fatbin.formats.recording import VERSION, Launch, Memory, Recording
+from fatbin.formats.recording import Launch, Memory, Recording
 from fatbin.support.files import map_file
 
 _LISTED_BUFFERS = 12
 _LISTED_BYTES = 32
 _FLOAT_CODES = {"f16": "<e", "f32": "<f", "f64": "<d"}
-_KEYS_AS_STORED = ("kernel", "grid", "block", "shared", "gpu", "capability", "cuda", "image", "outputs", "notes")
+_SHAPE_KEYS = ("grid", "block", "shared", "cluster", "cooperative")
+_KEYS_AS_STORED = ("kernel", *_SHAPE_KEYS, "gpu", "capability", "cuda", "image", "outputs", "notes")
 _CHANGE_WORDS = {True: "changed", False: "unchanged", None: "not recorded"}
 
 
 def as_json(path: str) -> dict[str, object] | None:
-    launch = _read_launch(path)
-    if launch is None:
+    recording = _read_recording(path)
+    if recording is None:
         return None
+    launch = recording.launch
     return {
         "path": path,
-        "version": VERSION,
+        "version": recording.version,
         **{key: getattr(launch, key) for key in _KEYS_AS_STORED},
         "arguments": [{**param._asdict(), "value": _value(launch, param)} for param in launch.params],
         "buffers": [_buffer_as_json(launch, memory) for memory in launch.memory],
@@ -32,13 +34,14 @@ def as_json(path: str) -> dict[str, object] | None:
 
 
 def show(path: str) -> None:
-    launch = _read_launch(path)
-    if launch is None:
+    recording = _read_recording(path)
+    if recording is None:
         return
+    launch = recording.launch
     output.say(f"{output.one_line(path)}: a recorded launch", bold=True)
     lines = [
         f"{plain_name(launch.kernel)}({', '.join(_value(launch, param) for param in launch.params)})",
-        f"grid {launch.grid}, block {launch.block}, shared {launch.shared}",
+        _shape(launch),
         f"ran {launch.image} on {launch.gpu} ({launch.capability}), with the driver of CUDA {launch.cuda}",
         *(f"note: {note}" for note in launch.notes),
     ]
@@ -51,8 +54,17 @@ def show(path: str) -> None:
     output.say()
 
 
-def _read_launch(path: str) -> Launch | None:
-    return Recording(memoryview(map_file(path))).launch if os.path.isfile(path) else None
+def _read_recording(path: str) -> Recording | None:
+    return Recording(memoryview(map_file(path))) if os.path.isfile(path) else None
+
+
+def _shape(launch: Launch) -> str:
+    text = f"grid {launch.grid}, block {launch.block}, shared {launch.shared}"
+    if launch.cluster:
+        text += f", cluster {launch.cluster}"
+    if launch.cooperative:
+        text += ", cooperative"
+    return text
 
 
 def _changed(launch: Launch, memory: Memory) -> bool | None:

@@ -32,6 +32,7 @@ _OUTCOMES = {True: "equal", False: "DIFFERS", None: "ran; the recording has no o
 @click.option(
     "--shared", type=click.IntRange(0), metavar="BYTES", help="Dynamic shared memory.  [default: as recorded]"
 )
+@shape_option("--cluster", help="Blocks in a cluster.  [default: as recorded]")
 @click.option("--repeat", type=click.IntRange(0), default=0, metavar="N", help="Then time N more launches.")
 @device_option
 @json_option

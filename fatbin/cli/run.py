@@ -13,6 +13,7 @@ import click
 import numpy as np
 
 import dispatch
+from dispatch.arguments import guessed_type, pack_scalar
 from dispatch.loader import load_with_source
 from fatbin.cli import output
 from fatbin.cli.flags import device_option, output_option, refuse_dash, shape_option
@@ -36,6 +37,8 @@ class _Array(NamedTuple):
 @shape_option("--grid", required=True, help="Blocks in the grid.")
 @shape_option("--block", required=True, help="Threads in a block.")
 @click.option("--shared", type=click.IntRange(0), default=0, metavar="BYTES", help="Dynamic shared memory.")
+@shape_option("--cluster", help="Blocks in a cluster.")
+@click.option("--cooperative/--no-cooperative", default=None, help="Whether the kernel syncs its grid.")
 @device_option
 @output_option(default=".", type=click.Path(file_okay=False), callback=refuse_dash, help="The folder for the outputs.")
 def command(bundle: str, name: str, words: tuple[str, ...], device: int | None, out: str, **shape: Any) -> None:
@@ -76,6 +79,10 @@ def _prepare(words: Sequence[str], kernel: dispatch.Kernel) -> tuple[list[object
     arrays: dict[str | int, _Array] = {}
     for place, (word, param) in enumerate(zip(words, kernel.params, strict=True), 1):
         value = _read(word, param)
+        if guess := guessed_type(param, value):
+            advice = "Write a float with a point, as 2.0, and an integer without"
+            output.note(f"only the size of argument {place} is known, so {word} goes as {guess}. {advice}", "warning")
+            value = _packed(place, param, value)
         if not isinstance(value, np.ndarray) or _is_passed_by_value(value, param):
             arguments.append(value)
             continue
@@ -88,6 +95,14 @@ def _prepare(words: Sequence[str], kernel: dispatch.Kernel) -> tuple[list[object
             arrays[key] = _Array(value, dispatch.to_device(value, kernel.module.device), stem, is_new)
         arguments.append(arrays[key].on_device)
     return arguments, list(arrays.values())
+
+
+def _packed(place: int, param: Param, number: object) -> bytes:
+    """A launch warns of a bare number too, but its advice is for Python."""
+    try:
+        return pack_scalar(param, number)
+    except dispatch.ArgumentError as error:
+        raise dispatch.ArgumentError(f"argument {place} {error}") from None
 
 
 def _is_passed_by_value(value: np.ndarray[Any, Any], param: Param) -> bool:

@@ -22,7 +22,7 @@ from fatbin.formats.buffers import RECORDING_MAGIC as MAGIC
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.kernel_info import Param
 
-VERSION = 1
+VERSION = 2
 CHUNK = 1 << 20
 #: The size of each type that a field can have. They are NumPy's, and "bf2" is bfloat16.
 TYPE_SIZES = {"b1": 1, "bf2": 2, "f2": 2, "f4": 4, "f8": 8, "c8": 8, "c16": 16}
@@ -117,6 +117,9 @@ class Launch:
     image: str
     memory: list[Memory]
     notes: list[str]
+    #: The blocks of a cluster, if the launch gave them.
+    cluster: tuple[int, ...] | None
+    cooperative: bool
     #: Whether `Memory.after` was recorded.
     outputs: bool = False
     bundle: Memory = field(default_factory=lambda: as_bytes("bundle", "moved", 0, 0))
@@ -173,16 +176,21 @@ class Recording:
         self._data = data
         if data[: len(MAGIC)] != MAGIC:
             raise FormatError("not a recording; FATBIN_RECORD=DIR makes them")
-        _, version = unpack(_HEADER, data, 0, "the recording")
-        if version != VERSION:
-            raise FormatError(f"the recording has version {version}, and this fatbin reads {VERSION}; update fatbin")
+        _, self.version = unpack(_HEADER, data, 0, "the recording")
+        if not 1 <= self.version <= VERSION:
+            raise FormatError(
+                f"the recording has version {self.version}, and this fatbin reads up to {VERSION}; update fatbin"
+            )
         offset, stored, size, magic = unpack(_TRAILER, data, len(data) - _TRAILER.size, "the recording")
         if magic != MAGIC:
             raise FormatError("the recording is cut short")
         if size > _MAX_INDEX:
             raise FormatError(f"the recording's index has {size:,} bytes; the limit is {_MAX_INDEX:,}")
         try:
-            self.launch = _read_launch(json.loads(self._chunk((offset, stored), size)), offset)
+            index = json.loads(self._chunk((offset, stored), size))
+            if self.version == 1:
+                index = {**index, "cluster": None, "cooperative": False}
+            self.launch = _read_launch(index, offset)
         except FormatError:
             raise
         except (LookupError, RecursionError, TypeError, ValueError):
@@ -245,6 +253,8 @@ def _read_launch(index: Any, chunks_end: int) -> Launch:
         image=_typed(index["image"], str),
         memory=[_read_memory(item, chunks_end, outputs) for item in index["memory"]],
         notes=[_typed(note, str) for note in index["notes"]],
+        cluster=None if index["cluster"] is None else _read_dimensions(index["cluster"]),
+        cooperative=_typed(index["cooperative"], bool),
         outputs=outputs,
         bundle=_read_memory(index["bundle"], chunks_end, outputs=False),
     )

@@ -1,5 +1,7 @@
+import ctypes
 import logging
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,9 +10,13 @@ import pytest
 
 import dispatch
 import fatbin
+from fatbin.formats.bundle import open_bundle
+from fatbin.formats.device.image import StoredImage
 from fatbin.support.cache import Cache
 from fatbin.toolchain.ptxas import stored_options
 from fatbin.vgpu.launcher import environment
+from tests.hardware.machines import HEAVY_CALLEE
+from tests.support import raw_driver
 from tests.support.making import NO_PTXAS, cli, cli_json, container, image, toolkit
 from tests.support.peers import run
 from tests.support.virtual import in_child
@@ -173,6 +179,7 @@ def test_select_answers_with_no_gpu_but_not_for_a_bad_file(both):
         ("cuInit=3", "forked"),
         ("cuInit=34", "stub"),
         ("cuInit=100", "CUDA_VISIBLE_DEVICES"),
+        ("cuInit=802", "nvidia-fabricmanager"),
         ("cuInit=803", "Reboot"),
         ("cuInit=804", "cuda-compat"),
         ("cuLinkCreate=221", "libnvidia-ptxjitcompiler"),
@@ -194,8 +201,30 @@ def test_doctor_on_a_healthy_machine():
 
 @pytest.mark.vgpu("v100", faults=["cuLinkComplete=999"], env={"CUDA_CACHE_DISABLE": "1"})
 def test_ptx_goes_straight_to_the_loader_if_the_linker_fails(caplog):
+    caplog.set_level(logging.INFO, "fatbin")
     module = dispatch.load(container(image("compute_70", body="nonsense;"), "compute_35"))
     module.kernel("mark_compute_35").launch(grid=1, block=1)
     assert "linker failed (999)" in caplog.text
-    with pytest.raises(fatbin.FatbinError, match="build it for sm_70"):
-        module.variable("x")
+
+
+@pytest.mark.vgpu("a100")
+def test_a_link_that_failed_is_not_tried_again(trace, caplog):
+    from cuda.core import Device
+
+    Device().set_current()
+    for _ in range(2):
+        module = dispatch.load(HEAVY_CALLEE)
+        assert module.variable("weights", "f4").to_host().tolist() == [1, 2]
+    assert (trace.count("cuLinkAddData_v2"), trace.count("cuModuleLoadDataEx")) == (1, 2)
+    assert module.to_cuda_core().get_kernel("bounded").num_arguments == 1
+    assert not caplog.records
+
+
+@pytest.mark.vgpu("v100", faults=["cuLinkComplete=999"], env={"CUDA_CACHE_DISABLE": "1"})
+def test_the_module_loader_gets_the_ptxs_options():
+    (text,) = open_bundle(HEAVY_CALLEE).images
+    unbounded = re.sub(rb"\.(maxntid|minnctapersm) [\d, ]+", b"", text.read())
+    kernel = dispatch.load(container(StoredImage.from_bytes(unbounded, "-maxrregcount=40"))).kernel("bounded")
+    registers = ctypes.c_int()
+    assert raw_driver.start().cuFuncGetAttribute(ctypes.byref(registers), 4, ctypes.c_void_p(kernel.handle)) == 0
+    assert 32 < registers.value <= 40

@@ -1,4 +1,4 @@
-"""Loading, launching, other libraries' arrays, the C loader and replay."""
+"""Loading, the JIT, plain launches, the C loader and replay."""
 
 import ctypes
 import logging
@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import dispatch
 import fatbin
 from fatbin.targets.tables import architectures
-from tests.hardware.machines import ASSORTED, SAXPY, runs_anywhere, runs_on, stored_image
+from tests.hardware.machines import ASSORTED, HEAVY_CALLEE, SAXPY, runs_anywhere, runs_on, stored_image
 from tests.support import raw_driver
 from tests.support.c_loader import c_loader
 from tests.support.lending import Lent, Packed
@@ -49,26 +49,36 @@ def test_jit_and_its_cache(gpu, here, monkeypatch, caplog):
         assert ("from the JIT cache" in caplog.text) == cached
 
 
-@runs_on("h200@580")
-def test_jit_of_ptx_for_this_architecture_alone(gpu, caplog):
-    target = dispatch.devices()[0].gpu.target._replace(suffix="a")
+def assert_links(target, caplog):
     if target not in architectures():
         pytest.skip(f"there is no {target}")
-    assert dispatch.load(container(stored_image(str(target.as_ptx), "k"))).kernel("k").params == ()
-    assert "linker failed" not in caplog.text
+    caplog.set_level(logging.INFO, "fatbin")
+    dispatch.load(container(stored_image(str(target.as_ptx), "k"))).kernel("k").launch(**ONE)
+    assert "JIT-compiled" in caplog.text
 
 
-@runs_on("h200@580")
-def test_an_array_from_before_a_reset_frees_nothing_after_it(gpu):
-    if dispatch.devices()[0].gpu.driver.cuda < (12, 0):
-        pytest.skip("this driver cannot tell a context from its successor")
-    old = dispatch.zeros(N)
-    assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxReset_v2(0) == 0
-    raw_driver.start()
-    new = dispatch.to_device(X)
-    assert new._context is not old._context
-    del old
-    assert_array_equal(new.to_host(), X)
+@runs_on("h200@580", "b200", env={"CUDA_CACHE_DISABLE": "1"})
+def test_the_linker_takes_ptx_for_this_architecture_alone(gpu, caplog):
+    assert_links(dispatch.devices()[0].gpu.target._replace(suffix="a"), caplog)
+
+
+@runs_on("b300", env={"CUDA_CACHE_DISABLE": "1"})
+def test_the_linker_takes_ptx_for_this_family(gpu, caplog):
+    own = dispatch.devices()[0].gpu.target
+    assert_links(own._replace(number=own.capability.major * 10, suffix="f"), caplog)
+
+
+@runs_on("k40@470", "h200@580")
+def test_launch_bounds_with_a_heavy_callee(gpu, here):
+    """The driver's linker refuses it, so there is no cubin to read the variables from."""
+    module = dispatch.load(HEAVY_CALLEE)
+    module.variable("weights", "f4").copy_from([0, 3])
+    with dispatch.record("recordings") as files:
+        module.kernel("bounded").launch(x := dispatch.to_device(np.ones(64, "f4")), **ONE)
+    assert (x.to_host()[0], module.variable("launches", "i4").to_host()) == (3 * 64 + 6, 6)
+    result = cli_json("replay", files[0])
+    assert result["equal"]
+    assert {buffer["name"] for buffer in result["buffers"]} == {"argument 1", "launches", "cursor", "weights"}
 
 
 @runs_anywhere
@@ -102,58 +112,12 @@ def test_a_fault_is_reported(gpu):
         dispatch.synchronize()
 
 
-def assert_shares_memory(to_theirs, to_host):
-    kernel = dispatch.load(SAXPY).kernel("saxpy")  # First, because loading waits for the device.
-    x, y = to_theirs(X), to_theirs(Y)
-    kernel.launch(N, 2, x, y, **SHAPE)
-    assert_array_equal(to_host(y), 2 * X + Y)
-
-
-def slowly(array, ballast):
-    """A copy of another library's array, which is ready only after long work on that library's current stream."""
-    for _ in range(500):
-        ballast += 1
-    return array + 0 * ballast[0]
-
-
 @runs_anywhere
 @pytest.mark.parametrize("protocol", [Lent, Packed])
 def test_arrays_by_either_protocol(gpu, protocol):
-    assert_shares_memory(lambda host: protocol(dispatch.to_device(host)), lambda lent: lent.array.to_host())
-
-
-@runs_on()
-def test_pytorch(gpu):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    ballast, ready = torch.zeros(1 << 24, device="cuda"), {id(host): torch.tensor(host).cuda() for host in (X, Y)}
-    torch.cuda.synchronize()
-
-    def to_host(y):
-        dispatch.synchronize()  # DLPack orders work in one direction only.
-        return y.cpu().numpy()
-
-    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
-        with torch.cuda.stream(stream):
-            assert_shares_memory(lambda host: slowly(ready[id(host)], ballast), to_host)
-    assert torch.as_tensor(dispatch.to_device(X), device="cuda")[7].item() == 7
-    with pytest.raises(dispatch.ArgumentError, match="contiguous"):
-        assert_shares_memory(lambda host: torch.tensor(host).cuda().repeat(2)[::2], None)
-
-
-@runs_on()
-def test_cupy(gpu):
-    cupy = pytest.importorskip("cupy")
-    ballast, ready = cupy.zeros(1 << 24, "f4"), {id(host): cupy.asarray(host) for host in (X, Y)}
-    cupy.cuda.Device().synchronize()
-    for stream in (cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)):
-        with stream:
-            assert_shares_memory(lambda host: slowly(ready[id(host)], ballast), cupy.asnumpy)
-    x, y = cupy.asarray(X), cupy.asarray(Y)
-    kernel = cupy.RawModule(path=str(SAXPY)).get_function("saxpy")
-    kernel((SHAPE["grid"],), (256,), (np.int32(N), np.float32(2), x, y))
-    assert_array_equal(y.get(), 2 * X + Y)
+    x, y = protocol(dispatch.to_device(X)), protocol(dispatch.to_device(Y))
+    dispatch.load(SAXPY).kernel("saxpy").launch(N, 2, x, y, **SHAPE)
+    assert_array_equal(y.array.to_host(), 2 * X + Y)
 
 
 @pytest.fixture(scope="module")

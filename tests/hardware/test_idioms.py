@@ -6,7 +6,7 @@ import pytest
 
 import dispatch
 import fatbin
-from tests.hardware.machines import IDIOMS, IDIOMS_BY_NVCC, runs_on
+from tests.hardware.machines import IDIOMS, IDIOMS_BY_NVCC, is_virtual, runs_on
 from tests.support.contraction import contract
 from tests.support.idioms import arguments_for, launch, results_of
 
@@ -33,13 +33,11 @@ def seconds(kernel, params, blocks, rounds):
 def test_results_are_nvccs(gpu):
     if dispatch.devices()[0].gpu.capability < (7, 5):
         pytest.skip("nvcc 13 builds for nothing older than Turing")
-    if gpu == "real":
-        ours, theirs = dispatch.load(IDIOMS), dispatch.load(IDIOMS_BY_NVCC)
-    else:
-        ours, theirs = load_contracted(IDIOMS), load_contracted(IDIOMS_BY_NVCC)
+    load = load_contracted if is_virtual() else dispatch.load
+    ours, theirs = load(IDIOMS), load(IDIOMS_BY_NVCC)
     kernels = fatbin.Bundle.open(IDIOMS).images[0].kernels
     assert len(kernels) == 12
-    blocks, rounds = (8192, 10) if gpu == "real" else (1, 1)
+    blocks, rounds = (1, 1) if is_virtual() else (8192, 10)
     different = []
     for name, params, *_ in kernels:
         pair = ours.kernel(name), theirs.kernel(name)

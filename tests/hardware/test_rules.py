@@ -1,6 +1,5 @@
-"""The driver's own loader against our rules. Lines that start with "Settled:" answer what NVIDIA leaves open."""
+"""The driver's own loader against our rules. What the tests print answers what NVIDIA leaves open."""
 
-import re
 import zlib
 from pathlib import Path
 
@@ -16,7 +15,15 @@ from fatbin.targets.gpu import parse_gpu
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import best, fit, rank
 from fatbin.targets.tables import releases
-from tests.hardware.machines import SAXPY, marks, runs_anywhere, runs_on, stored_image
+from tests.hardware.machines import (
+    SAXPY,
+    is_virtual,
+    kernel_module_version,
+    marks,
+    runs_anywhere,
+    runs_on,
+    stored_image,
+)
 from tests.support import raw_driver
 from tests.support.instructions import differences_from_the_h200
 from tests.support.loading_cases import check_forced_jit, check_loading_on_hopper
@@ -29,7 +36,7 @@ def described():
 
 def compare_with_the_ranking(cases):
     """Hand each container to the driver. Where the ranking is sure, the driver has to agree."""
-    cuda, gpu, differences = raw_driver.start(), described(), []
+    cuda, gpu, differences, compared = raw_driver.start(), described(), [], 0
     for what, data in cases.items():
         images = fatbin.Bundle(data).images
         judgements = list(rank(images, gpu, "driver"))
@@ -38,10 +45,14 @@ def compare_with_the_ranking(cases):
         expected = {judgements[0].error} if not chosen else chosen.image.kernel_names
         doubts = [item.standing for item in judgements] + [fit(item.target, gpu.capability) for item in images]
         if Standing.UNVERIFIED in doubts:
-            print(f"Settled: {what} on {gpu} gives {outcome}")
-        elif outcome not in expected:
+            print(f"{what} gives {outcome}")
+            continue
+        compared += 1
+        if outcome not in expected:
             differences.append(f"{what}: {outcome}, not {expected}")
     assert differences == []
+    if not compared:
+        pytest.skip("NVIDIA promises nothing here, so the outcome is only observed")
 
 
 @runs_on("k40@470", "v100@470", "orin", "h200@580", "thor", "rtx5090")
@@ -66,8 +77,13 @@ def test_each_codec(gpu, manifest):
     compare_with_the_ranking({codec: container(*images, compress=codec, manifest=manifest) for codec in codecs})
 
 
+@runs_on()
+def test_a_group(gpu):
+    compare_with_the_ranking({"a group": join_entries([write_group([stored_image("compute_35")] * 2)])})
+
+
 @runs_on("h200@580", "h200@620")
-def test_groups_and_zlib(gpu):
+def test_zlib(gpu):
     item = stored_image("compute_35")
     packed = zlib.compress(item.read() + b"\0")
     whole = write_entry(item, "none")
@@ -75,7 +91,7 @@ def test_groups_and_zlib(gpu):
     sizes = {"payload_size": len(packed) + -len(packed) % 8, "compressed_size": len(packed)}
     header = header._replace(flags=header.flags | CODEC_FLAGS["zlib"], unpacked_size=item.size + 1, **sizes)
     zipped = header.pack() + whole[64 : header.header_size] + packed.ljust(header.payload_size, b"\0")
-    compare_with_the_ranking({"a group": join_entries([write_group([item, item])]), "zlib": join_entries([zipped])})
+    compare_with_the_ranking({"zlib": join_entries([zipped])})
 
 
 @runs_on("h200@580", env={"CUDA_DISABLE_PTX_JIT": "1", "CUDA_CACHE_DISABLE": "1"})
@@ -84,18 +100,23 @@ def test_a_disabled_jit_refuses_ptx_that_is_in_no_cache(gpu):
 
 
 @runs_anywhere
-def test_the_tables_know_this_card_and_driver(gpu):
-    found, kernel_module = described(), Path("/proc/driver/nvidia/version")
+def test_the_tables_know_this_card(gpu):
+    found = described()
     try:
         assert parse_gpu(found.name).capability == found.capability
     except fatbin.InputError:
-        if gpu != "real":
+        if is_virtual():
             raise
-        print(f"Settled: products.csv lacks {found.name},{found.capability}")
-    if gpu == "real" and kernel_module.exists():
-        branch = Driver.parse(re.search(r"\b(\d{3})\.\d+", kernel_module.read_text())[1])
-        print(f"Settled: driver {branch.version} reports CUDA {found.driver.cuda}")
-        assert branch.cuda == found.driver.cuda or "compat" in Path("/proc/self/maps").read_text()
+        pytest.skip(f"products.csv lacks {found.name},{found.capability}")
+
+
+@runs_on()
+def test_the_tables_know_this_driver(gpu):
+    reported = described().driver.cuda  # First, since it loads the driver's library.
+    branch = kernel_module_version()
+    if not branch or "compat" in Path("/proc/self/maps").read_text():
+        pytest.skip("the driver's library is not that of a kernel module")
+    assert Driver.parse(branch.partition(".")[0]).cuda == reported
 
 
 def need_hopper_on_580():

@@ -1,6 +1,7 @@
 """The driver through plain ctypes, with none of `dispatch` in between."""
 
 import ctypes
+from contextlib import contextmanager
 from ctypes import byref, c_void_p
 
 
@@ -24,8 +25,21 @@ def taken(cuda, data, names):
     return found
 
 
-def new_stream(cuda):
-    """A non-blocking one."""
+def new_stream(cuda, blocking=False):
     stream = c_void_p()
-    assert cuda.cuStreamCreate(byref(stream), 1) == 0
+    assert cuda.cuStreamCreate(byref(stream), 0 if blocking else 1) == 0
     return stream
+
+
+@contextmanager
+def capturing(cuda, stream):
+    """Capture in the strictest mode. Yields a function that, after the block, launches the graph on that stream."""
+    graph, executable = c_void_p(), c_void_p()
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+
+    def replay():
+        assert cuda.cuGraphLaunch(executable, stream) == 0
+
+    yield replay
+    assert cuda.cuStreamEndCapture(stream, byref(graph)) == 0
+    assert cuda.cuGraphInstantiateWithFlags(byref(executable), graph, ctypes.c_uint64(0)) == 0

@@ -26,6 +26,8 @@ _PARAM = re.compile(
     rb"[^\[]*(?:\[\s*(?P<length>[0-9]{1,9})\s*\])?",
     re.DOTALL,
 )
+_BRACE_OR_COMMENT = re.compile(rb"[{}]|//[^\n]*")
+_NESTING = {b"{": 1, b"}": -1}
 _SCALAR_TYPE = re.compile(r"(?P<family>[usbf]|bf)(?P<bits>8|16|32|64|128)")
 #: The size of a texture or surface reference.
 _HANDLE_SIZE = 8
@@ -51,6 +53,20 @@ def kernel_lengths(text: bytes) -> dict[str, int]:
     starts = {entry["name"].decode(): body for entry, body in _definitions(code)}
     ends = [*sorted(starts.values())[1:], len(code)]
     return {name: end - starts[name] for name, end in zip(sorted(starts, key=starts.__getitem__), ends, strict=False)}
+
+
+def kernel_body(text: bytes, name: str) -> bytes | None:
+    """What lies between the braces of that kernel, without comments. None if `text` does not define it."""
+    code = _without_block_comments(text)
+    start = next((body for entry, body in _definitions(code) if entry["name"] == name.encode()), None)
+    if start is None:
+        return None
+    depth = 1
+    for mark in _BRACE_OR_COMMENT.finditer(code, start):
+        depth += _NESTING.get(mark[0], 0)
+        if not depth:
+            return without_comments(code[start : mark.start()])
+    return None
 
 
 def _without_block_comments(text: bytes) -> bytes:

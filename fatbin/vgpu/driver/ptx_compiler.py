@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -20,9 +21,33 @@ from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
 from fatbin.vgpu.driver.gate import PTX_SECTION, Machine, RefusedError
 
+#: What a CUjit_target adds to its number, for each suffix.
+_SUFFIX_BASES = {"a": 0x10000, "f": 0x20000}
+_REGISTER_BOUND = re.compile(rb"\.(?:maxntid|reqntid|maxnreg)\b")
+
 
 def compile_ptx(text: bytes, machine: Machine, options: Sequence[str] = ()) -> bytes:
-    """Return a cubin for the device, which carries `text` with it. Like the real driver, this keeps a cache."""
+    """Return a cubin for the device, which carries `text` with it."""
+    return with_ptx(_assemble(text, machine, options), text)
+
+
+def check_linkable(text: bytes, machine: Machine, jit_target: int, options: Sequence[str]) -> None:
+    """Refuse the PTX that the module loader takes and the linker does not. `jit_target` is 0 if none was given."""
+    target = ptx.read_header(text).target
+    suffixes = {"a": "a", "f": "fa"}.get(target.suffix)
+    if suffixes and jit_target not in (_SUFFIX_BASES[suffix] + machine.sm for suffix in suffixes):
+        raise RefusedError(
+            Status.INVALID_PTX,
+            f"PTX with .target '{target.as_cubin}' cannot be compiled for architecture 'sm_{machine.sm}': "
+            "a link has to name such a target with CU_JIT_TARGET",
+        )
+    # The linker compiles each function on its own, so a callee can take more registers than its kernel may have.
+    if b".func" in text and _REGISTER_BOUND.search(text):
+        _assemble(text, machine, [*options, "--compile-only"])
+
+
+def _assemble(text: bytes, machine: Machine, options: Sequence[str]) -> bytes:
+    """Like the real driver, this keeps a cache."""
     header = ptx.read_header(text)
     target = Target(False, machine.sm, header.target.suffix)
     toolkit = _find_assembler(target, header.isa)
@@ -31,7 +56,7 @@ def compile_ptx(text: bytes, machine: Machine, options: Sequence[str] = ()) -> b
     store.trim()
     if not result.cubin:
         raise RefusedError(Status.INVALID_PTX, result.log)
-    return with_ptx(result.cubin, text)
+    return result.cubin
 
 
 def with_ptx(data: bytes, text: bytes) -> bytes:

@@ -73,12 +73,16 @@ class Service:
         except FatbinError as error:
             raise RefusedError(Status.NOT_SUPPORTED, f"cannot run kernel {kernel.decode()}: {error}") from None
 
-    def admit(self, machine: Machine, data: bytes) -> list[bytes]:
+    def admit(self, machine: Machine, options: bytes, jit_target: bytes, data: bytes) -> list[bytes]:
         """Check one input of a link."""
-        _admit_for_linking(data, machine)
+        from fatbin.vgpu.driver.ptx_compiler import check_linkable
+
+        admitted = _admit_for_linking(data, machine)
+        if admitted.image.kind == "ptx":
+            check_linkable(admitted.data, machine, int(jit_target), options.decode().split())
         return []
 
-    def link(self, machine: Machine, options: bytes, *inputs: bytes) -> list[bytes]:
+    def link(self, machine: Machine, options: bytes, _jit_target: bytes, *inputs: bytes) -> list[bytes]:
         """Reply with the linked cubin."""
         parts = [_admit_for_linking(data, machine) for data in inputs]
         if len(parts) == 1 and parts[0].image.kind == "cubin" and not parts[0].image.relocatable:

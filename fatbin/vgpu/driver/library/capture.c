@@ -39,13 +39,18 @@ static CUresult check_unsafe_call(void) {
   return SUCCESS;
 }
 
-static CUresult check_legacy_stream(const Context *context) {
-  if (!captures_under_way) return SUCCESS;
+static Capture *capture_of_blocking_stream(const Context *context) {
+  if (!captures_under_way) return NULL;
   for (const Stream *stream = context->streams; stream; stream = stream->next)
-    if (stream->capture && !is_non_blocking(stream))
-      return invalidate(stream->capture, ERROR_STREAM_CAPTURE_IMPLICIT,
-                        "the program used the default stream while a blocking stream was being captured");
-  return SUCCESS;
+    if (stream->capture && !is_non_blocking(stream)) return stream->capture;
+  return NULL;
+}
+
+static CUresult check_legacy_stream(const Context *context) {
+  Capture *capture = capture_of_blocking_stream(context);
+  if (!capture) return SUCCESS;
+  return invalidate(capture, ERROR_STREAM_CAPTURE_IMPLICIT,
+                    "the program used the default stream while a blocking stream was being captured");
 }
 
 static CUresult check_context_wait(const Context *context) {
@@ -179,6 +184,7 @@ EXPORT(12030, cuStreamGetCaptureInfo_v3, Stream *handle, int *status, uint64_t *
   static uint64_t *zeros;
   ENTER_OWN_CONTEXT(handle);
   REQUIRE(status, ERROR_INVALID_VALUE);
+  REQUIRE(stream || !capture_of_blocking_stream(context), ERROR_STREAM_CAPTURE_IMPLICIT); /* This spoils nothing. */
   *status = is_capturing(stream) ? stream->capture->status : CAPTURE_STATUS_NONE;
   if (*status != CAPTURE_STATUS_ACTIVE) return SUCCESS;
   if (id) *id = stream->capture->id;

@@ -39,8 +39,30 @@ static void destroy_context(Context *context) {
   context->kind = DEAD;
 }
 
+static bool is_primary(const Context *context) {
+  for (int i = 0; i < driver.device_count; i++)
+    if (context && driver.devices[i].primary == context) return true;
+  return false;
+}
+
+/* A primary context that is not active can still be made current. Any other handle dies with its context, and the real
+   driver may crash on it. */
+static CUresult check_handle(const Context *context) {
+  if (IS(context, CONTEXT) || is_primary(context)) return SUCCESS;
+  if (!context) return ERROR_INVALID_CONTEXT;
+  return explain(ERROR_INVALID_CONTEXT, "the program used the handle of a context that has been destroyed");
+}
+
+/* Takes NULL for the current context. Unlike `current_context`, this passes over a sticky error. */
+static CUresult find_context(Context **context) {
+  if (*context) TRY(check_handle(*context));
+  else *context = top_context();
+  REQUIRE(*context, ERROR_INVALID_CONTEXT);
+  return IS(*context, CONTEXT) ? SUCCESS : ERROR_CONTEXT_IS_DESTROYED;
+}
+
 static CUresult push_context(Context *context) {
-  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  TRY(check_handle(context));
   REQUIRE(depth < MAX_CONTEXT_DEPTH, ERROR_OUT_OF_MEMORY);
   stack[depth++] = context;
   return SUCCESS;
@@ -68,10 +90,10 @@ EXPORT(11000, cuDevicePrimaryCtxRelease_v2, int ordinal) {
 }
 ALIAS(7000, cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2)
 
+/* The context keeps its retains, and stays destroyed until the next one. */
 EXPORT(11000, cuDevicePrimaryCtxReset_v2, int ordinal) {
   ENTER_DEVICE(ordinal, true);
   destroy_context(primary_context(device));
-  if (device->retain_count) device->primary->kind = CONTEXT;
   return SUCCESS;
 }
 ALIAS(7000, cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2)
@@ -86,7 +108,7 @@ ALIAS(7000, cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2)
 EXPORT(7000, cuDevicePrimaryCtxGetState, int ordinal, unsigned *flags, int *active) {
   ENTER_DEVICE(ordinal, flags && active);
   *flags = primary_context(device)->flags;
-  *active = device->retain_count > 0;
+  *active = IS(device->primary, CONTEXT);
   return SUCCESS;
 }
 
@@ -118,8 +140,7 @@ EXPORT(2000, cuCtxDetach, Context *context) { return cuCtxDestroy_v2(context); }
 
 EXPORT(12000, cuCtxGetId, Context *context, unsigned long long *id) {
   ENTER();
-  if (!context) context = top_context();
-  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  TRY(find_context(&context));
   REQUIRE(id, ERROR_INVALID_VALUE);
   *id = context->id;
   return SUCCESS;
@@ -142,7 +163,7 @@ ALIAS(2000, cuCtxPopCurrent, cuCtxPopCurrent_v2)
 
 EXPORT(4000, cuCtxSetCurrent, Context *context) {
   ENTER();
-  REQUIRE(!context || IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  if (context) TRY(check_handle(context));
   if (depth > 0) depth--; /* The new context replaces the top of the stack. */
   return context ? push_context(context) : SUCCESS;
 }
@@ -157,7 +178,7 @@ EXPORT(4000, cuCtxGetCurrent, Context **context) {
 EXPORT(13000, cuCtxGetDevice_v2, int *ordinal, Context *context) {
   ENTER();
   if (!context) context = top_context();
-  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  if (!is_primary(context)) TRY(find_context(&context));
   REQUIRE(ordinal, ERROR_INVALID_VALUE);
   *ordinal = context->device - driver.devices;
   return SUCCESS;
@@ -173,16 +194,14 @@ EXPORT(7000, cuCtxGetFlags, unsigned *flags) {
 
 EXPORT(3020, cuCtxGetApiVersion, Context *context, unsigned *version) {
   ENTER();
-  if (!context) context = top_context();
-  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  TRY(find_context(&context));
   *version = 3020;
   return SUCCESS;
 }
 
 EXPORT(13000, cuCtxSynchronize_v2, Context *context) {
   ENTER();
-  if (!context) context = top_context();
-  REQUIRE(IS(context, CONTEXT), ERROR_INVALID_CONTEXT);
+  TRY(find_context(&context));
   TRY(check_context_wait(context));
   return finish_context(context);
 }

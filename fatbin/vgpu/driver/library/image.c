@@ -13,6 +13,7 @@ enum {
   CU_JIT_INFO_LOG_BUFFER = 3,
   CU_JIT_ERROR_LOG_BUFFER = 5,
   CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+  CU_JIT_TARGET = 9,
 };
 
 static size_t elf_length(const char *image) {
@@ -92,6 +93,9 @@ static JitOptions read_options(unsigned count, const int *keys, void **values) {
       case CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES:
         options.log_size = number;
         options.log_used = &values[i];
+        break;
+      case CU_JIT_TARGET:
+        options.target = number;
         break;
     }
   }

@@ -5,18 +5,23 @@ typedef struct {
   Kind kind;
   Device *device;
   JitOptions options;
-  Blob *inputs, output; /* The first input is the options, as the service wants them. */
+  Blob *inputs, output; /* The first inputs are the flags and the target, as the service wants them. */
   size_t count;
 } Link;
+
+enum { OPTION_INPUTS = 2 };
 
 EXPORT(6050, cuLinkCreate_v2, unsigned count, const int *keys, void **values, Link **handle) {
   ENTER_CONTEXT();
   REQUIRE(handle, ERROR_INVALID_VALUE);
   Link *link = allocate(sizeof *link);
   *link = (Link){.kind = LINK, .device = context->device, .options = read_options(count, keys, values)};
-  link->inputs = allocate(sizeof(Blob));
+  char target[16];
+  snprintf(target, sizeof target, "%u", link->options.target);
+  link->inputs = allocate(OPTION_INPUTS * sizeof(Blob));
   link->inputs[0] = copy_blob(text_blob(link->options.flags));
-  link->count = 1;
+  link->inputs[1] = copy_blob(text_blob(target));
+  link->count = OPTION_INPUTS;
   *handle = link;
   return SUCCESS;
 }
@@ -25,7 +30,8 @@ ALIAS(5050, cuLinkCreate, cuLinkCreate_v2)
 static CUresult add_input(Link *link, Blob input) {
   REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
   Reply reply;
-  CUresult result = call_service("admit", link->device, &input, 1, &reply);
+  Blob parts[] = {link->inputs[0], link->inputs[1], input};
+  CUresult result = call_service("admit", link->device, parts, COUNT_OF(parts), &reply);
   write_log(&link->options, reply.log);
   free_reply(&reply);
   TRY(result);
@@ -58,7 +64,7 @@ ALIAS(5050, cuLinkAddFile, cuLinkAddFile_v2)
 EXPORT(5050, cuLinkComplete, Link *link, void **cubin, size_t *size) {
   ENTER();
   REQUIRE(IS(link, LINK), ERROR_INVALID_HANDLE);
-  REQUIRE(link->count > 1, ERROR_INVALID_VALUE);
+  REQUIRE(link->count > OPTION_INPUTS, ERROR_INVALID_VALUE);
   Reply reply;
   CUresult result = call_service("link", link->device, link->inputs, link->count, &reply);
   write_log(&link->options, reply.log);

@@ -176,7 +176,7 @@ static CUresult pointer_attribute(void *value, int attribute, CUdeviceptr addres
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: ANSWER(unsigned, memory_type(region));
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: ANSWER(CUdeviceptr, region.size ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER: ANSWER(uint64_t, is_host_accessible(region.placement) ? address : 0);
-    case CU_POINTER_ATTRIBUTE_BUFFER_ID: ANSWER(uint64_t, region.start);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: ANSWER(uint64_t, region.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: ANSWER(unsigned, region.placement == MANAGED);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       ANSWER(int, region.size ? region.device - driver.devices : CU_DEVICE_INVALID);

@@ -184,6 +184,7 @@ EXPORT(2000, cuModuleLoad, Module **module, const char *path) {
 EXPORT(2000, cuModuleUnload, Module *module) {
   ENTER();
   REQUIRE(IS(module, MODULE), ERROR_INVALID_HANDLE);
+  TRY(check_unsafe_call());
   unload_module(module);
   return SUCCESS;
 }

@@ -19,7 +19,9 @@ static size_t region_after(uint64_t address) {
 }
 
 static void add_region(Region region) {
+  static uint64_t last_id;
   pthread_rwlock_wrlock(&regions_lock);
+  if (!region.id) region.id = ++last_id;
   if (region_count == region_capacity) {
     region_capacity = 2 * region_capacity + 64;
     Region *grown = allocate(region_capacity * sizeof *grown);

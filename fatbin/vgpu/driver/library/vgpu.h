@@ -60,6 +60,7 @@
   X(ERROR_LAUNCH_FAILED, 719)                  \
   X(ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)   \
   X(ERROR_NOT_SUPPORTED, 801)                  \
+  X(ERROR_SYSTEM_NOT_READY, 802)               \
   X(ERROR_SYSTEM_DRIVER_MISMATCH, 803)         \
   X(ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804) \
   X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)     \
@@ -256,8 +257,9 @@ static inline Blob text_blob(const char *text) { return (Blob){strlen(text), (ch
 /* ---- Images and modules. ---- */
 
 typedef struct {
-  char flags[32]; /* For ptxas. */
-  char *log;      /* The client's buffer for errors. */
+  char flags[32];  /* For ptxas. */
+  unsigned target; /* The value of CU_JIT_TARGET, or 0. */
+  char *log;       /* The client's buffer for errors. */
   size_t log_size;
   void **log_used; /* Where the client wants the length of the log. */
 } JitOptions;
@@ -344,6 +346,7 @@ typedef struct {
   Context *context;
   bool no_access; /* It is mapped, but cuMemSetAccess has not granted access to it. */
   struct Backing *backing;
+  uint64_t id; /* No other region of the process ever has it. */
 } Region;
 
 static CUresult new_region(Context *context, size_t size, Placement placement, Region *region);

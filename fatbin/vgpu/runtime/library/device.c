@@ -1,13 +1,20 @@
 /* Devices: choosing one, its primary context, and its properties. A thread's device is that of its current context. */
 #include "runtime.h"
 
-/* The runtime retains each primary context once, and never releases it. */
+/* The runtime holds one retain of each primary context that it has used. After a reset it takes a new one. */
 static Error primary_context(int device, Handle *context) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static Handle retained[MAX_DEVICES];
   TRY(start_driver());
   REQUIRE(device >= 0 && device < MAX_DEVICES, ERROR_INVALID_DEVICE);
   HOLD(&lock);
+  unsigned flags;
+  int is_active;
+  TRY(DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &is_active));
+  if (retained[device] && !is_active) {
+    TRY(DRIVER(cuDevicePrimaryCtxRelease_v2, device));
+    retained[device] = NULL;
+  }
   if (!retained[device]) TRY(DRIVER(cuDevicePrimaryCtxRetain, &retained[device], device));
   *context = retained[device];
   return SUCCESS;
@@ -24,18 +31,22 @@ static Error current_context(Handle *context) {
   return DRIVER(cuCtxGetCurrent, context);
 }
 
-static Error enter(void) {
-  Handle context;
-  TRY(current_context(&context));
-  return context ? SUCCESS : cudaSetDevice(0);
-}
-
 API(Error, cudaGetDevice, int *device) {
   Handle context;
   REQUIRE(device, ERROR_INVALID_VALUE);
   TRY(current_context(&context));
   *device = 0;
   return context ? DRIVER(cuCtxGetDevice, device) : SUCCESS;
+}
+
+static Error enter(void) {
+  Handle context;
+  TRY(current_context(&context));
+  unsigned version;
+  if (context && !ASK_DRIVER(cuCtxGetApiVersion, context, &version)) return SUCCESS;
+  int device; /* The thread has no context yet, or its primary one has been reset. */
+  TRY(cudaGetDevice(&device));
+  return cudaSetDevice(device);
 }
 
 API(Error, cudaGetDeviceCount, int *count) {

@@ -17,6 +17,8 @@ Error cuDeviceTotalMem_v2(size_t *size, int device);
 Error cuDeviceCanAccessPeer(int *can, int device, int peer);
 
 Error cuDevicePrimaryCtxRetain(Handle *context, int device);
+Error cuDevicePrimaryCtxRelease_v2(int device);
+Error cuCtxGetApiVersion(Handle context, unsigned *version);
 Error cuDevicePrimaryCtxReset_v2(int device);
 Error cuDevicePrimaryCtxSetFlags_v2(int device, unsigned flags);
 Error cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active);
