@@ -113,6 +113,7 @@ class Context:
                     "Do it before the capture or after it",
                     Status.STREAM_CAPTURE_UNSUPPORTED,
                 )
+            self.finish_cleaning_up()
             yield driver
 
     def wait_for_launches(self) -> None:

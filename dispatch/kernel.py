@@ -44,6 +44,7 @@ class LoadedKernel:
         with self._context.entered():
             self.handle = self._driver.get("cuModuleGetFunction", module.handle, self.symbol.encode())
         self._function = self._driver.binding.handle("CUfunction", self.handle)
+        self._launch_plainly = self._driver.function("cuLaunchKernel")
         self._is_capturing = self._driver.function("cuStreamIsCapturing")
         self._arguments = ArgumentBuffer(self.params, self._context, self._signature)
         self._checks = LaunchChecks(module, self.symbol, self.handle, self._signature)
@@ -79,13 +80,13 @@ class LoadedKernel:
         pushed = context.push()
         try:
             with arguments.lock:
-                if type(shared) is not int or not 0 <= shared <= self._checks.shared_limit:
+                if type(shared) is not int or (shared and not 0 < shared <= self._checks.shared_limit):
                     shared = self._checks.allow_shared(shared)
                 chosen = arguments.fill_as_before(args, given) if interceptors.active is None else None
                 if chosen is not None and cluster is None and cooperative is None and self._may_launch_plainly:
                     if chosen != self._last_stream:
                         self._bind_stream(chosen)
-                    (status,) = self._driver.launch(
+                    (status,) = self._launch_plainly(
                         self._function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
                         self._last_bound_stream, arguments.address, 0,
                     )  # fmt: skip

@@ -64,5 +64,5 @@ def start_launch(driver: Session, function: object, config: LaunchConfig, stream
     elif config.cooperative:
         (status,) = driver.function("cuLaunchCooperativeKernel")(function, *shape, stream, arguments)
     else:
-        (status,) = driver.launch(function, *shape, stream, arguments, 0)
+        (status,) = driver.function("cuLaunchKernel")(function, *shape, stream, arguments, 0)
     return int(status)

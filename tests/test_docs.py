@@ -1,8 +1,9 @@
 """Runs what the manual shows, each page in a folder that starts with saxpy.cu, saxpy.fatbin and saxpy.py.
 
 `sh` blocks are run, and so are `console` blocks, whose output has to match. A page's `python` blocks are one program,
-on a virtual V100. `c` is saved as main.c, and `cmake` is built. `toml` is saved as pyproject.toml, and the steps of
-`yaml` are run, on a wheel in dist/. `shell` is for installing, and for work on the project.
+on a virtual V100; that of the page on PyTorch is run in tests/world. `c` is saved as main.c and `cuda` as kernels.cu,
+and `cmake` is built. `toml` is saved as pyproject.toml, and the steps of `yaml` are run, on a wheel in dist/. `shell`
+is for installing, and for work on the project.
 """
 
 import os
@@ -15,15 +16,13 @@ import pytest
 import yaml
 
 from tests.support.making import ROOT, SAXPY, cli, saxpy
+from tests.support.manual import blocks, python_program
 from tests.support.packing import distribution_files, unit, write_files, zipped
 from tests.support.peers import run, system_tool
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SAVED_AS = {"c": "main.c", "cuda": "kernels.cu", "toml": "pyproject.toml"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def wheel_for_a_gate():
@@ -50,16 +49,14 @@ def test_the_examples_work(page, here, monkeypatch):
     saxpy().save("saxpy.fatbin")
     write_files("dist", {"k-1.0-py3-none-any.whl": wheel_for_a_gate()})
     for language, text in blocks(page):
-        assert language in ("sh", "console", "python", "c", "cmake", "toml", "yaml", "shell", "text", "json")
+        assert language in ("sh", "console", "python", "c", "cuda", "cmake", "toml", "yaml", "shell", "text", "json")
         if language == "sh":
             run("sh", "-ec", text)
         elif language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
                 assert run("sh", "-c", f"{command} 2>&1", check=False).stdout == shown
-        elif language == "c":
-            Path("main.c").write_text(text)
-        elif language == "toml":
-            Path("pyproject.toml").write_text(text)
+        elif language in SAVED_AS:
+            Path(SAVED_AS[language]).write_text(text)
         elif language == "yaml":
             for step in filter(lambda step: "run" in step, yaml.safe_load(text)):
                 run("sh", "-ec", step["run"], env={**os.environ, "GITHUB_STEP_SUMMARY": "summary.md"})
@@ -67,9 +64,9 @@ def test_the_examples_work(page, here, monkeypatch):
         elif language == "cmake":
             build_with_cmake(text)
         elif language == "shell":
-            for target in re.findall(r"^make (\w+)", text, re.MULTILINE):
+            for target in re.findall(r"^make ([\w-]+)", text, re.MULTILINE):
                 run("make", "--dry-run", target, cwd=ROOT)
-    if program := "\n".join(text for language, text in blocks(page) if language == "python"):
+    if (program := python_program(page)) and "import torch" not in program:
         cli("vgpu", "--gpu", "v100", "--bundle", "saxpy.fatbin", "--", sys.executable, "-c", program)
 
 

@@ -1,1 +1,1 @@
-"""Generators of the tables that are kept in source files. `make tables` runs them."""
+"""What `make tables` and `make gpu-kit` run. None of it is installed."""

@@ -93,7 +93,6 @@ class Session:
                 by_name = {name: self.function(name) for name in _ALWAYS_BY_NAME}
                 self.binding = CudaPython()
                 self._functions = by_name
-        self.launch = self.function("cuLaunchKernel")
 
     @property
     def version(self) -> Version:

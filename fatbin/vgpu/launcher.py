@@ -72,8 +72,14 @@ def environment(
         "FATBIN_VGPU_FAULTS": ",".join(faults),
         "FATBIN_VGPU_TRACE": absolute_path(trace) if trace else "",
         "FATBIN_VGPU_PYTHON": sys.executable,
-        "FATBIN_VGPU_PACKAGES": str(Path(__file__).parents[2]),
+        "FATBIN_VGPU_PACKAGES": json.dumps(_import_path()),
     }
+
+
+def _import_path() -> list[str]:
+    """Where the service finds what we import. The command may set a PYTHONPATH that is for another Python."""
+    inherited = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(":") if folder]
+    return [str(Path(__file__).parents[2]), *inherited]
 
 
 def _with_first(variable: str, item: str) -> str:

@@ -31,8 +31,10 @@ from fatbin.formats.buffers import Window
 from fatbin.formats.device import clang_bundle, manifest, ptx
 from fatbin.formats.device.demangle import demangle
 from fatbin.formats.device.entry import EntryHeader, read_extension
+from fatbin.formats.device.launch_needs import launch_needs
 from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
+from fatbin.formats.device.ptx_variables import read_variables
 from fatbin.formats.exclusions import Exclusions
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import Scanner
@@ -48,7 +50,7 @@ from tests.support.making import FIXTURES, assorted, container, image, saxpy
 from tests.support.peers import run
 
 GPUS = parse_gpus("v100@470,h100")
-RECORDING = (FIXTURES / "formats/saxpy-v1.recording").read_bytes()
+RECORDING = (FIXTURES / "formats/exchange-v2.recording").read_bytes()
 #: Where its index starts.
 INDEX = int.from_bytes(RECORDING[-24:-16], "little")
 
@@ -65,6 +67,12 @@ def examine(data):
             for item in found.images:
                 for kernel in item.kernels:
                     demangle(kernel.name)
+
+
+def as_loaded_ptx(data):
+    """What `dispatch` reads of the PTX of a module."""
+    read_variables(data)
+    launch_needs(data, "rotate_often")
 
 
 def as_bundle(data):
@@ -220,6 +228,13 @@ PARSERS = {
         ],
     ),
     "ptx": (as_ptx, lambda: [saxpy().images[-1].read(), assorted().images[0].read()]),
+    "ptx-module": (
+        as_loaded_ptx,
+        lambda: [
+            fatbin.Bundle.open(FIXTURES / f"hardware/{name}.fatbin").images[-1].read()
+            for name in ("launches", "heavy_callee")
+        ],
+    ),
     "ptx-program": (as_program, _programs),
     "offload": (as_bundle, _offload),
     "host-file": (as_file, lambda: _host_files()[:-1]),

@@ -26,7 +26,7 @@ int main(void) {
   __cudaRegisterFatBinaryEnd(handle);
 
   int n = 1, status;
-  float a = 6, value = 7, *x;
+  float a = 6, value = 6, *x;
   void *arguments[] = {&n, &a, &x, &x};
   dim3 one = {1, 1, 1};
   if ((status = cudaMalloc(&x, sizeof value))) return printf("no device: %d\n", status), 0;

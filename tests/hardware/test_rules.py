@@ -77,7 +77,7 @@ def test_each_codec(gpu, manifest):
     compare_with_the_ranking({codec: container(*images, compress=codec, manifest=manifest) for codec in codecs})
 
 
-@runs_on()
+@runs_on("h200@580")
 def test_a_group(gpu):
     compare_with_the_ranking({"a group": join_entries([write_group([stored_image("compute_35")] * 2)])})
 

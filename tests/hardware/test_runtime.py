@@ -1,4 +1,4 @@
-"""Pruned and retargeted programs under NVIDIA's runtime library, which the virtual GPU cannot serve.
+"""Pruned and retargeted programs under NVIDIA's runtime library. Under `fatbin vgpu`, ours takes its place.
 
 With no GPU, the same programs are made, and run as far as their first allocation.
 """

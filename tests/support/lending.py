@@ -1,5 +1,6 @@
 """Arrays as other libraries present them."""
 
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -27,3 +28,27 @@ class Packed:
     def __dlpack__(self, stream):
         self.streams.append(stream)
         return self._never_read.__dlpack__()
+
+
+class Tensor:
+    """As much of a contiguous PyTorch tensor as `dispatch` uses. tests/hardware/test_pytorch.py has real ones."""
+
+    is_cuda = True
+    is_nested = False
+    layout = "strided"
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype = array, array.shape, sys.intern(f"torch.{array.dtype}")
+        self.data_ptr, self.get_device = lambda: array.pointer, lambda: array.device.ordinal
+        self.numel, self.element_size = lambda: array.size, lambda: array.dtype.itemsize
+        self.is_conj = self.is_neg = lambda: False
+        self.is_contiguous, self.stride = lambda: True, lambda: None
+
+
+def import_stand_in_for_pytorch():
+    """Only for a test's own child process. Set `current_stream` on what it returns."""
+    torch = SimpleNamespace(Tensor=Tensor, strided="strided", current_stream=0)
+    torch.cuda = SimpleNamespace(is_initialized=lambda: True)
+    torch._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: torch.current_stream)
+    sys.modules["torch"] = torch
+    return torch

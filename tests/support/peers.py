@@ -81,6 +81,14 @@ def from_conda(file, subdir="linux-64"):
     return _once(file, make)
 
 
+def conda_environment(*specs):
+    """It is made in place, since its files name their own folder."""
+    folder = HOME / f"conda-{specs[0]}"
+    if not folder.exists():
+        run(system_tool("micromamba"), "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *specs)
+    return folder
+
+
 def cuda_13(tool):
     """nvcc, ptxas, fatbinary or nvlink of CUDA 13.0."""
     return installed(*NVCC_13_0) / "nvidia/cu13/bin" / tool

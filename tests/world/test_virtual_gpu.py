@@ -12,7 +12,7 @@ from fatbin.vgpu.launcher import environment
 from tests.support import peers
 from tests.support.making import FIXTURES
 from tests.support.programs import by_nvcc, cutlass_flags, cutlass_root, run_on
-from tests.support.real_packages import pytorch
+from tests.support.real_packages import cupy_12, numba, pytorch
 
 CLIENTS = FIXTURES / "clients"
 
@@ -99,7 +99,7 @@ def test_pycuda(here, monkeypatch):
 
 
 def test_numba(here):
-    finished = run_client("numba", "a100", peers.installed("numba-cuda[cu13]==0.30.4", deps=True))
+    finished = run_client("numba", "a100", numba())
     assert is_right(finished), finished.stderr
 
 
@@ -110,19 +110,7 @@ def test_cupy_is_stopped_by_its_static_runtime(here):
 
 
 def test_a_raw_kernel_of_cupy_12(here):
-    versions = {
-        "cuda-runtime": "12.1.105",
-        "cuda-nvrtc": "12.1.105",
-        "nvjitlink": "12.1.105",
-        "cublas": "12.1.3.1",
-        "cufft": "11.0.2.54",
-        "curand": "10.3.2.106",
-        "cusolver": "11.4.5.107",
-        "cusparse": "12.1.0.106",
-    }
-    wheels = [f"nvidia-{name}-cu12=={version}" for name, version in versions.items()]
-    packages = peers.installed("cupy-cuda12x==12.3.0", "numpy==1.26.4", *wheels, deps=True)
-    libraries = ":".join(map(str, packages.glob("nvidia/*/lib")))
+    packages, libraries = cupy_12()
     finished = run_client("cupy", "a100", packages, LD_LIBRARY_PATH=libraries)
     assert is_right(finished), finished.stderr
 

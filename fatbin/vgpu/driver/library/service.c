@@ -25,7 +25,7 @@ static char **service_environment(void) {
   char **copy = allocate((count + 1) * sizeof *copy);
   for (size_t i = 0; i < count; i++) {
     bool is_clients = starts_with(environ[i], "LD_PRELOAD=") || starts_with(environ[i], "LD_AUDIT=") ||
-                      starts_with(environ[i], "PYTHONHOME=");
+                      starts_with(environ[i], "PYTHONHOME=") || starts_with(environ[i], "PYTHONPATH=");
     if (!is_clients) copy[kept++] = environ[i];
   }
   return copy;
@@ -33,7 +33,8 @@ static char **service_environment(void) {
 
 static bool start_service(void) {
   char *python = getenv("FATBIN_VGPU_PYTHON"), *packages = getenv("FATBIN_VGPU_PACKAGES");
-  char *program = "import sys; sys.path[0] = sys.argv[1]; from fatbin.vgpu.driver.service import main; main()";
+  char *program = "import json, sys; sys.path[:1] = json.loads(sys.argv[1]);"
+                  "from fatbin.vgpu.driver.service import main; main()";
   int ends[2];
   if (!python || !packages || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return false;
   posix_spawn_file_actions_t actions;
