@@ -61,20 +61,24 @@ def start_up():
 
 def launches():
     import numpy as np
-    from cuda.core import Buffer, Device, LaunchConfig, launch
+    from cuda.core import Buffer, Device, LaunchConfig, StreamOptions, launch
 
     (device := Device()).set_current()
     module, x = dispatch.load("saxpy.fatbin"), dispatch.zeros(1)
     ours, theirs, stream = module.kernel("saxpy"), module.to_cuda_core().get_kernel("saxpy"), device.default_stream
     config, buffer, n, a = LaunchConfig(grid=1, block=1), Buffer.from_handle(x.pointer, 4), np.int32(1), np.float32(2)
+    side = device.create_stream(StreamOptions(nonblocking=False))  # The virtual GPU would defer another's work.
     calls = (
         lambda: ours.launch(1, 2.0, x, x, grid=1, block=1),
         lambda: launch(stream, LaunchConfig(grid=1, block=1), theirs, np.int32(1), np.float32(2), buffer, buffer),
         lambda: launch(stream, config, theirs, n, a, buffer, buffer),
+        lambda: ours.launch(1, 2.0, x, x, grid=1, block=1, stream=side),
+        lambda: launch(side, LaunchConfig(grid=1, block=1), theirs, np.int32(1), np.float32(2), buffer, buffer),
     )
     times = race(*(lambda call=call: timeit.timeit(call, number=1000) for call in calls), rounds=201)
     report("a warm launch", times[0] * 1e3, times[1] * 1e3, "cuda.core", 1.5, "us")
     report("... its shape and scalars made beforehand", times[0] * 1e3, times[2] * 1e3, "cuda.core", 1.5, "us")
+    report("... on another stream", times[3] * 1e3, times[4] * 1e3, "cuda.core", 1.5, "us")
 
 
 def jit(bundle):

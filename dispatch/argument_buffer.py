@@ -77,7 +77,7 @@ class ArgumentBuffer:
         elif hasattr(value, "__array_interface__") and not takes_pointer(param):
             return None
         else:
-            view = foreign.view_of(value, driver, stream)
+            view = foreign.view_of(value, self._context, stream)
         return foreign.as_device_sees_it(view, driver, ordinal) if view else None
 
     def _warn_of_guesses(self, args: Sequence[Any]) -> None:

@@ -14,6 +14,8 @@ from fatbin.formats.device.kernel_info import Param, type_family
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {2: "e", 4: "f", 8: "d"}
+#: From the kinds of NumPy to the families of `Param.type`.
+_FAMILY_OF_KIND = {"f": "f", "i": "s", "u": "u"}
 _BFLOAT16_NAN = 0x7FFF
 #: cuda-python's class for a tensor map, and the size of one.
 _TENSOR_MAP_CLASSES = ("CUtensorMap", "CUtensorMap_st")
@@ -123,7 +125,7 @@ def struct_code(param: Param, value: Any) -> str | None:
     """The code with which `struct` packs any value of this one's type as `pack_scalar` would, or else raises."""
     family = type_family(param)
     if family == "unknown" and _is_numpy_scalar(value, "fiu"):
-        family = value.dtype.kind.replace("i", "s")
+        family = _FAMILY_OF_KIND[value.dtype.kind]
     if not isinstance(value, numbers.Real):
         return None
     given: type = type(value)

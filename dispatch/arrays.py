@@ -7,13 +7,14 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from dispatch.context import Context, context_for
+from dispatch.capture import relaxed_capture_mode
+from dispatch.context import Context, Liveness, context_for
 from dispatch.device_memory import DeviceMemory, allocate_from_driver, byte_size
 from dispatch.errors import ArgumentError
 from dispatch.foreign import ArrayView
 from dispatch.gpus import Device
 from dispatch.hook import interceptors
-from dispatch.streams import LEGACY_STREAM, relaxed_capture_mode
+from dispatch.streams import LEGACY_STREAM
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -94,7 +95,7 @@ def view_of_array(array: DeviceArray, context: Context) -> ArrayView:
     if array.device.ordinal != context.device.ordinal:
         raise ArgumentError(f"is on device {array.device.ordinal}, and the module is on {context.device.ordinal}")
     home = array._context  # noqa: SLF001
-    if home is not context and not home.is_known_to_live() and home.has_ended:
+    if home is not context and home.liveness() is Liveness.ENDED:
         raise ArgumentError("was freed when its context was reset or destroyed. Allocate it again")
     return ArrayView(array.pointer, array.shape, array.dtype.name, array.nbytes, owner=array)
 

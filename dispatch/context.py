@@ -7,22 +7,33 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
+from typing import TypeVar
 
+from dispatch.capture import CaptureWatch, relaxed_capture_mode
 from dispatch.driver.session import Session, forked_error, session
 from dispatch.errors import DriverError
 from dispatch.gpus import Device, current_ordinal, find_device
-from dispatch.streams import CaptureWatch, relaxed_capture_mode
 from fatbin.targets.status import Status
 
 _POINTER_BUFFER_ID = 7
 #: What the driver says of a context that has been destroyed, or reset and not retained since.
 _DESTROYED = (Status.CONTEXT_IS_DESTROYED, Status.INVALID_CONTEXT)
 
+T = TypeVar("T")
+
 _lock = threading.Lock()
 #: Our one retain of each device's primary context, made when that device is first used.
 _retained: dict[int, int] = {}
 #: The latest context that each handle has stood for.
 _contexts: dict[int, Context] = {}
+
+
+class Liveness(Enum):
+    ALIVE = auto()
+    ENDED = auto()
+    #: The driver failed to answer, as it may after a kernel's fault.
+    UNKNOWN = auto()
 
 
 class Context:
@@ -42,8 +53,7 @@ class Context:
         self._marker_id = self.driver.get("cuPointerGetAttribute", _POINTER_BUFFER_ID, self._marker)
         #: Whether it is a primary context that we hold a retain of, and so one whose handle stays valid.
         self.is_retained = False
-        #: Whether we have noticed its end.
-        self.has_ended = False
+        self._end_was_noticed = False
         # Every launch goes through these, so they are looked up once.
         self._own_handle = self.driver.binding.handle("CUcontext", handle)
         self._get_current = self.driver.function("cuCtxGetCurrent")
@@ -55,18 +65,21 @@ class Context:
         self.has_graphs = False
         self.captures = CaptureWatch(self.driver, device.ordinal)
         self._waiting = threading.Lock()
-        self._put_off: deque[Callable[[], object]] = deque()
+        #: The driver calls, and their handles, that finalisers have asked for and a capture has held back.
+        self._deferred: deque[tuple[str, int]] = deque()
+        #: Work that has to wait for the GPU, and so is left until the caller next does.
+        self.at_next_wait: set[Callable[[], None]] = set()
 
-    def is_known_to_live(self) -> bool:
+    def liveness(self) -> Liveness:
         status, found_id = self.driver.function("cuPointerGetAttribute")(_POINTER_BUFFER_ID, self._marker)
         if not status and found_id == self._marker_id:
-            return True
-        if status in (Status.SUCCESS, Status.INVALID_VALUE):  # Any other error says nothing of the marker.
-            self.has_ended = True
-        return False
+            return Liveness.ALIVE
+        if status in (Status.SUCCESS, Status.INVALID_VALUE):
+            self._end_was_noticed = True
+        return Liveness.ENDED if self._end_was_noticed else Liveness.UNKNOWN
 
     def check_not_ended(self) -> None:
-        if not self.is_known_to_live() and self.has_ended:
+        if self.liveness() is Liveness.ENDED:
             raise self._ended_error()
 
     def _ended_error(self) -> DriverError:
@@ -80,7 +93,7 @@ class Context:
         """Make this the thread's current context. Returns whether it was not, and so whether to `pop` it."""
         if self.driver.forked:
             raise forked_error()
-        if self.has_ended:
+        if self._end_was_noticed:
             raise self._ended_error()
         _, current = self._get_current()
         if int(current or 0) == self.handle:
@@ -109,11 +122,13 @@ class Context:
         with self.entered() as driver:
             if self.captures.is_under_way():
                 raise DriverError(
-                    f"{doing} waits for the GPU, which would spoil the graph that is being captured. "
+                    f"{doing} waits for the GPU, which would invalidate the graph that is being captured. "
                     "Do it before the capture or after it",
                     Status.STREAM_CAPTURE_UNSUPPORTED,
                 )
-            self.finish_cleaning_up()
+            self.run_deferred()
+            for work in _drained(self.at_next_wait.pop):
+                work()
             yield driver
 
     def wait_for_launches(self) -> None:
@@ -124,22 +139,29 @@ class Context:
                 self.driver.call("cuCtxSynchronize")
 
     def release(self, function: str, handle: int) -> None:
-        """For a finaliser: free memory, or unload a module."""
-        self.clean_up(lambda: self.driver.function(function)(handle))
+        """For a finaliser: free memory, or unload a module. Either may wait for the GPU, so a capture defers it."""
+        self._deferred.append((function, handle))
+        self.run_deferred()
 
-    def clean_up(self, action: Callable[[], object]) -> None:
-        """For a finaliser: do `action` in this context. It may wait for the GPU, so a capture puts it off."""
-        self._put_off.append(action)
-        self.finish_cleaning_up()
-
-    def finish_cleaning_up(self) -> None:
-        """This may run in a forked child or after the context's end, and has nobody to tell."""
-        with suppress(DriverError, IndexError):  # Another thread may take the last action.
-            if not self._put_off or not (self.is_retained or self.is_known_to_live()):
+    def run_deferred(self) -> None:
+        """Make the deferred calls if that is safe. This may run in a forked child, and has nobody to tell of errors."""
+        if not self._deferred:
+            return
+        with suppress(DriverError):
+            is_safe_to_push = self.is_retained or self.liveness() is Liveness.ALIVE
+            if not is_safe_to_push:
                 return
-            with self.entered(), relaxed_capture_mode(self.driver):
-                while self._put_off and not self.captures.is_under_way():
-                    self._put_off.popleft()()
+            with self.entered() as driver, relaxed_capture_mode(driver):
+                if not self.captures.is_under_way():
+                    for function, handle in _drained(self._deferred.popleft):
+                        driver.function(function)(handle)
+
+
+def _drained(pop: Callable[[], T]) -> Iterator[T]:
+    """Take items until there are none. Another thread may be taking them too."""
+    with suppress(LookupError):
+        while True:
+            yield pop()
 
 
 def context_for(device: int | Device | None) -> Context:
@@ -147,23 +169,21 @@ def context_for(device: int | Device | None) -> Context:
     found = find_device(device)
     with _lock:
         context = _callers_context(found) or _primary_context(found)
-    context.finish_cleaning_up()
+    context.run_deferred()
     return context
 
 
 def _callers_context(device: Device) -> Context | None:
     if current_ordinal() != device.ordinal:
         return None
-    with _passing_over_a_destroyed_context():
-        return _current_context(device)
-    return None
+    return _unless_destroyed(_current_context, device)
 
 
 def _primary_context(device: Device) -> Context:
     driver = session()
     if device.ordinal in _retained:
-        with _passing_over_a_destroyed_context():
-            return _retained_context(device)
+        if context := _unless_destroyed(_retained_context, device):
+            return context
         # A reset leaves our retain in place, but only a new one brings the context back.
         del _retained[device.ordinal]
         driver.function("cuDevicePrimaryCtxRelease")(device.ordinal)
@@ -185,19 +205,19 @@ def _retained_context(device: Device) -> Context:
 def _current_context(device: Device) -> Context:
     handle = session().get("cuCtxGetCurrent")
     known = _contexts.get(handle)
-    if known and known.is_known_to_live():
+    if known and known.liveness() is Liveness.ALIVE:
         return known
     _contexts[handle] = Context(handle, device)
     return _contexts[handle]
 
 
-@contextmanager
-def _passing_over_a_destroyed_context() -> Iterator[None]:
+def _unless_destroyed(find: Callable[[Device], Context], device: Device) -> Context | None:
     try:
-        yield
+        return find(device)
     except DriverError as error:
-        if error.code not in _DESTROYED:
-            raise
+        if error.code in _DESTROYED:
+            return None
+        raise
 
 
 @atexit.register

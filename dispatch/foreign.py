@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
+from dispatch.capture import is_capturing
+from dispatch.context import Context
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
-from dispatch.streams import LEGACY_STREAM, is_capturing
+from dispatch.streams import LEGACY_STREAM
 from fatbin.formats.buffers import divide_up
 
 #: DLPack's kinds of device, its stream for a consumer that wants no ordering, and its codes for types.
@@ -74,7 +76,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p
 )
 
 
-def view_of(value: Any, driver: Session, stream: int | None) -> ArrayView | None:
+def view_of(value: Any, context: Context, stream: int | None) -> ArrayView | None:
     """None if `value` is no array that a GPU can reach. `stream` is the caller's, if it gave one.
 
     Raises `ArgumentError` with a message that follows the parameter's name.
@@ -82,10 +84,10 @@ def view_of(value: Any, driver: Session, stream: int | None) -> ArrayView | None
     try:
         interface = _interface_of(value)
         if not interface and hasattr(value, "__array_interface__"):
-            return _from_host(value, driver)
+            return _from_host(value, context.driver)
         # Before version 3 that interface names no stream, and DLPack does order the work.
         if hasattr(value, "__dlpack_device__") and (not interface or interface["version"] < 3):
-            return _from_dlpack(value, driver, stream)
+            return _from_dlpack(value, context, stream)
         return _from_interface(interface, value) if interface else None
     except ArgumentError:
         raise
@@ -117,9 +119,10 @@ def _from_interface(interface: dict[str, Any], owner: object) -> ArrayView:
     if interface.get("mask") is not None:
         raise ArgumentError("is a masked array, and a kernel would not see its mask")
     check_contiguous(shape, interface.get("strides"), itemsize)
+    is_float8 = kind == "f" and itemsize == 1
     if kind == "b":
         element = "bool"
-    elif kind in _TYPESTR_FAMILIES and (kind, itemsize) != ("f", 1):
+    elif kind in _TYPESTR_FAMILIES and not is_float8:
         element = f"{_TYPESTR_FAMILIES[kind]}{itemsize * 8}"
     else:  # The interface has no words for bfloat16 or the kinds of float8, and a NumPy dtype has.
         element = getattr(getattr(owner, "dtype", None), "name", "void")
@@ -127,14 +130,15 @@ def _from_interface(interface: dict[str, Any], owner: object) -> ArrayView:
     return ArrayView(pointer, shape, element, math.prod(shape) * itemsize, interface.get("stream"), owner)
 
 
-def _from_dlpack(value: Any, driver: Session, stream: int | None) -> ArrayView:
+def _from_dlpack(value: Any, context: Context, stream: int | None) -> ArrayView:
     device_type = value.__dlpack_device__()[0]
+    meets_a_capture = is_capturing(context.driver, stream) if stream else context.captures.is_under_way()
     if device_type == _DLPACK_PINNED:
         consumer = None
     elif device_type not in (_DLPACK_CUDA, _DLPACK_MANAGED):
         raise ArgumentError("takes a device array, not a host array. Copy it to the GPU with dispatch.to_device")
-    elif stream and is_capturing(driver, stream):  # A graph cannot wait for work outside it.
-        consumer = _DLPACK_NO_ORDERING
+    elif meets_a_capture:
+        consumer = _DLPACK_NO_ORDERING  # No wait may cross the edge of a capture.
     else:
         consumer = stream or LEGACY_STREAM
     # The capsule is only borrowed from: it keeps its name, and so frees the tensor itself.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from logging import INFO
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from fatbin.formats.device.kernel_info import Param
 from fatbin.support.log import log
 
 Shape = int | Sequence[int]
+
+_REMEMBERED_STREAMS = 64
 
 
 class _Signature(NamedTuple):
@@ -50,9 +52,9 @@ class LoadedKernel:
         self._checks = LaunchChecks(module, self.symbol, self.handle, self._signature)
         #: Whether it has passed the checks for a launch with no `cluster` and no `cooperative`.
         self._may_launch_plainly = False
-        #: The stream of the last launch, as a number and in the form that the binding takes fastest.
-        self._last_stream = 0
-        self._last_bound_stream = self._driver.binding.handle("CUstream", 0)
+        #: A stream's handle in the form that the binding takes fastest.
+        self._bound = lru_cache(_REMEMBERED_STREAMS)(partial(self._driver.binding.handle, "CUstream"))
+        self._default_stream = self._bound(0)
 
     def launch(
         self,
@@ -82,28 +84,30 @@ class LoadedKernel:
             with arguments.lock:
                 if type(shared) is not int or (shared and not 0 < shared <= self._checks.shared_limit):
                     shared = self._checks.allow_shared(shared)
-                chosen = arguments.fill_as_before(args, given) if interceptors.active is None else None
-                if chosen is not None and cluster is None and cooperative is None and self._may_launch_plainly:
-                    if chosen != self._last_stream:
-                        self._bind_stream(chosen)
+                warm_stream = arguments.fill_as_before(args, given) if interceptors.active is None else None
+                if warm_stream is not None and cluster is None and cooperative is None and self._may_launch_plainly:
+                    launched_on = warm_stream
                     (status,) = self._launch_plainly(
                         self._function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
-                        self._last_bound_stream, arguments.address, 0,
+                        self._bound(warm_stream) if warm_stream else self._default_stream, arguments.address, 0,
                     )  # fmt: skip
                     if status:
                         raise self._checks.explain(int(status), _config(grid, block, shared, cluster, cooperative))
                 else:
                     config = _config(grid, block, shared, cluster, cooperative)
-                    chosen = self._check_and_launch(args, config, given, chosen)
-                if chosen:
+                    launched_on = self._check_and_launch(args, config, given, warm_stream)
+                    if cluster is None and cooperative is None:
+                        self._may_launch_plainly = True
+                if launched_on:
                     context.other_streams_busy = True
-                    if self._is_capturing(self._last_bound_stream)[1]:
-                        self._note_capture(chosen, stream)
+                    _, is_captured = self._is_capturing(self._bound(launched_on))
+                    if is_captured:
+                        self._note_capture(launched_on, stream)
         finally:
             if pushed:
                 context.pop()
         if log.isEnabledFor(INFO):
-            where = f"device {context.device.ordinal}, stream {chosen:#x}"
+            where = f"device {context.device.ordinal}, stream {launched_on:#x}"
             log.info("launched %s on %s: %s", self, where, _config(grid, block, shared, cluster, cooperative))
 
     def launch_packed(self, arguments: bytes, config: LaunchConfig) -> None:
@@ -115,19 +119,20 @@ class LoadedKernel:
         if status := self._start(config, 0):
             raise self._checks.explain(status, config)
 
-    def _check_and_launch(self, args: Sequence[Any], asked: LaunchConfig, given: int | None, chosen: int | None) -> int:
-        """Return the stream. `chosen` is that already, if the arguments are packed and need no ordering."""
-        config = self._checks.allow_kind(asked)
-        if asked.cluster is None and asked.cooperative is None:
-            self._may_launch_plainly = True
-        if chosen is None:
-            chosen, status = self._launch_in_order(args, config, given)
+    def _check_and_launch(
+        self, args: Sequence[Any], config: LaunchConfig, given: int | None, warm_stream: int | None
+    ) -> int:
+        """Return the stream that it went on. With a `warm_stream`, the arguments are packed and need no ordering."""
+        self._context.check_not_ended()
+        config = self._checks.allow_kind(config)
+        if warm_stream is None:
+            stream, status = self._launch_in_order(args, config, given)
         else:
-            status = self._start(config, chosen)
+            stream = warm_stream
+            status = self._start(config, stream)
         if status:
             raise self._checks.explain(status, config)
-        self._bind_stream(chosen)
-        return chosen
+        return stream
 
     def _launch_in_order(self, args: Sequence[Any], config: LaunchConfig, given: int | None) -> tuple[int, int]:
         """Check every argument, and order the kernel with their streams. Return its stream, and the status."""
@@ -149,10 +154,6 @@ class LoadedKernel:
 
     def _start(self, config: LaunchConfig, stream: int) -> int:
         return start_launch(self._driver, self._function, config, stream, self._arguments.address)
-
-    def _bind_stream(self, stream: int) -> None:
-        self._last_stream = stream
-        self._last_bound_stream = self._driver.binding.handle("CUstream", stream)
 
     def _note_capture(self, handle: int, stream: object) -> None:
         """The launch went into a graph, which may run it at any time from now on."""

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import cached_property
 from typing import Any
 
 from dispatch.errors import ArgumentError, DriverError
 from dispatch.launch_config import LaunchConfig
 from dispatch.loaded_module import LoadedModule
-from fatbin.formats.device.launch_needs import GridSync
+from fatbin.formats.device.launch_needs import GridSync, LaunchNeeds
 from fatbin.support.log import log
 from fatbin.targets.status import Status
 from fatbin.targets.target import Version
@@ -50,6 +51,10 @@ class LaunchChecks:
         #: Each pair of `cluster` and `cooperative` that has passed.
         self._allowed_kinds: set[tuple[object, object]] = set()
 
+    @cached_property
+    def _needs(self) -> LaunchNeeds:
+        return self._module.needs_of(self._symbol)
+
     def allow_shared(self, wanted: Any) -> int:
         """Beyond 48 KB, a kernel has to opt in."""
         if not hasattr(wanted, "__index__") or operator.index(wanted) < 0:
@@ -70,6 +75,8 @@ class LaunchChecks:
         """Check its `cluster` and `cooperative`, and return it as the driver should get it."""
         if config.cooperative not in (None, True, False):
             raise ArgumentError(f"cooperative={config.cooperative!r}: give True or False")
+        if config.cooperative is not None:
+            config = config._replace(cooperative=bool(config.cooperative))
         if config.cluster == _ONE_BLOCK and not self._has_clusters:
             config = config._replace(cluster=None)
         kind = config.cluster, config.cooperative
@@ -78,7 +85,7 @@ class LaunchChecks:
             if config.cluster:
                 self._allow_cluster(config.cluster)
             elif self._has_clusters:
-                self._check_needs_no_cluster()
+                self._allow_default_cluster()
             self._allowed_kinds.add(kind)
         return config
 
@@ -87,7 +94,7 @@ class LaunchChecks:
             raise ArgumentError(f"cooperative=True: {self._device} has no cooperative launches, which came with 6.0")
         if cooperative is not None:
             return
-        grid_sync = self._module.needs_of(self._symbol).grid_sync
+        grid_sync = self._needs.grid_sync
         fix = "Pass cooperative=True, or cooperative=False if this launch never reaches the sync"
         if grid_sync is GridSync.ALWAYS:
             raise ArgumentError(f"{self._name} syncs its grid, which traps unless the launch is cooperative. {fix}")
@@ -103,12 +110,12 @@ class LaunchChecks:
             raise ArgumentError(f"cluster={cluster}: {self._name} was compiled for {required}. Leave cluster= out")
         self._opt_in_if_large(cluster)
 
-    def _check_needs_no_cluster(self) -> None:
+    def _allow_default_cluster(self) -> None:
         if required := self._required_cluster():
             self._opt_in_if_large(required)
         elif self._of_function(_CLUSTER_MUST_BE_SET):
             raise ArgumentError(f"{self._name} has to be launched in clusters. Pass cluster=, with their blocks")
-        elif self._module.needs_of(self._symbol).maps_cluster_memory:
+        elif self._needs.maps_cluster_memory:
             log.warning(
                 "%s uses the shared memory of its cluster, which here is one block, and faults if it reaches for "
                 "another. Pass cluster=, with the blocks that it expects",

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 import operator
 import struct
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from dispatch.driver.session import Session
 
 #: No dimension of a grid or a block can be this large.
 TOO_MANY = 1 << 31
@@ -55,11 +57,11 @@ def start_launch(driver: Session, function: object, config: LaunchConfig, stream
     """Launch through the oldest call that can, and return its status. `arguments` is as cuLaunchKernel takes it."""
     shape = (*config.grid, *config.block, config.shared)
     if config.cluster:
-        attributes = ctypes.create_string_buffer(
-            _ATTRIBUTE.pack(_CLUSTER_DIMENSIONS, *config.cluster) + _ATTRIBUTE.pack(_COOPERATIVE, True, 0, 0)
-        )
-        count = 2 if config.cooperative else 1
-        packed = ctypes.create_string_buffer(_CONFIG.pack(*shape, stream, ctypes.addressof(attributes), count))
+        attributes = [_ATTRIBUTE.pack(_CLUSTER_DIMENSIONS, *config.cluster)]
+        if config.cooperative:
+            attributes.append(_ATTRIBUTE.pack(_COOPERATIVE, True, 0, 0))
+        array = ctypes.create_string_buffer(b"".join(attributes))
+        packed = ctypes.create_string_buffer(_CONFIG.pack(*shape, stream, ctypes.addressof(array), len(attributes)))
         (status,) = driver.function("cuLaunchKernelEx")(ctypes.addressof(packed), function, arguments, 0)
     elif config.cooperative:
         (status,) = driver.function("cuLaunchCooperativeKernel")(function, *shape, stream, arguments)

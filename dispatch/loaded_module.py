@@ -16,11 +16,10 @@ from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.kernel_info import Param, with_types
+from fatbin.formats.device.launch_needs import LaunchNeeds, launch_needs
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from fatbin.formats.device.launch_needs import LaunchNeeds
 
 _LISTED_NAMES = 8
 #: Code for an older target takes other branches of the source.
@@ -91,8 +90,6 @@ class LoadedModule:
 
     def needs_of(self, symbol: str) -> LaunchNeeds:
         """As far as the bundle's PTX shows them."""
-        from fatbin.formats.device.launch_needs import LaunchNeeds, launch_needs
-
         return launch_needs(self._nearest_ptx, symbol) or LaunchNeeds()
 
     @cached_property
@@ -103,8 +100,8 @@ class LoadedModule:
             return self.image.read()
         number = self.image.target.number
         ptx = {image.target.number: image for image in self.bundle.images if image.kind == "ptx" and image.target}
-        alike = [other for other in ptx if min(other, number) >= _FIRST_WITH_GRID_SYNC]
-        if not alike:
+        alike = [other for other in ptx if other >= _FIRST_WITH_GRID_SYNC]
+        if not alike or number < _FIRST_WITH_GRID_SYNC:
             return b""
         nearest = max((other for other in alike if other <= number), default=min(alike))
         try:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatch.capture import is_capturing
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
 from dispatch.foreign import ArrayView
-from dispatch.streams import LEGACY_STREAM, is_capturing
+from dispatch.streams import LEGACY_STREAM
 from dispatch.tensors import is_tensor
 
 
@@ -20,31 +21,33 @@ class StreamPlan(NamedTuple):
 
 
 def plan_streams(driver: Session, views: Sequence[ArrayView | None], given: int | None) -> StreamPlan:
-    """`given` is the caller's `stream=`. The context is current.
-
-    With none, the launch goes on a stream of its arrays: one that is being captured, else PyTorch's, else the first.
-    Arrays that name no stream, ours among them, then count as being on the default one.
-    """
+    """`given` is the caller's `stream=`. The context is current."""
     arrays = [view for view in views if view]
-    of_pytorch = [view.stream for view in arrays if view.stream and is_tensor(view.owner)]
-    of_others = [view.stream for view in arrays if view.stream and not is_tensor(view.owner)]
+    pytorch_streams = [view.stream for view in arrays if view.stream and is_tensor(view.owner)]
+    other_streams = [view.stream for view in arrays if view.stream and not is_tensor(view.owner)]
     if given is None and not all(view.stream for view in arrays):
-        of_others.append(LEGACY_STREAM)
-    theirs = list(dict.fromkeys([*of_pytorch, *of_others]))
-    if given is None:
-        captured = (stream for stream in theirs[1:] if is_capturing(driver, stream))
-        own = next(captured, theirs[0] if theirs else LEGACY_STREAM)
-    else:
-        own = given or LEGACY_STREAM
+        other_streams.append(LEGACY_STREAM)  # That is where a launch on such arrays alone would go.
+    array_streams = list(dict.fromkeys([*pytorch_streams, *other_streams]))
+    stream = _choose(driver, array_streams) if given is None else given or LEGACY_STREAM
+    before = _that_can_be_waited_for(driver, [other for other in array_streams if other != stream], stream)
+    # As in PyTorch itself, its current stream does not wait for another unless the program tells it to.
+    after = [other for other in before if other in other_streams]
+    return StreamPlan(0 if stream == LEGACY_STREAM else stream, before, after)
 
-    before = [stream for stream in theirs if stream != own]
-    if before and is_capturing(driver, own):  # A graph cannot wait for work outside it.
-        before = [stream for stream in before if is_capturing(driver, stream)]
-    if own == LEGACY_STREAM and any(is_capturing(driver, stream) for stream in before):
+
+def _choose(driver: Session, streams: Sequence[int]) -> int:
+    """One that is being captured, or else the first."""
+    if not streams:
+        return LEGACY_STREAM
+    return next((stream for stream in streams if is_capturing(driver, stream)), streams[0])
+
+
+def _that_can_be_waited_for(driver: Session, others: list[int], stream: int) -> list[int]:
+    """A graph cannot wait for work outside it. A stream that waits for a captured one joins that capture."""
+    captured = [other for other in others if is_capturing(driver, other)]
+    if captured and stream == LEGACY_STREAM:
         raise ArgumentError(
             "stream= is the default stream, which cannot join the graph that the arrays' stream is capturing. "
             "Leave stream= out"
         )
-    # As in PyTorch itself, its current stream does not wait for another unless the program tells it to.
-    after = [stream for stream in before if stream in of_others]
-    return StreamPlan(0 if own == LEGACY_STREAM else own, before, after)
+    return captured if others and is_capturing(driver, stream) else others

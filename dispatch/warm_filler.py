@@ -19,18 +19,19 @@ Filler = Callable[[Sequence[Any], int | None], int | None]
 
 _SOURCE = """
 def fill(args, given):
+    stream = {own_stream}
+    if {is_on_another_stream}:
+        return None
     try:
         [{names}] = args
         if {checks}:
             pack(buffer, 0, {values})
-            {choose_stream}
+            return stream
     except (ValueError, OverflowError, RuntimeError, struct.error):
         pass
     return None
 """
-_GIVEN_STREAM = "return given or 0"
-_PYTORCH_STREAM = "current = pytorch_stream(ordinal); return current if given in (None, current) else None"
-_ARRAY_CHECKS = "{0}.dtype == {0}_dtype and {0}._context is context"
+_ARRAY_CHECKS = "({0}.dtype is {0}_dtype or {0}.dtype == {0}_dtype) and {0}._context is context"
 _TENSOR_CHECKS = (
     "{0}.dtype is {0}_dtype and {0}.is_cuda and {0}.get_device() == ordinal and {0}.is_contiguous()"
     " and not ({0}.is_nested or {0}.is_conj() or {0}.is_neg()) and ({0}_pointer := {0}.data_ptr())"
@@ -81,7 +82,8 @@ def make_filler(params: Sequence[Param], args: Sequence[Any], context: Context, 
         names=", ".join(names),
         checks=" and ".join(checks) or "True",
         values=", ".join(values),
-        choose_stream=_PYTORCH_STREAM if has_tensors else _GIVEN_STREAM,
+        own_stream="pytorch_stream(ordinal)" if has_tensors else "given or 0",
+        is_on_another_stream="given not in (None, stream)" if has_tensors else "False",
     )
     exec(source, scope)
     filler: Filler = scope["fill"]

@@ -42,7 +42,8 @@ def test_the_report_does_not_count_what_is_only_observed(kit, here):
 )
 def test_it_fails_if_a_test_does_or_none_passes(kit, chosen, faults, counts):
     said = on_virtual_gpu(sys.executable, kit, "-k", chosen, gpu=UNTRIED, faults=faults, status=1).stdout
-    assert (counts in said, said.endswith("FAILED\n")) == (True, True)
+    assert counts in said
+    assert said.endswith("FAILED\n")
 
 
 @pytest.mark.parametrize("fault", ["cuInit=100", "cuDevicePrimaryCtxRetain=2"])
@@ -52,4 +53,13 @@ def test_it_fails_with_no_usable_gpu(kit, fault):
 
 def test_it_names_the_packages_that_the_machine_lacks(kit):
     finished = run(sys.executable, "-IS", kit, check=False)
-    assert (finished.returncode, "lacks numpy, pytest" in finished.stderr) == (2, True)
+    assert finished.returncode == 2
+    assert "lacks numpy, pytest" in finished.stderr
+
+
+def test_an_expected_failure_or_a_module_that_skips_is_not_a_pass(here):
+    (here / "test_a.py").write_text("import pytest\n@pytest.mark.xfail(reason='known')\ndef test(): assert False")
+    (here / "test_b.py").write_text("import pytest\npytest.skip('absent', allow_module_level=True)")
+    script = "import pytest, tests.hardware.report as r; pytest.main([], [seen := r.Outcomes()]); print(*seen.lines())"
+    said = run(sys.executable, "-c", script, env={"PYTHONPATH": str(ROOT)}).stdout
+    assert "0 passed, 0 failed, 2 not checked" in said

@@ -10,11 +10,11 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dispatch.context import Context
 from dispatch.device_memory import DeviceMemory, byte_size
+from dispatch.driver.session import session
 from dispatch.errors import DriverError
 from dispatch.replay import mapping
 from fatbin.formats.buffers import align
@@ -46,7 +46,7 @@ class Arena:
         #: In the order of their addresses.
         self._mappings: list[_Mapping] = []
         self._arrays: weakref.WeakValueDictionary[int, DeviceMemory] = weakref.WeakValueDictionary()
-        #: The mapping of each array that has gone. A finaliser can run while the lock is held, so it only adds here.
+        #: The mapping of each array that has gone. A finaliser must neither take the lock nor wait for the GPU.
         self._dropped: deque[_Mapping] = deque()
 
     def allocate(self, context: Context, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceMemory:
@@ -60,7 +60,7 @@ class Arena:
             home.used += size
             home.arrays += 1
             self._arrays[memory.pointer] = memory
-        weakref.finalize(memory, context.clean_up, partial(self._drop, home)).atexit = False
+        weakref.finalize(memory, self._drop, home).atexit = False
         return memory
 
     def arrays_on(self, ordinal: int) -> list[DeviceMemory]:
@@ -86,25 +86,32 @@ class Arena:
 
     def _drop(self, home: _Mapping) -> None:
         self._dropped.append(home)
-        if self._lock.acquire(blocking=False):
-            try:
-                self._unmap_unused()
-            finally:
-                self._lock.release()
+        home.context.at_next_wait.add(self.trim)
+
+    def trim(self) -> None:
+        """Give back the memory that no array uses. Some context is current."""
+        with self._lock:
+            self._unmap_unused()
 
     def _unmap_unused(self) -> None:
         while self._dropped:
-            home = self._dropped.popleft()
-            home.arrays -= 1
-            if home.arrays:
-                continue
-            self._mappings.remove(home)
-            with suppress(DriverError), home.context.entered() as driver:
-                driver.function("cuCtxSynchronize")()  # cuMemFree would wait for the kernels that use it.
-                driver.function("cuMemUnmap")(home.address, home.size)
-                if self._reserved and not self._mappings:  # A replay in this process can then have it.
-                    driver.function("cuMemAddressFree")(self._reserved.start, len(self._reserved))
-                    self._reserved = None
+            self._dropped.popleft().arrays -= 1
+        for unused in [home for home in self._mappings if not home.arrays]:
+            if _wait_for_kernels(unused.context):
+                self._mappings.remove(unused)
+                session().function("cuMemUnmap")(unused.address, unused.size)
+        if self._reserved and not self._mappings:  # A replay in this process can then have it.
+            session().function("cuMemAddressFree")(self._reserved.start, len(self._reserved))
+            self._reserved = None
+
+
+def _wait_for_kernels(context: Context) -> bool:
+    """As cuMemFree would. Returns False if a capture forbids that. A mapping outlives its context."""
+    with suppress(DriverError), context.entered() as driver:
+        if context.captures.is_under_way():
+            return False
+        driver.function("cuCtxSynchronize")()
+    return True
 
 
 def _reserve(context: Context) -> range:

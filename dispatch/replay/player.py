@@ -15,6 +15,7 @@ from dispatch.kernel import LoadedKernel, Shape
 from dispatch.launch_config import LaunchConfig, dimensions
 from dispatch.loaded_module import LoadedModule
 from dispatch.loader import load_file
+from dispatch.replay.arena import arena
 from dispatch.replay.comparison import Comparison, Tolerance, compare
 from dispatch.replay.contents import read_device
 from dispatch.replay.staging import StagedMemory
@@ -55,6 +56,7 @@ def replay_recording(
     block: Shape | None = None,
     shared: int | None = None,
     cluster: Shape | None = None,
+    cooperative: bool | None = None,
     rtol: float = 0.0,
     atol: float = 0.0,
     repeat: int = 0,
@@ -76,12 +78,13 @@ def replay_recording(
         dimensions("block", launch.block if block is None else block),
         launch.shared if shared is None else shared,
         launch.cluster if cluster is None else dimensions("cluster", cluster),
-        launch.cooperative,
+        launch.cooperative if cooperative is None else cooperative,
     )
     with ExitStack() as cleanup:
         module = load_file(_only(build, image), device, source=build.images)
         cleanup.callback(module.unload)
         driver = cleanup.enter_context(module.context.entered_to_wait("a replay"))
+        arena.trim()
         kernel = _kernel(module, launch)
         staged = StagedMemory(recorded, module, cleanup)
         run = partial(kernel.launch_packed, _arguments(launch, kernel, staged), config)

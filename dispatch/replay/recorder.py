@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from dispatch.capture import is_capturing
 from dispatch.context import Context
 from dispatch.device_memory import DeviceMemory
 from dispatch.driver.session import Session
@@ -21,7 +22,6 @@ from dispatch.loaded_module import LoadedModule
 from dispatch.replay.arena import arena
 from dispatch.replay.contents import padded_slice, read_device
 from dispatch.replay.reachable import Reachable
-from dispatch.streams import is_capturing
 from fatbin.errors import FatbinError, InputError
 from fatbin.formats.device.demangle import matches, plain_name, signature_of
 from fatbin.formats.recording import Launch, Writer
@@ -112,7 +112,7 @@ class Recorder:
             block=pending.config.block,
             shared=pending.config.shared,
             cluster=pending.config.cluster,
-            cooperative=bool(pending.config.cooperative),
+            cooperative=pending.config.cooperative,
             gpu=gpu.name,
             capability=str(gpu.capability),
             cuda=str(gpu.driver.cuda),
@@ -128,7 +128,7 @@ class Recorder:
 
 
 def _is_capturing(pending: PendingLaunch) -> bool:
-    """Recording waits for the whole context, which would spoil a capture on any of its streams."""
+    """Recording waits for the whole context, which would invalidate a capture on any of its streams."""
     context = pending.module.context
     return is_capturing(context.driver, pending.stream) or context.captures.is_under_way()
 

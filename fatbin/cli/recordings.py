@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import struct
 
+from dispatch.launch_config import LaunchConfig
 from fatbin.cli import output
 from fatbin.formats.device.demangle import demangle, plain_name
 from fatbin.formats.device.kernel_info import Param, type_family
@@ -14,7 +15,7 @@ from fatbin.support.files import map_file
 _LISTED_BUFFERS = 12
 _LISTED_BYTES = 32
 _FLOAT_CODES = {"f16": "<e", "f32": "<f", "f64": "<d"}
-_SHAPE_KEYS = ("grid", "block", "shared", "cluster", "cooperative")
+_SHAPE_KEYS = ("grid", "block", "shared", "cluster")
 _KEYS_AS_STORED = ("kernel", *_SHAPE_KEYS, "gpu", "capability", "cuda", "image", "outputs", "notes")
 _CHANGE_WORDS = {True: "changed", False: "unchanged", None: "not recorded"}
 
@@ -28,6 +29,7 @@ def as_json(path: str) -> dict[str, object] | None:
         "path": path,
         "version": recording.version,
         **{key: getattr(launch, key) for key in _KEYS_AS_STORED},
+        "cooperative": bool(launch.cooperative),
         "arguments": [{**param._asdict(), "value": _value(launch, param)} for param in launch.params],
         "buffers": [_buffer_as_json(launch, memory) for memory in launch.memory],
     }
@@ -41,7 +43,7 @@ def show(path: str) -> None:
     output.say(f"{output.one_line(path)}: a recorded launch", bold=True)
     lines = [
         f"{plain_name(launch.kernel)}({', '.join(_value(launch, param) for param in launch.params)})",
-        _shape(launch),
+        str(LaunchConfig(launch.grid, launch.block, launch.shared, launch.cluster, launch.cooperative)),
         f"ran {launch.image} on {launch.gpu} ({launch.capability}), with the driver of CUDA {launch.cuda}",
         *(f"note: {note}" for note in launch.notes),
     ]
@@ -56,15 +58,6 @@ def show(path: str) -> None:
 
 def _read_recording(path: str) -> Recording | None:
     return Recording(memoryview(map_file(path))) if os.path.isfile(path) else None
-
-
-def _shape(launch: Launch) -> str:
-    text = f"grid {launch.grid}, block {launch.block}, shared {launch.shared}"
-    if launch.cluster:
-        text += f", cluster {launch.cluster}"
-    if launch.cooperative:
-        text += ", cooperative"
-    return text
 
 
 def _changed(launch: Launch, memory: Memory) -> bool | None:

@@ -33,6 +33,9 @@ _OUTCOMES = {True: "equal", False: "DIFFERS", None: "ran; the recording has no o
     "--shared", type=click.IntRange(0), metavar="BYTES", help="Dynamic shared memory.  [default: as recorded]"
 )
 @shape_option("--cluster", help="Blocks in a cluster.  [default: as recorded]")
+@click.option(
+    "--cooperative/--no-cooperative", default=None, help="Whether the kernel syncs its grid.  [default: as recorded]"
+)
 @click.option("--repeat", type=click.IntRange(0), default=0, metavar="N", help="Then time N more launches.")
 @device_option
 @json_option

@@ -80,8 +80,10 @@ def _prepare(words: Sequence[str], kernel: dispatch.Kernel) -> tuple[list[object
     for place, (word, param) in enumerate(zip(words, kernel.params, strict=True), 1):
         value = _read(word, param)
         if guess := guessed_type(param, value):
-            advice = "Write a float with a point, as 2.0, and an integer without"
-            output.note(f"only the size of argument {place} is known, so {word} goes as {guess}. {advice}", "warning")
+            fix = (
+                "For a float, write it with a point" if isinstance(value, int) else "For an integer, write it with none"
+            )
+            output.note(f"only the size of argument {place} is known, so {word} goes as {guess}. {fix}", "warning")
             value = _packed(place, param, value)
         if not isinstance(value, np.ndarray) or _is_passed_by_value(value, param):
             arguments.append(value)
@@ -98,7 +100,7 @@ def _prepare(words: Sequence[str], kernel: dispatch.Kernel) -> tuple[list[object
 
 
 def _packed(place: int, param: Param, number: object) -> bytes:
-    """A launch warns of a bare number too, but its advice is for Python."""
+    """Pack it here, so that the launch does not warn again, with advice for Python."""
     try:
         return pack_scalar(param, number)
     except dispatch.ArgumentError as error:

@@ -119,7 +119,8 @@ class Launch:
     notes: list[str]
     #: The blocks of a cluster, if the launch gave them.
     cluster: tuple[int, ...] | None
-    cooperative: bool
+    #: None if the launch did not say.
+    cooperative: bool | None
     #: Whether `Memory.after` was recorded.
     outputs: bool = False
     bundle: Memory = field(default_factory=lambda: as_bytes("bundle", "moved", 0, 0))
@@ -254,7 +255,7 @@ def _read_launch(index: Any, chunks_end: int) -> Launch:
         memory=[_read_memory(item, chunks_end, outputs) for item in index["memory"]],
         notes=[_typed(note, str) for note in index["notes"]],
         cluster=None if index["cluster"] is None else _read_dimensions(index["cluster"]),
-        cooperative=_typed(index["cooperative"], bool),
+        cooperative=None if index["cooperative"] is None else _typed(index["cooperative"], bool),
         outputs=outputs,
         bundle=_read_memory(index["bundle"], chunks_end, outputs=False),
     )

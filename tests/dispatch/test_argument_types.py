@@ -127,10 +127,12 @@ def test_a_bare_number_for_a_parameter_of_unknown_type_warns_once(bare_cubin, ca
     for _ in range(2):
         kernel.launch(np.int32(1), 2, x, y, grid=1, block=1)
     (warning,) = caplog.messages
-    assert ("argument 2 as int32." in warning, "numpy.float32(2)" in warning) == (True, True)
+    assert "argument 2 as int32." in warning
+    assert "numpy.float32(2)" in warning
 
 
 def test_the_run_command_warns_in_its_own_terms(bare_cubin):
     command = ["-m", "fatbin", "run", bare_cubin, "saxpy", "--grid=1", "--block=1", 1, 2, "float32:1", "float32:1"]
     said = cli("vgpu", "--gpu=a100", "--bundle=k.ptx", "--", sys.executable, *command).stderr
-    assert ("argument 2 is known, so 2 goes as int32" in said, "numpy" in said) == (True, False)
+    assert "argument 2 is known, so 2 goes as int32" in said
+    assert "numpy" not in said

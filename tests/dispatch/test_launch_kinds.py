@@ -95,7 +95,22 @@ def test_the_commands(here):
     assert np.load("x.out.npy").tolist() == [1, 0, 3, 2]
     (new,) = here.glob("recordings/*")
     assert "shared 0, cluster (2, 1, 1), cooperative" in cli("inspect", new).stdout
+
+
+def test_each_version_of_a_recording_opens():
     samples = [FIXTURES / f"formats/{name}.recording" for name in ("saxpy-v1", "exchange-v2")]
     described = cli_json("inspect", *samples)["recordings"]
     kinds = [(item["version"], item["cluster"], item["cooperative"]) for item in described]
     assert kinds == [(1, None, False), (2, [4, 1, 1], True)]
+
+
+@on("a100")
+def test_a_replay_of_a_build_that_now_syncs_its_grid(here):
+    (here / "k.cu").write_text('extern "C" __global__ void rotate(int *x) {}')
+    with dispatch.record("recordings") as files:
+        dispatch.load(fatbin.build("k.cu", arch="compute_60")).kernel("rotate").launch(
+            dispatch.zeros(2, "i4"), **TWO_BLOCKS
+        )
+    with pytest.raises(ArgumentError, match="syncs its grid"):
+        dispatch.replay_recording(files[0], bundle=LAUNCHES)
+    assert dispatch.replay_recording(files[0], bundle=LAUNCHES, cooperative=True).equal

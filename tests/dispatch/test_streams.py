@@ -111,6 +111,15 @@ def test_nothing_waits_during_a_capture(gpu, bundle, seen_by, trace, here):
     assert trace.count("cuModuleUnload") == 1
 
 
+def test_a_dlpack_array_beside_a_tensor_is_not_ordered_during_pytorchs_capture(gpu, bundle):
+    cuda, add, side = start(bundle)
+    x, packed = one(), Packed(one())
+    import_stand_in_for_pytorch().current_stream = side.value
+    with raw_driver.capturing(cuda, side):
+        add(Tensor(x), packed)
+    assert packed.streams == [-1]
+
+
 def test_the_stream_that_is_capturing_is_chosen_among_several(gpu, bundle):
     cuda, add, side = start(bundle)
     x, y = one(), dispatch.zeros(1)

@@ -44,12 +44,16 @@ class Outcomes:
             self.passed.discard(name)
             self.failed.add(name)
         elif report.skipped:
-            _, _, reason = report.longrepr
+            reason = f"expected to fail: {report.wasxfail}" if hasattr(report, "wasxfail") else report.longrepr[2]
             self.skipped[reason.removeprefix("Skipped: ")].append(name)
         elif report.when == "call":
             self.passed.add(name)
         if report.when == "call":
             self.observed += report.capstdout.splitlines()
+
+    def pytest_collectreport(self, report):
+        """A module may fail, or skip, as it is imported."""
+        self.pytest_runtest_logreport(report)
 
     def lines(self):
         skipped = sum(map(len, self.skipped.values()))

@@ -43,6 +43,16 @@ def test_a_reset(gpu, caller):
 
 
 @runs_anywhere
+def test_arrays_recorded_before_a_reset_do_not_block_a_replay(gpu, here):
+    with dispatch.record("recordings", limit=None) as files:
+        old = filled(1)
+        assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxReset_v2(0) == 0
+        del old
+        filled(2)
+    assert dispatch.replay_recording(files[1]).equal
+
+
+@runs_anywhere
 @pytest.mark.parametrize("used_again", [False, True])
 def test_a_destroyed_context_is_never_pushed(gpu, used_again, capfd):
     cuda, own = ctypes.CDLL("libcuda.so.1"), c_void_p()

@@ -117,10 +117,12 @@ def test_a_tensor_map_loads_a_tile(gpu):
 @pytest.mark.parametrize(
     "named_by", [int, lambda handle: SimpleNamespace(cuda_stream=handle)], ids=["handle", "object"]
 )
-def test_a_graph_outlives_the_garbage_of_its_capture(gpu, named_by):
+def test_a_graph_outlives_the_garbage_of_its_capture(gpu, named_by, here):
     cuda = raw_driver.start()
     stream, x = raw_driver.new_stream(cuda), dispatch.zeros(4, "i4")
     kernel, garbage = dispatch.load(ASSORTED).kernel("fill"), [dispatch.zeros(4), dispatch.load(ASSORTED)]
+    with dispatch.record("recordings"):
+        garbage.append(dispatch.zeros(4))
     with raw_driver.capturing(cuda, stream) as replay:
         kernel.launch(x, 7, grid=1, block=4, stream=named_by(stream.value))
         garbage.append(dispatch.empty(4))

@@ -38,11 +38,33 @@ class Tensor:
     layout = "strided"
 
     def __init__(self, array):
-        self.array, self.shape, self.dtype = array, array.shape, sys.intern(f"torch.{array.dtype}")
-        self.data_ptr, self.get_device = lambda: array.pointer, lambda: array.device.ordinal
-        self.numel, self.element_size = lambda: array.size, lambda: array.dtype.itemsize
-        self.is_conj = self.is_neg = lambda: False
-        self.is_contiguous, self.stride = lambda: True, lambda: None
+        self.array = array
+        self.shape = array.shape
+        self.dtype = sys.intern(f"torch.{array.dtype}")
+
+    def data_ptr(self):
+        return self.array.pointer
+
+    def get_device(self):
+        return self.array.device.ordinal
+
+    def numel(self):
+        return self.array.size
+
+    def element_size(self):
+        return self.array.dtype.itemsize
+
+    def stride(self):
+        return None
+
+    def is_contiguous(self):
+        return True
+
+    def is_conj(self):
+        return False
+
+    def is_neg(self):
+        return False
 
 
 def import_stand_in_for_pytorch():

@@ -43,5 +43,4 @@ def test_the_kit_in_a_bare_python_3_12(here):
     python = conda_environment("python=3.12", "pip") / "bin/python"
     run(python, "-m", "pip", "install", "numpy", "pytest", "click", "rich", "filelock", "cuda-python")
     said = on_virtual_gpu(python, make_kit(here)).stdout
-    passed, failed = map(int, re.search(r"(\d+) passed, (\d+) failed", said).groups())
-    assert (passed > 40, failed) == (True, 0)
+    assert int(re.search(r"(\d+) passed, 0 failed", said)[1]) > 40

@@ -8,10 +8,11 @@ kernel's own body is read, so a sync in a function that was not inlined is misse
 from __future__ import annotations
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fatbin.formats.device.ptx_kernels import kernel_body
 
@@ -26,6 +27,7 @@ _NAME = re.compile(rb"[%\w$]+")
 _DERIVING = (b"mov", b"cvt", b"cvta", b"bfi", b"shl", b"or", b"add", b"setp", b"not")
 _ENDING = (b"ret", b"exit")
 
+T = TypeVar("T")
 Graph = Mapping[int, Sequence[int]]
 
 
@@ -89,8 +91,7 @@ def _read_flow(body: bytes) -> tuple[list[_PtxInstruction], Graph]:
     flow: dict[int, list[int]] = {len(code): []}
     for place, item in enumerate(code):
         if item.opcode == b"bra" and item.operands:
-            # Inline assembly may use one label in several scopes.
-            jumps = sorted(labels[item.operands[0]], key=lambda target: abs(target - place))[:1]
+            jumps = _nearest(labels[item.operands[0]], place)
         elif item.opcode == b"brx":
             jumps = [target for targets in labels.values() for target in targets]
         elif item.opcode in _ENDING:
@@ -103,6 +104,13 @@ def _read_flow(body: bytes) -> tuple[list[_PtxInstruction], Graph]:
     return code, flow
 
 
+def _nearest(definitions: list[int], place: int) -> list[int]:
+    """Inline assembly may define one label in several scopes. The list is empty if the label has no definition."""
+    after = bisect(definitions, place)
+    neighbours = definitions[max(after - 1, 0) : after + 1]
+    return sorted(neighbours, key=lambda target: abs(target - place))[:1]
+
+
 def _derived_from_workspace(code: Sequence[_PtxInstruction]) -> set[bytes]:
     """The registers that hold the workspace's address, or a test of it."""
     results: defaultdict[bytes, list[bytes]] = defaultdict(list)
@@ -110,13 +118,7 @@ def _derived_from_workspace(code: Sequence[_PtxInstruction]) -> set[bytes]:
         if item.opcode in _DERIVING:
             for source in item.operands[1:]:
                 results[source].append(item.operands[0])
-    derived = set(_WORKSPACE_REGISTERS)
-    pending = list(derived)
-    while pending:
-        found = set(results[pending.pop()]) - derived
-        derived |= found
-        pending += found
-    return derived
+    return _reach(results, _WORKSPACE_REGISTERS)
 
 
 def _may_trap(place: int, code: Sequence[_PtxInstruction], flow: Graph) -> bool:
@@ -136,12 +138,14 @@ def _loop_heads(flow: Graph, inside: Iterable[int]) -> set[int]:
             backwards[target].append(place)
     heads = set()
     for place in inside:
-        loop = _reach(flow, flow[place]) & _reach(backwards, backwards[place])
-        heads |= {member for member in loop if not loop.issuperset(backwards[member])}
+        later = _reach(flow, flow[place])
+        if place in later:
+            loop = later & _reach(backwards, [place])
+            heads |= {member for member in loop if not loop.issuperset(backwards[member])}
     return heads
 
 
-def _reach(graph: Graph, starts: Collection[int]) -> set[int]:
+def _reach(graph: Mapping[T, Sequence[T]], starts: Collection[T]) -> set[T]:
     reached = set(starts)
     pending = list(starts)
     while pending:

@@ -10,7 +10,7 @@ from fatbin.formats.device.ptx import without_comments
 _DECLARATION = re.compile(
     rb"(?P<extern>\.extern\s+)?(?<![\w.])\.(?:global|const)\s+"
     rb"(?:\.attribute\s*\([^;]{0,80}?\)\s*|\.align\s+\w+\s+|\.v[24]\s+){0,3}"
-    rb"\.(?P<family>[usbf])(?P<bits>8|16|32|64|128)\s+(?P<name>[\w$%]+)\s*(?:\[[^\];]*\]\s*){0,8}"
+    rb"\.(?P<family>[usbf])(?P<bits>8|16|32|64|128)\s+(?P<name>[\w$%]+)\s*(?:\[[^\];]{0,40}\]\s*){0,8}"
     rb"(?:=(?P<initialiser>[^;=]*))?;"
 )
 _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
