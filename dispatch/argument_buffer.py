@@ -57,7 +57,9 @@ class ArgumentBuffer:
         kinds = tuple(map(kind_of, args))
         if kinds not in self._fillers:
             self._warn_of_guesses(args)
-            self._fillers[kinds] = make_filler(self._params, args, self._context, self.data)
+            # The protocols of other libraries' arrays have to be asked each time.
+            can_be_warm = all(type(view.owner) is DeviceArray or is_tensor(view.owner) for view in views if view)
+            self._fillers[kinds] = make_filler(self._params, args, self._context, self.data) if can_be_warm else None
         self.fill_as_before = self._fillers[kinds] or self.fill_as_before
         return views
 
@@ -73,6 +75,8 @@ class ArgumentBuffer:
         if isinstance(value, DeviceArray):
             return view_of_array(value, self._context)
         if is_tensor(value):
+            if not takes_pointer(param):
+                raise ArgumentError("takes a value, not a tensor. For a tensor of one number, pass its .item()")
             view: ArrayView | None = view_of_tensor(value, ordinal)
         elif hasattr(value, "__array_interface__") and not takes_pointer(param):
             return None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from weakref import WeakValueDictionary
 
 from dispatch.driver.session import Session
-from dispatch.streams import is_stream_object, pytorch_stream, stream_handle
+from dispatch.streams import is_stream_object, side_streams, stream_handle
 from fatbin.targets.status import Status
 
 _CAPTURE_MODE_RELAXED = 2
@@ -41,12 +41,13 @@ class CaptureWatch:
     def __init__(self, driver: Session, ordinal: int) -> None:
         self._driver = driver
         self._ordinal = ordinal
-        self._launched_into: dict[int, object] = {}
+        self._launched_into: WeakValueDictionary[int, object] = WeakValueDictionary()
 
     def note_launch(self, handle: int, stream: object) -> None:
-        """Remember a capturing stream if it was given as an object, which keeps its handle valid."""
+        """Remember a capturing stream for as long as the caller keeps the object that it gave for it."""
         if is_stream_object(stream):
-            self._launched_into[handle] = stream
+            with suppress(TypeError):  # Not every class has weak references.
+                self._launched_into[handle] = stream
 
     def is_under_way(self) -> bool:
         """Whether one of the streams that we can see is capturing. The context has to be current."""
@@ -57,15 +58,7 @@ class CaptureWatch:
             if _still_names(stream, handle) and is_capturing(self._driver, handle):
                 return True
             self._launched_into.pop(handle, None)
-        return any(handle and is_capturing(self._driver, handle) for handle in self._current_streams())
-
-    def _current_streams(self) -> Iterator[int]:
-        """This thread's, in PyTorch and CuPy. A finaliser may ask while one of those is half imported."""
-        with suppress(KeyError, AttributeError, RuntimeError):
-            if sys.modules["torch"].cuda.is_initialized():
-                yield pytorch_stream(self._ordinal)
-        with suppress(KeyError, AttributeError, RuntimeError):
-            yield sys.modules["cupy"].cuda.get_current_stream().ptr
+        return any(is_capturing(self._driver, handle) for handle in side_streams(self._ordinal))
 
 
 def _still_names(stream: object, handle: int) -> bool:

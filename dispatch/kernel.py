@@ -8,6 +8,7 @@ from logging import INFO
 from typing import Any, NamedTuple
 
 from dispatch.argument_buffer import ArgumentBuffer
+from dispatch.foreign import ArrayView
 from dispatch.hook import PendingLaunch, interceptors
 from dispatch.launch_checks import LaunchChecks
 from dispatch.launch_config import TOO_MANY, LaunchConfig, dimensions, start_launch
@@ -50,7 +51,7 @@ class LoadedKernel:
         self._is_capturing = self._driver.function("cuStreamIsCapturing")
         self._arguments = ArgumentBuffer(self.params, self._context, self._signature)
         self._checks = LaunchChecks(module, self.symbol, self.handle, self._signature)
-        #: Whether it has passed the checks for a launch with no `cluster` and no `cooperative`.
+        #: Whether a launch with no `cluster` and no `cooperative` is known to pass the checks, whatever its arguments.
         self._may_launch_plainly = False
         #: A stream's handle in the form that the binding takes fastest.
         self._bound = lru_cache(_REMEMBERED_STREAMS)(partial(self._driver.binding.handle, "CUstream"))
@@ -97,7 +98,7 @@ class LoadedKernel:
                     config = _config(grid, block, shared, cluster, cooperative)
                     launched_on = self._check_and_launch(args, config, given, warm_stream)
                     if cluster is None and cooperative is None:
-                        self._may_launch_plainly = True
+                        self._may_launch_plainly = not self._checks.may_sync_grid
                 if launched_on:
                     context.other_streams_busy = True
                     _, is_captured = self._is_capturing(self._bound(launched_on))
@@ -115,7 +116,7 @@ class LoadedKernel:
         self._arguments.fill_with_bytes(arguments)
         if config.shared:
             config = config._replace(shared=self._checks.allow_shared(config.shared))
-        config = self._checks.allow_kind(config)
+        config = self._allow(config)
         if status := self._start(config, 0):
             raise self._checks.explain(status, config)
 
@@ -123,10 +124,12 @@ class LoadedKernel:
         self, args: Sequence[Any], config: LaunchConfig, given: int | None, warm_stream: int | None
     ) -> int:
         """Return the stream that it went on. With a `warm_stream`, the arguments are packed and need no ordering."""
-        self._context.check_not_ended()
-        config = self._checks.allow_kind(config)
+        views = self._arguments.fill(args, given) if warm_stream is None else ()
+        is_plain = config.cluster is None and config.cooperative is None
+        if not (is_plain and self._may_launch_plainly):
+            config = self._allow(config)
         if warm_stream is None:
-            stream, status = self._launch_in_order(args, config, given)
+            stream, status = self._launch_in_order(views, config, given)
         else:
             stream = warm_stream
             status = self._start(config, stream)
@@ -134,10 +137,19 @@ class LoadedKernel:
             raise self._checks.explain(status, config)
         return stream
 
-    def _launch_in_order(self, args: Sequence[Any], config: LaunchConfig, given: int | None) -> tuple[int, int]:
-        """Check every argument, and order the kernel with their streams. Return its stream, and the status."""
-        views = self._arguments.fill(args, given)
-        stream, before, after = plan_streams(self._driver, views, given)
+    def _allow(self, config: LaunchConfig) -> LaunchConfig:
+        """The arguments have been packed. Return `config` as the driver should get it."""
+        self._context.check_not_ended()
+        if config.cooperative is None and self._checks.may_sync_grid:
+            data = bytes(self._arguments.data)
+            self._checks.check_reaches_no_sync([data[param.offset :][: param.size] for param in self.params])
+        return self._checks.allow_kind(config)
+
+    def _launch_in_order(
+        self, views: Sequence[ArrayView | None], config: LaunchConfig, given: int | None
+    ) -> tuple[int, int]:
+        """Order the kernel with the streams of its arrays. Return its own stream, and the status."""
+        stream, before, after = plan_streams(self._context, views, given)
         for other in before:
             order(self._driver, other, stream)
         start = partial(self._start, config, stream)

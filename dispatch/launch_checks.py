@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from dispatch.errors import ArgumentError, DriverError
 from dispatch.launch_config import LaunchConfig
 from dispatch.loaded_module import LoadedModule
-from fatbin.formats.device.launch_needs import GridSync, LaunchNeeds
+from fatbin.formats.device.launch_needs import LaunchNeeds, Reached
 from fatbin.support.log import log
 from fatbin.targets.status import Status
 from fatbin.targets.target import Version
@@ -50,6 +51,7 @@ class LaunchChecks:
         self.shared_limit = 0
         #: Each pair of `cluster` and `cooperative` that has passed.
         self._allowed_kinds: set[tuple[object, object]] = set()
+        self._has_warned_of_sync = False
 
     @cached_property
     def _needs(self) -> LaunchNeeds:
@@ -81,7 +83,8 @@ class LaunchChecks:
             config = config._replace(cluster=None)
         kind = config.cluster, config.cooperative
         if kind not in self._allowed_kinds:
-            self._check_cooperative(config.cooperative)
+            if config.cooperative and not self._of_device(_HAS_COOPERATIVE_LAUNCH):
+                raise ArgumentError(f"cooperative=True: {self._device} has no cooperative launches; they came with 6.0")
             if config.cluster:
                 self._allow_cluster(config.cluster)
             elif self._has_clusters:
@@ -89,22 +92,30 @@ class LaunchChecks:
             self._allowed_kinds.add(kind)
         return config
 
-    def _check_cooperative(self, cooperative: bool | None) -> None:
-        if cooperative and not self._of_device(_HAS_COOPERATIVE_LAUNCH):
-            raise ArgumentError(f"cooperative=True: {self._device} has no cooperative launches, which came with 6.0")
-        if cooperative is not None:
-            return
-        grid_sync = self._needs.grid_sync
-        fix = "Pass cooperative=True, or cooperative=False if this launch never reaches the sync"
-        if grid_sync is GridSync.ALWAYS:
-            raise ArgumentError(f"{self._name} syncs its grid, which traps unless the launch is cooperative. {fix}")
-        if grid_sync is GridSync.ON_SOME_PATHS:
-            log.warning("%s may sync its grid, which traps unless the launch is cooperative. %s", self._name, fix)
+    @property
+    def may_sync_grid(self) -> bool:
+        return self._needs.grid_syncs is not None
+
+    def check_reaches_no_sync(self, arguments: Sequence[bytes]) -> None:
+        """For a launch that did not say `cooperative=`. `arguments` has the bytes of each parameter."""
+        syncs = self._needs.grid_syncs
+        reached = syncs.reached_with(arguments) if syncs else Reached.NEVER
+        if reached is Reached.ALWAYS:
+            raise ArgumentError(
+                f"{self._name} syncs its grid, which traps unless the launch is cooperative. Pass cooperative=True"
+            )
+        if reached is Reached.MAYBE and not self._has_warned_of_sync:
+            self._has_warned_of_sync = True
+            log.warning(
+                "%s may sync its grid, which traps unless the launch is cooperative. "
+                "Pass cooperative=True, or cooperative=False if it never reaches the sync",
+                self._name,
+            )
 
     def _allow_cluster(self, cluster: tuple[int, ...]) -> None:
         """Beyond 8 blocks, a kernel has to opt in."""
         if not self._has_clusters:
-            raise ArgumentError(f"cluster={cluster}: {self._device} has no clusters, which came with 9.0")
+            raise ArgumentError(f"cluster={cluster}: {self._device} has no clusters; they came with 9.0")
         required = self._required_cluster()
         if required and cluster != required:
             raise ArgumentError(f"cluster={cluster}: {self._name} was compiled for {required}. Leave cluster= out")
@@ -150,6 +161,8 @@ class LaunchChecks:
             per_multiprocessor = self._driver.get(occupancy, self._function, threads, config.shared)
             most_blocks = per_multiprocessor * self._of_device(_MULTIPROCESSORS)
             return f"All its blocks have to run at once, and this device holds at most {most_blocks} of them"
+        if status == Status.INVALID_HANDLE:
+            return f"Its stream has to be alive, and in the module's context on device {self._device.ordinal}"
         cluster = config.cluster or self._required_cluster()
         if cluster and any(map(operator.mod, config.grid, cluster)):
             return f"The grid has to be a whole number of clusters of {cluster}"

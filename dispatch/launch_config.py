@@ -44,6 +44,8 @@ class LaunchConfig(NamedTuple):
 
 def dimensions(name: str, shape: Any) -> tuple[int, ...]:
     """The x, y and z of a grid, a block or a cluster."""
+    if type(shape) is int and 0 < shape < TOO_MANY:
+        return shape, 1, 1
     try:
         sizes = tuple(map(operator.index, shape)) if hasattr(shape, "__len__") else (operator.index(shape),)
     except TypeError:

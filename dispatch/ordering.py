@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatch.capture import is_capturing
+from dispatch.context import Context
 from dispatch.driver.session import Session
 from dispatch.errors import ArgumentError
 from dispatch.foreign import ArrayView
-from dispatch.streams import LEGACY_STREAM
+from dispatch.streams import LEGACY_STREAM, side_streams
 from dispatch.tensors import is_tensor
 
 
@@ -20,13 +21,17 @@ class StreamPlan(NamedTuple):
     after: Sequence[int] = ()
 
 
-def plan_streams(driver: Session, views: Sequence[ArrayView | None], given: int | None) -> StreamPlan:
+def plan_streams(context: Context, views: Sequence[ArrayView | None], given: int | None) -> StreamPlan:
     """`given` is the caller's `stream=`. The context is current."""
+    driver = context.driver
     arrays = [view for view in views if view]
     pytorch_streams = [view.stream for view in arrays if view.stream and is_tensor(view.owner)]
     other_streams = [view.stream for view in arrays if view.stream and not is_tensor(view.owner)]
-    if given is None and not all(view.stream for view in arrays):
-        other_streams.append(LEGACY_STREAM)  # That is where a launch on such arrays alone would go.
+    if given is None and not pytorch_streams and not other_streams:
+        # Addresses, bare or inside a struct, may be those of a library's arrays, or of memory on the default stream.
+        other_streams = [*side_streams(context.device.ordinal), LEGACY_STREAM]
+    elif given is None and not all(view.stream for view in arrays):
+        other_streams.append(LEGACY_STREAM)
     array_streams = list(dict.fromkeys([*pytorch_streams, *other_streams]))
     stream = _choose(driver, array_streams) if given is None else given or LEGACY_STREAM
     before = _that_can_be_waited_for(driver, [other for other in array_streams if other != stream], stream)
@@ -37,8 +42,8 @@ def plan_streams(driver: Session, views: Sequence[ArrayView | None], given: int 
 
 def _choose(driver: Session, streams: Sequence[int]) -> int:
     """One that is being captured, or else the first."""
-    if not streams:
-        return LEGACY_STREAM
+    if len(streams) == 1:
+        return streams[0]
     return next((stream for stream in streams if is_capturing(driver, stream)), streams[0])
 
 

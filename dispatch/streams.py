@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from contextlib import suppress
 from typing import Any
 
 from dispatch.driver.session import Session
@@ -36,7 +37,7 @@ def _unwrap_stream(stream: Any) -> Any:
     if protocol := getattr(stream, "__cuda_stream__", None):
         version_and_handle = protocol() if callable(protocol) else protocol
         return version_and_handle[1]
-    for name in ("cuda_stream", "ptr", "handle"):
+    for name in ("cuda_stream", "native_handle", "ptr", "handle"):
         if hasattr(stream, name):
             return getattr(stream, name)
     return stream
@@ -46,6 +47,18 @@ def pytorch_stream(ordinal: int) -> int:
     """This thread's current stream in PyTorch, which the program has imported. Triton's launcher asks the same way."""
     stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)  # noqa: SLF001
     return stream
+
+
+def side_streams(ordinal: int) -> list[int]:
+    """This thread's current streams in PyTorch and CuPy, where those are in use and not on the default stream."""
+    streams = []
+    with suppress(AttributeError, RuntimeError):  # A finaliser may ask while a library is half imported.
+        if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+            streams.append(pytorch_stream(ordinal))
+        if "cupy" in sys.modules:
+            current = sys.modules["cupy"].cuda.get_current_stream()
+            streams.append(current.ptr if current.device_id == ordinal else 0)
+    return [stream for stream in streams if stream]
 
 
 def order(driver: Session, first: int, then: int) -> None:

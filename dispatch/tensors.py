@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from dispatch.errors import ArgumentError
@@ -28,10 +29,18 @@ def view_of_tensor(tensor: Any, ordinal: int) -> ArrayView:
         )
     shape = tuple(tensor.shape)
     check_contiguous(shape, tensor.stride(), 1)
-    try:
-        pointer = tensor.data_ptr()
-    except RuntimeError as error:
-        raise ArgumentError(f"is a {type(tensor).__name__} with no memory of its own: {error}") from None
+    pointer = _address_of(tensor)
     element = str(tensor.dtype).removeprefix("torch.")
     nbytes = tensor.numel() * tensor.element_size()
     return ArrayView(pointer, shape, element, nbytes, pytorch_stream(ordinal) or LEGACY_STREAM, owner=tensor)
+
+
+def _address_of(tensor: Any) -> int:
+    with suppress(RuntimeError):
+        pointer: int = tensor.data_ptr()
+        if not tensor.numel() or pointer > tensor.storage_offset() * tensor.element_size():
+            return pointer
+    raise ArgumentError(
+        f"is a {type(tensor).__name__} with no memory of its own: it wraps other tensors, is being traced, or its "
+        "storage has been freed. Pass the tensor that holds the data, or launch from a torch.library.custom_op"
+    )

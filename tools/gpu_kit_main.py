@@ -42,8 +42,8 @@ def main() -> int:
         kit.extractall(folder)
         inherited = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(":") if path]
         path = ":".join([folder, f"{folder}/site", *inherited])
-        command = [sys.executable, "-m", "tests.hardware.report", *sys.argv[1:]]
-        return subprocess.call(command, cwd=folder, env={**os.environ, "PYTHONPATH": path})
+        command = [sys.executable, f"{folder}/tests/hardware/report.py", *sys.argv[1:]]
+        return subprocess.call(command, env={**os.environ, "PYTHONPATH": path})
 
 
 if __name__ == "__main__":

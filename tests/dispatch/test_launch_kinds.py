@@ -1,5 +1,7 @@
 """What is said of a launch that is not of the kind its kernel needs. tests/hardware has the launches that work."""
 
+import itertools
+import struct
 import sys
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 import dispatch
 import fatbin
 from dispatch import ArgumentError
-from fatbin.formats.device.launch_needs import GridSync, launch_needs
+from fatbin.formats.device.launch_needs import Reached, launch_needs
 from tests.hardware.machines import CLUSTERS, LAUNCHES, SAXPY, WITH_CUBINS
 from tests.support.making import FIXTURES, cli, cli_json, ptx_text
 from tests.support.peers import nvcc
@@ -20,32 +22,75 @@ def on(gpu):
     return pytest.mark.vgpu(gpu, bundles=WITH_CUBINS)
 
 
-def test_grid_syncs_are_seen_in_both_compilers_ptx(here):
-    nvcc("-ptx", "-lineinfo", "-arch=sm_80", FIXTURES / "kernels/launches.cu", "-o", "k.ptx")
-    ours = [image.read() for image in fatbin.Bundle.open(LAUNCHES).images if image.kind == "ptx"]
-    expected = {
-        "square": GridSync.NONE_SEEN,
-        "rotate": GridSync.ALWAYS,
-        "rotate_often": GridSync.ALWAYS,
-        "rotate_if_asked": GridSync.ON_SOME_PATHS,
-        "rotate_if_possible": GridSync.NONE_SEEN,
-    }
-    for text in (*ours, (here / "k.ptx").read_bytes()):
-        assert {name: launch_needs(text, name).grid_sync for name in expected} == expected
+SYNCING = """
+#include <cooperative_groups.h>
+struct Settings { int *x; short low, high; };
+#define KERNEL(name) extern "C" __global__ void name(int *x, int a, int b, Settings settings)
+#define SYNC x[threadIdx.x] += x[blockIdx.x], cooperative_groups::this_grid().sync()
+KERNEL(plain) { SYNC; }
+KERNEL(loop) { for (int i = 0; i < a; i++) SYNC; }
+KERNEL(loop_if_asked) { if (b) for (int i = 0; i < a; i++) SYNC; }
+KERNEL(early_return) { if (a == 0) return; SYNC; }
+KERNEL(difference) { if ((unsigned)(a - b) > 1) SYNC; }
+KERNEL(in_a_struct) { if (settings.low < settings.high) SYNC; }
+KERNEL(between_rounds) { for (int i = 0; i < a; i++) { x[i]++; if (i + 1 < a) SYNC; } }
+KERNEL(by_memory) { if (*x) SYNC; }
+KERNEL(if_possible) { if (cooperative_groups::this_grid().is_valid()) SYNC; }
+"""
+#: Whether a launch with these `a` and `b` syncs.
+DECIDED = {
+    "plain": lambda a, b: True,
+    "loop": lambda a, b: a > 0,
+    "loop_if_asked": lambda a, b: a > 0 and b != 0,
+    "early_return": lambda a, b: a != 0,
+    "difference": lambda a, b: a - b not in (0, 1),
+    "in_a_struct": lambda a, b: a < b,
+    "if_possible": lambda a, b: False,
+}
+
+
+@pytest.mark.parametrize("compiler", ["nvcc", "fatbin"])
+def test_the_arguments_decide_whether_a_sync_is_reached(compiler, here):
+    (here / "k.cu").write_text(SYNCING)
+    if compiler == "nvcc":
+        nvcc("-ptx", "-lineinfo", "-arch=sm_80", "k.cu", "-o", "k.ptx")
+        text = (here / "k.ptx").read_bytes()
+    else:
+        text = fatbin.build("k.cu", arch="compute_80").images[0].read()
+
+    def reached(name, a, b):
+        arguments = [bytes(8), struct.pack("i", a), struct.pack("i", b), struct.pack("8x2h4x", a, b)]
+        syncs = launch_needs(text, name, 4).grid_syncs
+        return syncs.reached_with(arguments) if syncs else Reached.NEVER
+
+    for a, b in itertools.product([-1, 0, 1, 2, 4, 9], [-2, 0, 1]):
+        expected = {name: Reached.ALWAYS if syncs(a, b) else Reached.NEVER for name, syncs in DECIDED.items()}
+        assert {name: reached(name, a, b) for name in DECIDED} == expected, (a, b)
+    assert reached("between_rounds", 1, 0) is not Reached.ALWAYS
+    assert reached("between_rounds", 2, 0) is not Reached.NEVER
+    assert reached("by_memory", 0, 0) is Reached.MAYBE
 
 
 @on("a100")
-def test_a_sync_that_may_not_be_reached_is_no_error(caplog):
-    module, x = dispatch.load(LAUNCHES), dispatch.zeros(2, "i4")
-    module.kernel("rotate_if_possible").launch(x, **TWO_BLOCKS)
-    module.kernel("rotate_often").launch(x, 0, cooperative=False, **TWO_BLOCKS)
-    module.kernel("rotate_if_asked").launch(x, False, cooperative=False, **TWO_BLOCKS)
+def test_each_launch_is_judged_by_its_own_arguments(caplog):
+    kernel, x = dispatch.load(LAUNCHES).kernel("rotate_if_asked"), dispatch.zeros(2, "i4")
+    for _ in range(2):
+        kernel.launch(x, False, **TWO_BLOCKS)
+        with pytest.raises(ArgumentError, match="syncs its grid"):
+            kernel.launch(x, True, **TWO_BLOCKS)
+    assert x.to_host().tolist() == [200, 200]
+    assert not caplog.records
+
+
+@on("a100")
+def test_a_sync_that_memory_decides_is_one_warning(caplog):
+    kernel, x = dispatch.load(LAUNCHES).kernel("rotate_if_negative"), dispatch.zeros(2, "i4")
+    kernel.launch(x, cooperative=False, **TWO_BLOCKS)
     assert not caplog.records
     for _ in range(2):
-        module.kernel("rotate_if_asked").launch(x, False, **TWO_BLOCKS)
+        kernel.launch(x, **TWO_BLOCKS)
     (warning,) = caplog.messages
     assert "may sync its grid" in warning
-    assert x.to_host().tolist() == [400, 400]
 
 
 @on("a100")

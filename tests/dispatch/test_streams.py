@@ -1,14 +1,13 @@
 """Which stream a launch takes, and captures. The virtual GPU puts off the work of a non-blocking stream."""
 
 import ctypes
-from types import SimpleNamespace
 
 import pytest
 
 import dispatch
 from tests.hardware.machines import ASSORTED, WITH_CUBINS
 from tests.support import raw_driver
-from tests.support.lending import Lent, Packed, Tensor, import_stand_in_for_pytorch
+from tests.support.lending import Lent, Packed, Stream, Tensor, import_stand_in_for_pytorch
 from tests.support.making import saxpy
 
 pytestmark = pytest.mark.vgpu(bundles=WITH_CUBINS)
@@ -82,6 +81,22 @@ def test_an_array_with_no_stream_is_ordered_as_on_the_default_one(gpu, bundle, l
         assert on_default_stream(cuda, y) == expected
 
 
+@pytest.mark.parametrize("lend", [lambda same: same, lambda array: array.pointer])
+def test_a_launch_with_no_tensor_follows_pytorch_too(gpu, bundle, lend):
+    cuda, add, side = start(bundle)
+    torch, x, y, z = import_stand_in_for_pytorch(), one(), dispatch.zeros(1), dispatch.zeros(1)
+    add(lend(y), lend(z))
+    torch.current_stream = side.value
+    add(Tensor(x), Tensor(y))
+    add(lend(y), lend(z))
+    assert on_default_stream(cuda, z) == 1
+    with raw_driver.capturing(cuda, side) as replay:
+        add(lend(y), lend(z))
+    assert on_default_stream(cuda, z) == 1
+    replay()
+    assert z.to_host() == 2
+
+
 @pytest.mark.parametrize("seen_by", ["pytorch", "a stream object", "the default stream"])
 def test_nothing_waits_during_a_capture(gpu, bundle, seen_by, trace, here):
     cuda, add, side = start(bundle)
@@ -90,7 +105,7 @@ def test_nothing_waits_during_a_capture(gpu, bundle, seen_by, trace, here):
         side = raw_driver.new_stream(cuda, blocking=True)
     if seen_by == "pytorch":
         import_stand_in_for_pytorch().current_stream = side.value
-    stream = SimpleNamespace(cuda_stream=side.value) if seen_by == "a stream object" else side.value
+    stream = Stream(side.value) if seen_by == "a stream object" else side.value
     with dispatch.record("recordings", limit=None) as files:
         garbage.append(dispatch.zeros(1))
         add(x, y, stream=stream)

@@ -72,7 +72,8 @@ def examine(data):
 def as_loaded_ptx(data):
     """What `dispatch` reads of the PTX of a module."""
     read_variables(data)
-    launch_needs(data, "rotate_often")
+    if syncs := launch_needs(data, "rotate_often", 2).grid_syncs:
+        syncs.reached_with([bytes(8), b"\3\0\0\0"])
 
 
 def as_bundle(data):

@@ -1,6 +1,10 @@
+import json
+import os
+
 import pytest
 
 import dispatch
+from tests.hardware.machines import WITH_CUBINS, is_virtual
 from tests.support.virtual import in_child
 
 
@@ -15,6 +19,13 @@ def why_no_gpu():
 @pytest.fixture(scope="session")
 def no_gpu():
     return in_child(why_no_gpu, gpus="real")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bundles_for_a_virtual_machine():
+    """As if `fatbin vgpu` had been given each with --bundle."""
+    if is_virtual():
+        os.environ["FATBIN_VGPU_BUNDLES"] = json.dumps(list(map(str, WITH_CUBINS)))
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ def test_cupy_on_its_current_stream_and_in_a_graph(gpu):
         stream.begin_capture()
         with pytest.raises(dispatch.DriverError, match="being captured"):
             dispatch.synchronize()
-        kernel.launch(N, 1, x, y, **SHAPE)
+        kernel.launch(N, 1, x.data.ptr, y.data.ptr, **SHAPE)
         graph = stream.end_capture()
         assert_array_equal(y.get(), 2 * X + Y)
         graph.launch()

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import dispatch
 from dispatch import ArgumentError, DriverError
 from tests.hardware.machines import ASSORTED, CLUSTERS, LAUNCHES, is_virtual, need_capability, runs_anywhere, runs_on
 from tests.support import raw_driver
+from tests.support.lending import Stream
 from tests.support.making import FIXTURES, cli_json
 
 ONE = {"grid": 1, "block": 1}
@@ -114,17 +114,16 @@ def test_a_tensor_map_loads_a_tile(gpu):
 
 
 @runs_anywhere
-@pytest.mark.parametrize(
-    "named_by", [int, lambda handle: SimpleNamespace(cuda_stream=handle)], ids=["handle", "object"]
-)
+@pytest.mark.parametrize("named_by", [int, Stream], ids=["handle", "object"])
 def test_a_graph_outlives_the_garbage_of_its_capture(gpu, named_by, here):
     cuda = raw_driver.start()
     stream, x = raw_driver.new_stream(cuda), dispatch.zeros(4, "i4")
     kernel, garbage = dispatch.load(ASSORTED).kernel("fill"), [dispatch.zeros(4), dispatch.load(ASSORTED)]
     with dispatch.record("recordings"):
         garbage.append(dispatch.zeros(4))
+    named = named_by(stream.value)
     with raw_driver.capturing(cuda, stream) as replay:
-        kernel.launch(x, 7, grid=1, block=4, stream=named_by(stream.value))
+        kernel.launch(x, 7, grid=1, block=4, stream=named)
         garbage.append(dispatch.empty(4))
         del kernel, garbage
         gc.collect()

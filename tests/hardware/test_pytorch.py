@@ -96,6 +96,19 @@ def test_a_given_stream_and_our_own_arrays_are_ordered_with_pytorchs(gpu):
 
 
 @runs_on()
+def test_bare_addresses_follow_the_current_stream(gpu):
+    torch, module, values = start()
+    kernel, y = module.kernel("square"), torch.zeros(N).cuda()
+    for shift, stream in enumerate([torch.cuda.default_stream(), torch.cuda.Stream()]):
+        with torch.cuda.stream(stream):
+            kernel.launch(N, (x := late(torch, values + shift)).data_ptr(), y.data_ptr(), **SHAPE)
+            assert torch.equal(y.cpu(), x.cpu() ** 2)
+    if hasattr(torch.Stream, "native_handle"):
+        kernel.launch(N, late(torch, values), y, stream=torch.accelerator.current_stream(), **SHAPE)
+        assert torch.equal(y.cpu(), values**2)
+
+
+@runs_on()
 def test_the_tensors_that_pass(gpu):
     torch, module, values = start()
     kernel, y = module.kernel("square"), torch.zeros(N).cuda()
@@ -124,6 +137,7 @@ def test_the_tensors_that_are_refused_even_after_a_good_one(gpu):
     torch, module, values = start()
     kernel, x = module.kernel("square"), values.cuda()
     freed, pairs = values.cuda(), x.view(torch.complex64)
+    view_of_freed = freed[512:]
     freed.untyped_storage().resize_(0)
     wrong_types = [torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.bool, torch.complex64, torch.float64]
     for tensor, words in [
@@ -133,7 +147,8 @@ def test_the_tensors_that_are_refused_even_after_a_good_one(gpu):
         (x.to("meta"), "tensor on meta"),
         (x._neg_view(), "negated view"),
         (pairs.conj(), "conjugated"),
-        (freed, "not memory that the driver knows"),
+        (freed, "no memory of its own"),
+        (view_of_freed, "no memory of its own"),
     ]:
         kernel.launch(0, x, x, **SHAPE)
         with pytest.raises(ArgumentError, match=f"argument 2 .*{words}"):

@@ -2,7 +2,6 @@
 
 import sys
 
-from tests.hardware.machines import WITH_CUBINS
 from tests.support.making import ROOT, cli
 from tests.support.peers import run
 
@@ -13,5 +12,5 @@ def make_kit(folder, *options):
 
 
 def on_virtual_gpu(*command, gpu="h200@580", faults=(), **options):
-    flags = [*(f"--bundle={path}" for path in WITH_CUBINS), *(f"--fail={fault}" for fault in faults)]
+    flags = [f"--fail={fault}" for fault in faults]
     return cli("vgpu", "--gpu", gpu, *flags, "--", *command, **options)

@@ -54,6 +54,9 @@ class Tensor:
     def element_size(self):
         return self.array.dtype.itemsize
 
+    def storage_offset(self):
+        return 0
+
     def stride(self):
         return None
 
@@ -74,3 +77,10 @@ def import_stand_in_for_pytorch():
     torch._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: torch.current_stream)
     sys.modules["torch"] = torch
     return torch
+
+
+class Stream:
+    """Some library's object for a stream."""
+
+    def __init__(self, handle):
+        self.cuda_stream = handle

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import align
@@ -26,6 +27,7 @@ _PARAM = re.compile(
     rb"[^\[]*(?:\[\s*(?P<length>[0-9]{1,9})\s*\])?",
     re.DOTALL,
 )
+_PARAM_NAME = re.compile(r"\s([\w$%]+)\s*(?:\[[^\]]{0,20}\]\s*)?(?:,|$)")
 _BRACE_OR_COMMENT = re.compile(rb"[{}]|//[^\n]*")
 _NESTING = {b"{": 1, b"}": -1}
 _SCALAR_TYPE = re.compile(r"(?P<family>[usbf]|bf)(?P<bits>8|16|32|64|128)")
@@ -55,18 +57,29 @@ def kernel_lengths(text: bytes) -> dict[str, int]:
     return {name: end - starts[name] for name, end in zip(sorted(starts, key=starts.__getitem__), ends, strict=False)}
 
 
-def kernel_body(text: bytes, name: str) -> bytes | None:
-    """What lies between the braces of that kernel, without comments. None if `text` does not define it."""
+class KernelText(NamedTuple):
+    param_names: list[str]
+    #: What lies between its braces, without comments.
+    body: str
+
+
+def kernel_text(text: bytes, name: str) -> KernelText | None:
+    """None if `text` does not define that kernel."""
     code = _without_block_comments(text)
-    start = next((body for entry, body in _definitions(code) if entry["name"] == name.encode()), None)
-    if start is None:
-        return None
+    for entry, start in _definitions(code):
+        if entry["name"] == name.encode():
+            param_names = _PARAM_NAME.findall((entry["params"] or b"").decode("latin-1"))
+            return KernelText(param_names, without_comments(code[start : _body_end(code, start)]).decode("latin-1"))
+    return None
+
+
+def _body_end(code: bytes, start: int) -> int:
     depth = 1
     for mark in _BRACE_OR_COMMENT.finditer(code, start):
         depth += _NESTING.get(mark[0], 0)
         if not depth:
-            return without_comments(code[start : mark.start()])
-    return None
+            return mark.start()
+    return len(code)
 
 
 def _without_block_comments(text: bytes) -> bytes:
