@@ -96,7 +96,7 @@ class Context:
         if self._end_was_noticed:
             raise self._ended_error()
         _, current = self._get_current()
-        if int(current or 0) == self.handle:
+        if current == self._own_handle:
             return False
         if not self.is_retained:
             self.check_not_ended()

@@ -52,6 +52,8 @@ class ArrayView(NamedTuple):
     stream: int | None = None
     #: What keeps the memory alive.
     owner: object = None
+    #: Whether `pointer` is the host's address of pinned or managed memory.
+    is_host_address: bool = False
 
 
 class _Tensor(ctypes.Structure):
@@ -108,7 +110,7 @@ def _from_host(value: Any, driver: Session) -> ArrayView | None:
     """A NumPy array may lie in pinned or managed memory."""
     interface = value.__array_interface__
     is_reachable = interface["shape"] and is_known_memory(driver, interface["data"][0])
-    return _from_interface(interface, value) if is_reachable else None
+    return _from_interface(interface, value)._replace(is_host_address=True) if is_reachable else None
 
 
 def _from_interface(interface: dict[str, Any], owner: object) -> ArrayView:
@@ -149,7 +151,9 @@ def _from_dlpack(value: Any, context: Context, stream: int | None) -> ArrayView:
         check_contiguous(shape, tensor.strides[: tensor.ndim], 1)
     itemsize = divide_up(tensor.bits * tensor.lanes, 8)
     pointer = (tensor.data or 0) + tensor.byte_offset
-    return ArrayView(pointer, shape, _dlpack_element(tensor), math.prod(shape) * itemsize, owner=capsule)
+    nbytes = math.prod(shape) * itemsize
+    is_pinned = device_type == _DLPACK_PINNED
+    return ArrayView(pointer, shape, _dlpack_element(tensor), nbytes, owner=capsule, is_host_address=is_pinned)
 
 
 def _dlpack_element(tensor: _Tensor) -> str:
@@ -182,12 +186,14 @@ def as_device_sees_it(view: ArrayView, driver: Session, ordinal: int) -> ArrayVi
     """Raises if that device cannot reach the memory. Pinned and managed memory serve every device."""
     if not view.nbytes:
         return view
-    status, memory_type = driver.function("cuPointerGetAttribute")(_POINTER_MEMORY_TYPE, view.pointer)
+    status, device = driver.function("cuPointerGetAttribute")(_POINTER_DEVICE, view.pointer)
     if status:
         raise ArgumentError(f"points at {view.pointer:#x}, which is not memory that the driver knows")
-    if memory_type == _HOST_MEMORY:  # Memory that was pinned in place may have another address on the device.
+    if view.is_host_address:  # Memory that was pinned in place may have another address on the device.
         return view._replace(pointer=driver.get("cuPointerGetAttribute", _POINTER_ON_DEVICE, view.pointer))
-    device = driver.get("cuPointerGetAttribute", _POINTER_DEVICE, view.pointer)
-    if device != ordinal and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer):
+    if device == ordinal:
+        return view
+    is_pinned = driver.get("cuPointerGetAttribute", _POINTER_MEMORY_TYPE, view.pointer) == _HOST_MEMORY
+    if not is_pinned and not driver.get("cuPointerGetAttribute", _POINTER_MANAGED, view.pointer):
         raise ArgumentError(f"is on device {device}, and the module is on {ordinal}")
     return view

@@ -25,6 +25,9 @@ def plan_streams(context: Context, views: Sequence[ArrayView | None], given: int
     """`given` is the caller's `stream=`. The context is current."""
     driver = context.driver
     arrays = [view for view in views if view]
+    named = {view.stream for view in arrays}
+    if len(named) == 1 and (only := named.pop()) and given in (None, only):  # The usual case, and a quick one.
+        return StreamPlan(0 if only == LEGACY_STREAM else only)
     pytorch_streams = [view.stream for view in arrays if view.stream and is_tensor(view.owner)]
     other_streams = [view.stream for view in arrays if view.stream and not is_tensor(view.owner)]
     if given is None and not pytorch_streams and not other_streams:

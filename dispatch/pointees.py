@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from dispatch.errors import ArgumentError
 from fatbin.formats.device.kernel_info import Param
@@ -50,6 +51,7 @@ def _accepted_elements(param: Param) -> list[str]:
     return [element] if element else []
 
 
+@cache
 def check_elements(param: Param, element: str) -> None:
     """NumPy's default types are rarely a kernel's. An array of bytes, or of structs, may stand for anything."""
     accepted = _accepted_elements(param)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from contextlib import suppress
 from typing import Any
 
 from dispatch.driver.session import Session
@@ -52,13 +51,16 @@ def pytorch_stream(ordinal: int) -> int:
 def side_streams(ordinal: int) -> list[int]:
     """This thread's current streams in PyTorch and CuPy, where those are in use and not on the default stream."""
     streams = []
-    with suppress(AttributeError, RuntimeError):  # A finaliser may ask while a library is half imported.
-        if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-            streams.append(pytorch_stream(ordinal))
-        if "cupy" in sys.modules:
-            current = sys.modules["cupy"].cuda.get_current_stream()
-            streams.append(current.ptr if current.device_id == ordinal else 0)
-    return [stream for stream in streams if stream]
+    try:
+        torch = sys.modules.get("torch")
+        if torch and torch.cuda.is_initialized() and (stream := pytorch_stream(ordinal)):
+            streams.append(stream)
+        cupy = sys.modules.get("cupy")
+        if cupy and (current := cupy.cuda.get_current_stream()).ptr and current.device_id == ordinal:
+            streams.append(current.ptr)
+    except (AttributeError, RuntimeError):  # A finaliser may ask while a library is half imported.
+        pass
+    return streams
 
 
 def order(driver: Session, first: int, then: int) -> None:

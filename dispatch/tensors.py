@@ -32,7 +32,8 @@ def view_of_tensor(tensor: Any, ordinal: int) -> ArrayView:
     pointer = _address_of(tensor)
     element = str(tensor.dtype).removeprefix("torch.")
     nbytes = tensor.numel() * tensor.element_size()
-    return ArrayView(pointer, shape, element, nbytes, pytorch_stream(ordinal) or LEGACY_STREAM, owner=tensor)
+    stream = pytorch_stream(ordinal) or LEGACY_STREAM
+    return ArrayView(pointer, shape, element, nbytes, stream, owner=tensor, is_host_address=tensor.is_cpu)
 
 
 def _address_of(tensor: Any) -> int:

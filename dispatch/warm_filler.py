@@ -17,26 +17,25 @@ from fatbin.formats.device.kernel_info import Param
 #: Takes the arguments, and the caller's stream or None. It packs them and returns the stream to launch on; or it
 #: returns None, if they are of other kinds than it was made for, or have to be ordered with another stream.
 Filler = Callable[[Sequence[Any], int | None], int | None]
+#: An argument's type; and its dtype, if it is a `DeviceArray` or a tensor.
+ArgumentKind = tuple[type, object]
 
 _SOURCE = """
 def fill(args, given):
-    stream = {stream}
-    if {needs_ordering}:
-        return None
     try:
         [{names}] = args
-        if {checks}:
+        if {checks} and not ({needs_ordering}):
             pack(buffer, 0, {values})
-            return stream
+            return {stream}
     except (TypeError, ValueError, OverflowError, RuntimeError, struct.error):
         pass
     return None
 """
-#: When `ordering.plan_streams` has more to do than to take that stream: with no tensors, with tensors alone, and with
+#: When `ordering.plan_streams` has more to do than to take one stream: with no tensors, with tensors alone, and with
 #: a `DeviceArray` beside them.
 _NO_TENSORS = "given is None and ('torch' in modules or 'cupy' in modules) and side_streams(ordinal)"
-_TENSORS = "given is not None and given != stream"
-_MIXED = "stream != (given or 0)"
+_TENSORS = "given is not None and given != pytorch_stream(ordinal)"
+_MIXED = "(given or 0) != pytorch_stream(ordinal)"
 _ARRAY_CHECKS = "({0}.dtype is {0}_dtype or {0}.dtype == {0}_dtype) and {0}._context is context"
 #: A view of storage that has been freed has an address all the same: its offset.
 _TENSOR_CHECKS = (
@@ -46,15 +45,10 @@ _TENSOR_CHECKS = (
 )
 
 
-class ArgumentKind(NamedTuple):
-    type: type
-    #: Only for a `DeviceArray` or a tensor.
-    dtype: object = None
-
-
 def kind_of(value: Any) -> ArgumentKind:
-    has_elements = type(value) is DeviceArray or is_tensor(value)
-    return ArgumentKind(type(value), value.dtype if has_elements else None)
+    given = type(value)
+    has_elements = given is DeviceArray or (given not in (int, float) and is_tensor(value))
+    return given, value.dtype if has_elements else None
 
 
 def make_filler(params: Sequence[Param], args: Sequence[Any], context: Context, buffer: bytearray) -> Filler | None:

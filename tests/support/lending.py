@@ -34,6 +34,7 @@ class Tensor:
     """As much of a contiguous PyTorch tensor as `dispatch` uses. tests/hardware/test_pytorch.py has real ones."""
 
     is_cuda = True
+    is_cpu = False
     is_nested = False
     layout = "strided"
 
