@@ -67,7 +67,7 @@ def launches():
     module, x = dispatch.load("saxpy.fatbin"), dispatch.zeros(1)
     ours, theirs, stream = module.kernel("saxpy"), module.to_cuda_core().get_kernel("saxpy"), device.default_stream
     config, buffer, n, a = LaunchConfig(grid=1, block=1), Buffer.from_handle(x.pointer, 4), np.int32(1), np.float32(2)
-    side = device.create_stream(StreamOptions(nonblocking=False))  # The virtual GPU would defer another's work.
+    side = device.create_stream(options=StreamOptions(nonblocking=False))  # Or the virtual GPU would queue its work.
     calls = (
         lambda: ours.launch(1, 2.0, x, x, grid=1, block=1),
         lambda: launch(stream, LaunchConfig(grid=1, block=1), theirs, np.int32(1), np.float32(2), buffer, buffer),
