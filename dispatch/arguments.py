@@ -29,11 +29,11 @@ def pack_scalar(param: Param, value: Any) -> bytes:
     family = type_family(param)
     if family in ("f", "bf"):
         return _pack_float(param, value)
-    if family in ("s", "u", "b", "bool", "ptr"):
-        is_null_pointer = value is None and param.size == 8
-        return _pack_integer(param, 0 if is_null_pointer else value, family)
-    if family == "unknown" and value is None and param.size == 8:
+    is_integer = family in ("s", "u", "b", "bool", "ptr")
+    if value is None and param.size == 8 and (is_integer or family == "unknown"):  # A null pointer.
         return bytes(8)
+    if is_integer:
+        return _pack_integer(param, value, family)
     if family == "unknown" and type(value) in (int, bool) and param.size <= 8:
         return _pack_integer(param, value, "b")
     if family == "unknown" and type(value) is float and param.size in _FLOAT_CODES:

@@ -44,7 +44,6 @@ class Context:
     """
 
     def __init__(self, handle: int, device: Device) -> None:
-        self.handle = handle
         self.device = device
         self.driver = session()
         with relaxed_capture_mode(self.driver):

@@ -134,17 +134,11 @@ def _from_interface(interface: dict[str, Any], owner: object) -> ArrayView:
 
 def _from_dlpack(value: Any, context: Context, stream: int | None) -> ArrayView:
     device_type = value.__dlpack_device__()[0]
-    meets_a_capture = is_capturing(context.driver, stream) if stream else context.captures.is_under_way()
-    if device_type == _DLPACK_PINNED:
-        consumer = None
-    elif device_type not in (_DLPACK_CUDA, _DLPACK_MANAGED):
+    if device_type not in (_DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED):
         raise ArgumentError("takes a device array, not a host array. Copy it to the GPU with dispatch.to_device")
-    elif meets_a_capture:
-        consumer = _DLPACK_NO_ORDERING  # No wait may cross the edge of a capture.
-    else:
-        consumer = stream or LEGACY_STREAM
+    is_pinned = device_type == _DLPACK_PINNED
     # The capsule is only borrowed from: it keeps its name, and so frees the tensor itself.
-    capsule = value.__dlpack__(stream=consumer)
+    capsule = value.__dlpack__(stream=None if is_pinned else _consumer_stream(context, stream))
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     shape = tuple(tensor.shape[: tensor.ndim])
     if tensor.strides:  # They count elements, not bytes.
@@ -152,8 +146,13 @@ def _from_dlpack(value: Any, context: Context, stream: int | None) -> ArrayView:
     itemsize = divide_up(tensor.bits * tensor.lanes, 8)
     pointer = (tensor.data or 0) + tensor.byte_offset
     nbytes = math.prod(shape) * itemsize
-    is_pinned = device_type == _DLPACK_PINNED
     return ArrayView(pointer, shape, _dlpack_element(tensor), nbytes, owner=capsule, is_host_address=is_pinned)
+
+
+def _consumer_stream(context: Context, stream: int | None) -> int:
+    """The stream that DLPack's producer should make wait for it. No wait may cross the edge of a capture."""
+    meets_a_capture = is_capturing(context.driver, stream) if stream else context.captures.is_under_way()
+    return _DLPACK_NO_ORDERING if meets_a_capture else stream or LEGACY_STREAM
 
 
 def _dlpack_element(tensor: _Tensor) -> str:

@@ -113,7 +113,6 @@ class LaunchChecks:
             )
 
     def _allow_cluster(self, cluster: tuple[int, ...]) -> None:
-        """Beyond 8 blocks, a kernel has to opt in."""
         if not self._has_clusters:
             raise ArgumentError(f"cluster={cluster}: {self._device} has no clusters; they came with 9.0")
         required = self._required_cluster()
@@ -134,6 +133,7 @@ class LaunchChecks:
             )
 
     def _opt_in_if_large(self, cluster: tuple[int, ...]) -> None:
+        """Beyond 8 blocks, a kernel has to opt in."""
         if math.prod(cluster) > _PORTABLE_CLUSTER_SIZE:
             self._driver.call("cuFuncSetAttribute", self._function, _LARGE_CLUSTERS_ALLOWED, 1)
 

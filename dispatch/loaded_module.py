@@ -16,11 +16,10 @@ from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.kernel_info import Param, with_types
+from fatbin.formats.device.launch_needs import LaunchNeeds, launch_needs
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from fatbin.formats.device.launch_needs import LaunchNeeds
 
 _LISTED_NAMES = 8
 #: Code for an older target takes other branches of the source.
@@ -91,8 +90,6 @@ class LoadedModule:
 
     def needs_of(self, symbol: str) -> LaunchNeeds:
         """As far as the bundle's PTX shows them."""
-        from fatbin.formats.device.launch_needs import launch_needs
-
         return launch_needs(self._nearest_ptx, symbol, len(self.signatures[symbol]))
 
     @cached_property

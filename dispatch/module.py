@@ -108,9 +108,9 @@ class Kernel:
         """Start the kernel, and return without waiting for it.
 
         `grid`, `block` and `cluster` have one to three dimensions, and `shared` is the bytes of dynamic shared memory.
-        `stream` is any library's stream, or its handle. With none, the launch goes on the stream of its
-        arrays, or else on PyTorch's or CuPy's current one. A kernel that syncs its grid needs `cooperative=True`; False
-        skips the check for that. Raises `ArgumentError` if `args` do not suit the parameters.
+        `stream` is any library's stream, or its handle. With none, the launch goes on the stream of its arrays, or else
+        on PyTorch's or CuPy's current one. A kernel that syncs its grid needs `cooperative=True`; False skips the check
+        for that. Raises `ArgumentError` if `args` do not suit the kernel's parameters.
         """
         self._loaded.launch(args, grid, block, shared, stream, cluster, cooperative)
 
