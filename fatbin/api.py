@@ -121,7 +121,7 @@ def build(
         ptxas_flags=_strings(ptxas_flags),
         jobs=jobs,
     )
-    gencodes = parse_gencodes(arch, _local_gpus)
+    gencodes = parse_gencodes(arch, local_gpus)
     files = OutputFiles(_string(output), _string(depfile))
     paths = _strings(sources)
     files.check(paths)
@@ -185,7 +185,7 @@ def gpus_to_check(
     from fatbin.targets.gpu import on_driver
 
     named = _named_or_of_policy(gpus, fleet, driver, policy, progress)
-    chosen = named or on_driver(_local_gpus(), _string(driver) or policy.driver)
+    chosen = named or on_driver(local_gpus(), _string(driver) or policy.driver)
     if not chosen:
         raise NoGpuError(_NO_GPU_NAMED)
     return chosen
@@ -366,7 +366,7 @@ def _rewrite(path: StrPath, output: StrPath | None, job: RewriteJob) -> Rewritte
     return rewrite_file(path, output, job)
 
 
-def _local_gpus() -> list[Gpu]:
+def local_gpus() -> list[Gpu]:
     """This machine's GPUs; none if it has no driver, or that sees none. A driver that is broken is an error."""
     from dispatch.errors import NoDeviceError
     from dispatch.gpus import devices

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fatbin.builder.clang_log import PRECOMPILED_INCLUDES, blames_the_source, with_source_lines
-from fatbin.builder.command import ClangCommand, hide_folders
+from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.inputs import NO_INPUTS, Snapshot
 from fatbin.builder.options import macro_name
@@ -23,8 +23,8 @@ from fatbin.support.files import read_file
 class Attempt(NamedTuple):
     command: ClangCommand
     source: Source
-    #: The source's place among those to be linked, or None if it stands alone.
-    link_index: int | None
+    #: The source's name among those to be linked, or None if it stands alone.
+    link_id: str | None
     omitted_parts: frozenset[PreludePart]
     #: The include folders of the packages, such as cuRAND, that the source needs.
     extra_folders: Sequence[str] = ()
@@ -47,8 +47,8 @@ class Attempt(NamedTuple):
         return Prefix(self.command, self._flags(), self.command.search_path(self.extra_folders), text)
 
     def compile(self, compiler: Compiler, precompiler: Precompiler) -> StageOutput:
-        """To IR as text, or as bitcode if it is to be linked."""
-        action = ["-emit-llvm", "-S"] if self.link_index is None else [f"-cuid={self.link_index}", "-emit-llvm", "-c"]
+        """To IR as text. A module that is to be linked with others may be bitcode."""
+        action = self.command.emit_ir(self.link_id)
         output = self._run_precompiled(compiler, precompiler, action)
         return output or self._run(compiler, self._prelude_flags(compiler), action, self.patched)
 
@@ -56,7 +56,7 @@ class Attempt(NamedTuple):
         return self._run(compiler, self._prelude_flags(compiler), ["-E"], self.patched)
 
     def _flags(self, leading_flags: Sequence[str] = ()) -> list[str]:
-        return self.command.cuda(self.extra_folders, leading_flags, linked=self.link_index is not None)
+        return self.command.cuda(self.extra_folders, leading_flags, linked=self.link_id is not None)
 
     def _prelude_flags(self, compiler: Compiler) -> list[str]:
         """The macros are on the command line too, for a user's `-imacros`, which clang reads before any `-include`."""
@@ -94,7 +94,7 @@ class Attempt(NamedTuple):
         base: Snapshot = NO_INPUTS,
     ) -> StageOutput:
         source_folder = os.path.dirname(self.source.path)
-        line = [*self._flags(leading_flags), *hide_folders([source_folder])]
+        line = [*self._flags(leading_flags), *self.command.source_name_flags(self.source)]
         for header in self.command.options.pre_included_headers:
             line += ["-Xclang", "-include", "-Xclang", header]  # clang's driver would look for a .pch beside it.
         for path, content in patched.items():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fatbin.builder.headers import HostHeaders
 from fatbin.builder.options import BuildOptions, Precision
+from fatbin.builder.sources import Source
+from fatbin.support.files import absolute_path
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target, Version
@@ -45,6 +47,9 @@ _AS_FORGIVING_AS_NVCC = (
     "-Xclang",
     "-no-enable-noundef-analysis",
 )
+#: Later versions of clang mangle some templates as GCC does not, and so miss their definitions in libraries.
+_GCC_MANGLING = "-fclang-abi-compat=17"
+PLAIN_DIAGNOSTICS = ("--no-cuda-version-check", "-fno-crash-diagnostics", "-fno-color-diagnostics")
 _NO_LLVM_PASSES = ("-Xclang", "-disable-llvm-passes")
 #: `benchmarks/real_code.py` measures the effect of these two lists of LLVM's options.
 _OPTIMISER_TUNING = (
@@ -115,10 +120,8 @@ class ClangCommand:
         `extras` are more include folders. `leading_flags` come before the user's own.
         """
         options = self.options
-        flags = [*self.clang.command, "-xcuda", "--cuda-device-only", f"--cuda-gpu-arch={self._clang_target}"]
-        flags.append("-nogpuinc")
-        flags += [*self._common, *_LIKE_NVCC, *self._architecture_macros, f"-std={options.std or 'gnu++17'}"]
-        flags += [*_AS_FORGIVING_AS_NVCC, *_NO_LLVM_PASSES]
+        flags = [*self.clang.command, "-xcuda", "-nogpuinc", *self._side_flags]
+        flags += [*_LIKE_NVCC, f"-std={options.std or 'gnu++17'}", *_AS_FORGIVING_AS_NVCC, *_NO_LLVM_PASSES]
         if self.clang.features.has_loose_bool:  # Any byte but 0 is true, as in a mask of uint8 that is read as bool.
             flags.append("-fno-strict-bool")
         flags += [f"-I{folder}" for folder in options.include_folders]
@@ -129,18 +132,21 @@ class ClangCommand:
         flags += ["-fgpu-rdc"] if linked else ["-fuse-cuid=none"]
         if options.fast_math:
             flags.append("-fgpu-approx-transcendentals")
-        if options.precision.ftz:
-            flags.append("-fgpu-flush-denormals-to-zero")
         if options.full_debug:
-            flags += ["-g", "--cuda-noopt-device-debug", "-D__CUDACC_DEBUG__"]
-        elif options.debug or options.lineinfo:
-            flags.append("-gline-directives-only")
-        # Control-flow integrity with every function exempt changes no code, but labels each with its C++ type.
-        flags += ["-Xclang", "-fsanitize=cfi-icall", "-Xclang", f"-fsanitize-ignorelist={OWN_HEADERS}/no_checks.txt"]
-        flags += ["-Xclang", "-source-date-epoch", "-Xclang", os.environ.get("SOURCE_DATE_EPOCH") or "0"]
-        tools = filter(None, [toolchain_folder(), self.toolkit.root, self.host.resources, OWN_HEADERS])
-        flags += hide_folders([*tools, *options.include_folders, *options.system_folders])
+            flags.append("-D__CUDACC_DEBUG__")
+        if options.program:
+            flags += [_GCC_MANGLING, f"-DFATBIN_NVCC_BUILD={self.toolkit.release.rpartition('.')[2]}"]
+        flags += self._folder_name_flags
         return [*flags, *leading_flags, *options.clang_flags]
+
+    def emit_ir(self, link_id: str | None) -> list[str]:
+        """What follows `cuda` to compile a source."""
+        return ["-emit-llvm", "-S"] if link_id is None else [f"-cuid={link_id}", "-emit-llvm", "-c"]
+
+    def source_name_flags(self, source: Source) -> list[str]:
+        """As `_folder_name_flags`, for the source's own folder."""
+        folder = os.path.dirname(source.path)
+        return _name_folders({folder: os.path.dirname(source.name) if self.options.program else ""})
 
     def link(self, modules: Sequence[str]) -> list[str]:
         """From modules of IR to one, as text."""
@@ -150,9 +156,9 @@ class ClangCommand:
         flags += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", self.toolkit.libdevice]
         return [*self._on_ir(*flags, "-S", "-emit-llvm"), modules[0]]
 
-    def to_bitcode(self, path: str) -> list[str]:
-        """From IR as text to bitcode, in place, and with no other change."""
-        return [*self._on_ir(*_NO_LLVM_PASSES, "-c", "-emit-llvm"), path, "-o", path]
+    def to_bitcode(self) -> list[str]:
+        """From IR as text to bitcode, with no other change."""
+        return self._on_ir(*_NO_LLVM_PASSES, "-c", "-emit-llvm")
 
     def optimise(self, *llvm_options: str) -> list[str]:
         """From IR to IR as text. nvcc does not warn of a loop that it cannot unroll."""
@@ -182,6 +188,35 @@ class ClangCommand:
         return [*self.options.include_folders, *ours, *self.host.folders]
 
     @property
+    def _side_flags(self) -> list[str]:
+        """Those that make this the device side. `HostCommand` has others."""
+        options = self.options
+        flags = ["--cuda-device-only", f"--cuda-gpu-arch={self._clang_target}", *self._common]
+        flags += self._architecture_macros
+        if options.precision.ftz:
+            flags.append("-fgpu-flush-denormals-to-zero")
+        if options.full_debug:
+            flags += ["-g", "--cuda-noopt-device-debug"]
+        elif options.debug or options.lineinfo:
+            flags.append("-gline-directives-only")
+        # Control-flow integrity with every function exempt changes no code, but labels each with its C++ type.
+        flags += ["-Xclang", "-fsanitize=cfi-icall", "-Xclang", f"-fsanitize-ignorelist={OWN_HEADERS}/no_checks.txt"]
+        return [*flags, "-Xclang", "-source-date-epoch", "-Xclang", os.environ.get("SOURCE_DATE_EPOCH") or "0"]
+
+    @property
+    def _folder_name_flags(self) -> list[str]:
+        """What `__FILE__` and debug information call each folder.
+
+        A bundle does not depend on where its files lie. A program has the names that the user gave, as under nvcc.
+        """
+        options = self.options
+        tools = filter(None, [toolchain_folder(), self.toolkit.root, self.host.resources, OWN_HEADERS])
+        names = dict.fromkeys(tools, "")
+        for name in (*options.include_dirs, *options.system_include_dirs):
+            names[absolute_path(name)] = name if options.program else ""
+        return _name_folders(names)
+
+    @property
     def _clang_target(self) -> Target:
         return self.clang.nearest_target(self.target) or self.target
 
@@ -193,12 +228,13 @@ class ClangCommand:
 
     def _system_folders(self, extras: Sequence[str]) -> list[str]:
         wrappers = f"{self.host.resources}/include/cuda_wrappers"
-        return [wrappers, *self.options.system_folders, *extras, *self.toolkit.include_folders, OWN_HEADERS]
+        toolkit = [*self.toolkit.include_folders, *self.options.library_folders]
+        return [wrappers, *self.options.system_folders, *extras, *toolkit, OWN_HEADERS]
 
     @property
     def _common(self) -> list[str]:
         flags = [f"--cuda-path={self.toolkit.root}", f"--cuda-feature=+ptx{self.isa.number}", f"-O{self.options.level}"]
-        flags += ["--no-cuda-version-check", "-fno-crash-diagnostics", "-fno-color-diagnostics"]
+        flags += PLAIN_DIAGNOSTICS
         # This marks what may be fused, and leaves the choice to our fusion pass.
         flags.append("-ffp-contract=fast-honor-pragmas" if self.options.fmad else "-ffp-contract=off")
         return [*flags, "-ffile-compilation-dir=."]
@@ -222,6 +258,7 @@ def _llvm_options(options: Sequence[str]) -> list[str]:
     return [word for option in options for word in ("-mllvm", option)]
 
 
-def hide_folders(folders: Sequence[str]) -> list[str]:
-    """Keep these folders out of `__FILE__` and debug information, so that the output does not depend on them."""
-    return [f"-ffile-prefix-map={folder}/=" for folder in sorted(set(folders), key=lambda name: (len(name), name))]
+def _name_folders(names: Mapping[str, str]) -> list[str]:
+    """The last flag that matches a path wins, so the longest folder comes last."""
+    folders = sorted(names, key=lambda folder: (len(folder), folder))
+    return [f"-ffile-prefix-map={folder}/={os.path.join(names[folder], '')}" for folder in folders]

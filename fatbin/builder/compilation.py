@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from fatbin.builder import clang_log
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.depfile import read_depfile, with_backslashes
+from fatbin.builder.headers import HostHeaders, headers_of_compiler, host_headers
 from fatbin.builder.inputs import NO_INPUTS, InputTracker, Snapshot
 from fatbin.builder.invocation import Invocation, ask_driver
+from fatbin.builder.options import ProgramOptions
 from fatbin.builder.prelude import definitions
 from fatbin.errors import ToolchainError
 from fatbin.support.cache import Cache, file_identity, make_key, own_code
@@ -22,6 +26,7 @@ from fatbin.support.files import read_file, write_file
 from fatbin.support.once import Once
 from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.process import Runner
+from fatbin.toolchain.resolver import Toolchain
 
 #: The suffix of the files that we write for clang. A precompiled header lists one from an earlier build.
 _GENERATED = ".fatbin-generated"
@@ -56,6 +61,7 @@ class Compiler:
         self._scratch = scratch
         self._tracker = InputTracker()
         self._invocations: Once[Invocation] = Once()
+        self._host_headers: Once[HostHeaders] = Once()
         self._locks: dict[str, threading.Lock] = {}
         self._files: Once[str] = Once()
 
@@ -80,6 +86,13 @@ class Compiler:
         if not invocation.values_of("-resource-dir"):
             raise ToolchainError(f"{clang.path} cannot compile an empty file; check --clang and CCC_OVERRIDE_OPTIONS")
         return invocation
+
+    def host_headers(self, clang: Clang, toolchain: Toolchain, program: ProgramOptions | None) -> HostHeaders:
+        default = self.default_invocation(clang)
+        if program:
+            compiler = program.host_compiler
+            return self._host_headers.get((clang, compiler), lambda: headers_of_compiler(compiler, default))
+        return self._host_headers.get(clang, lambda: host_headers(default, toolchain))
 
     def invocation(self, command: ClangCommand) -> Invocation:
         """The driver's expansion of `command`. Without flags from the user, the default invocation is enough."""
@@ -149,6 +162,21 @@ class Compiler:
         folder = self.new_folder()
         write_file(f"{folder}/module.ll", ir)
         return self.run_in(folder, [*line, f"{folder}/module.ll"])
+
+
+@contextmanager
+def open_compiler(runner: Runner) -> Iterator[Compiler]:
+    cache = Cache("build")
+    try:
+        with runner.scratch() as scratch:
+            yield Compiler(runner, cache, scratch)
+    finally:
+        cache.trim()
+
+
+def without_scratch_names(text: bytes) -> bytes:
+    """Preprocessed text, whose line markers name the files that we wrote for this one build."""
+    return re.sub(rb'"[^"\n]*%s"' % re.escape(_GENERATED.encode()), b'"<command line>"', text)
 
 
 def output_in(folder: str) -> str:

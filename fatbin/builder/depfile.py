@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def read_depfile(text: str) -> list[str]:
@@ -21,8 +21,13 @@ def with_backslashes(path: str, folders: Iterable[str]) -> str:
     return path
 
 
-def write_depfile(output: str, inputs: Iterable[str]) -> str:
+def write_depfile(output: str, inputs: Sequence[str], *, literal_target: str | None = None, phony: bool = False) -> str:
+    """`literal_target` is as -MT: it stands for `output`, and is not escaped. `phony` is as -MP."""
+
     def escape(path: str) -> str:
         return re.sub(r"([ \t#])", r"\\\1", path).replace("$", "$$")
 
-    return " \\\n  ".join([f"{escape(output)}:", *map(escape, inputs)]) + "\n"
+    text = " \\\n  ".join([f"{literal_target or escape(output)}:", *map(escape, inputs)]) + "\n"
+    if phony:  # So that Make does not stop at a header that has been removed.
+        text += "".join(f"\n{escape(header)}:\n" for header in inputs[1:])
+    return text

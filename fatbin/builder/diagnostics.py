@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from fatbin.targets.target import Target
 
+HOST = "host"
+
 _HEADLINE = re.compile(
     r"(?:\S.*?: )?(?:fatal )?(?P<clang>error|warning|remark): |ptxas (?P<ptxas>error|fatal|warning|info)\b"
 )
@@ -32,7 +34,9 @@ _ADVICE = {
         "Texture references were removed in CUDA 12. Use cudaTextureObject_t, or build with --cuda 11."
     ),
     r"'[^']+' file not found": "Add the folder that holds the header with -I.",
-    r"Unresolved extern function": "Name the source that defines the function too: all sources link into one module.",
+    r"Unresolved extern (function|variable)": (
+        "Name the source that defines it too. With fatbin nvcc, device code links across files only with -rdc=true."
+    ),
     r"use 'template' keyword|missing 'typename'|neither visible in the template definition|dependent base class": (
         "clang checks a template where it is defined, as the standard asks, and nvcc only where it is used. "
         "Make the change that the message suggests; nvcc accepts that too."
@@ -48,7 +52,8 @@ class Diagnostic(NamedTuple):
     #: "error", "warning", "remark" or "info".
     severity: str
     text: str
-    targets: tuple[Target, ...]
+    #: Where it arose. `HOST` stands for a program's host side.
+    targets: tuple[Target | str, ...]
 
     def __str__(self) -> str:
         """The text, with the targets after its first line that is no part of the include stack."""
@@ -66,7 +71,7 @@ class _Message(NamedTuple):
     lines: list[str]
 
 
-def merge(logs: Iterable[tuple[Target, str]]) -> list[Diagnostic]:
+def merge(logs: Iterable[tuple[Target | str, str]]) -> list[Diagnostic]:
     """Messages count as the same if their first lines are: the notes under them name each toolkit's own headers."""
     merged: dict[str, Diagnostic] = {}
     here = os.path.join(os.getcwd(), "")

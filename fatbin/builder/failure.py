@@ -39,7 +39,7 @@ def _oldest_working(
         own = ptx.read_header(source.content).target.as_cubin
         return own if own > failed[0] else None
     newest_failure = failed[-1]
-    working = next((target for target, output in outputs.items() if output.cubin), None)
+    working = next((target for target, output in outputs.items() if output.is_built), None)
     if working is None:
         probes = _worth_probing(outputs[newest_failure].log)
         working = next((probe for probe in probes if probe > newest_failure and _works(builder, probe)), None)
@@ -68,6 +68,6 @@ def _worth_probing(log: str) -> list[Target]:
 
 def _works(builder: TargetBuilder, target: Target) -> bool:
     try:
-        return bool(builder.build(target, target).cubin)
+        return builder.build(target, target).is_built
     except (InputError, ToolchainError):
         return False

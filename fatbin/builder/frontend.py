@@ -31,10 +31,10 @@ class Frontend:
         self._names: Once[UserIdentifiers | None] = Once()
         self._worth_comparing: Once[bool] = Once()
 
-    def compile(self, command: ClangCommand, source: Source, link_index: int | None = None) -> StageOutput:
-        """`link_index` is the source's place among those to be linked, or None if it stands alone."""
+    def compile(self, command: ClangCommand, source: Source, link_id: str | None = None) -> StageOutput:
+        """`link_id` is the source's name among those to be linked, or None if it stands alone."""
         identifiers = self._identifiers_of(command, source)
-        attempt = Attempt(command, source, link_index, parts_to_omit(source.content, identifiers))
+        attempt = Attempt(command, source, link_id, parts_to_omit(source.content, identifiers))
         key = self._key(attempt)
 
         def make() -> StageOutput:
@@ -46,6 +46,17 @@ class Frontend:
             return reused or self._compile_with_retries(first, identifiers)
 
         return self._modules.get(key, lambda: self._compiler.cached(key, make))
+
+    def preprocess(self, command: ClangCommand, source: Source) -> StageOutput:
+        """The text that `compile` would see, with the whole prelude."""
+        extras = extras_included_by(source.content)
+        attempt = Attempt(command, source, command.options.link_id, omitted_parts=frozenset())
+        while True:
+            output = self._with_extras(attempt, extras).preprocess(self._compiler)
+            lacking = extras_for(missing_headers(output.log)) - extras
+            if not lacking:
+                return output
+            extras |= lacking
 
     def may_reuse_ir(self, command: ClangCommand, source: Source) -> bool:
         """Whether `compile` may take its result from another target, which should therefore be started first."""
@@ -62,10 +73,9 @@ class Frontend:
     def _key(self, attempt: Attempt) -> str:
         command, source = attempt.command, attempt.source
         flags = command.cuda(), command.late_macros, command.options.pre_included_headers
+        names = source.path, command.source_name_flags(source)
         omitted_parts = sorted(part.value for part in attempt.omitted_parts)
-        return self._compiler.key(
-            "frontend", command, flags, omitted_parts, attempt.link_index, source.path, source.content
-        )
+        return self._compiler.key("frontend", command, flags, omitted_parts, attempt.link_id, names, source.content)
 
     def _identifiers_of(self, command: ClangCommand, source: Source) -> UserIdentifiers | None:
         """None if they are unknown, or not to be relied on: the rules are tested only with the fetched tools."""
@@ -79,12 +89,16 @@ class Frontend:
 
     def _with_extras(self, attempt: Attempt, extras: frozenset[str]) -> Attempt:
         command = attempt.command
-        own_folders = [*command.options.include_folders, *command.options.system_folders]
+        own_folders = [
+            *command.options.include_folders,
+            *command.options.system_folders,
+            *command.options.library_folders,
+        ]
         return attempt._replace(extra_folders=extra_folders(extras, command.toolkit, own_folders, self._toolchain))
 
     def _reuse_by_identifiers(self, older: Attempt, identifiers: UserIdentifiers) -> StageOutput | None:
         """The IR of an equivalent target, unless clang read a header that `identifiers` does not account for."""
-        output = self.compile(older.command, older.source, older.link_index)
+        output = self.compile(older.command, older.source, older.link_id)
         return output if output.code and identifiers.covers(output.inputs, older.command.user_folders) else None
 
     def _reuse_by_preprocessing(self, attempt: Attempt) -> StageOutput | None:
@@ -99,7 +113,7 @@ class Frontend:
         for older in candidates:
             theirs = self._preprocess(attempt._replace(command=older))
             if theirs.code == ours.code and not theirs.log:
-                output = self.compile(older, attempt.source, attempt.link_index)
+                output = self.compile(older, attempt.source, attempt.link_id)
                 read_the_same_files = ours.inputs.digests.items() <= output.inputs.digests.items()
                 if output.code and read_the_same_files:
                     return output._replace(cacheable=output.cacheable and ours.cacheable)

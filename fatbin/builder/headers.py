@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fatbin.builder.invocation import Invocation
+from fatbin.builder.invocation import Invocation, search_list
+from fatbin.errors import ToolchainError
 from fatbin.support.files import absolute_unresolved
 from fatbin.toolchain.parts import HOST_HEADERS, pinned_toolkits
+from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
 
@@ -49,9 +51,7 @@ def host_headers(default: Invocation, toolchain: Toolchain) -> HostHeaders:
 
     `default` is what clang does with C++ when it is given no flags.
     """
-    builtin = set(map(absolute_unresolved, default.values_of("-internal-isystem", "-internal-externc-isystem")))
-    user_folders = tuple(folder for folder in default.folders if folder not in builtin)
-    found = HostHeaders((), default.folders, user_folders, resources=default.values_of("-resource-dir")[0])
+    found = _clangs_own(default)
     is_complete = _any_holds(found.folders, "cmath") and _any_holds(found.folders, "stdio.h")
     if is_complete and os.environ.get("FATBIN_HOST_HEADERS") != "pinned":
         return found
@@ -62,8 +62,33 @@ def host_headers(default: Invocation, toolchain: Toolchain) -> HostHeaders:
     # -stdlib++-isystem would put these before clang's CUDA wrappers, which have to come first.
     cxx = (library, f"{library}/{triple}", f"{library}/backward")
     flags = ("-nostdinc++", f"--sysroot={sysroot}", *(f"-isystem{folder}" for folder in cxx))
-    folders = (*user_folders, *cxx, f"{found.resources}/include", f"{sysroot}/usr/include")
+    folders = (*found.user_folders, *cxx, f"{found.resources}/include", f"{sysroot}/usr/include")
     return found._replace(flags=flags, folders=folders)
+
+
+def headers_of_compiler(compiler: str, default: Invocation) -> HostHeaders:
+    """The C and C++ headers of the host's compiler, so that our objects suit the libraries that it links."""
+    log = Runner().run(["env", "LC_ALL=C", compiler, "-xc++", "-E", "-v", os.devnull]).log  # GCC translates it.
+    found = _clangs_own(default)
+    folders = [os.path.normpath(folder) for folder in search_list(log) if folder not in found.user_folders]
+    # The compiler's own headers part the C++ library from the C library. clang's take their place.
+    own = [folder for folder in folders if os.path.exists(f"{folder}/stdarg.h")]
+    if not own or not _any_holds(folders, "cmath"):
+        raise ToolchainError(f"{compiler} has no C++ headers; install g++, or name another compiler with -ccbin")
+    machine = re.search(r"^Target: (\w+)", log, re.MULTILINE)
+    if machine and machine[1] != os.uname().machine:
+        raise ToolchainError(f"-ccbin {compiler} compiles for {machine[1]}, and fatbin nvcc only for its own machine")
+    position = folders.index(own[0])
+    cxx = folders[:position]
+    c = [folder for folder in folders[position:] if folder not in own and not folder.endswith("include-fixed")]
+    flags = ("-nostdlibinc", *(f"-isystem{folder}" for folder in cxx), *(f"-idirafter{folder}" for folder in c))
+    return found._replace(flags=flags, folders=(*found.user_folders, *cxx, f"{found.resources}/include", *c))
+
+
+def _clangs_own(default: Invocation) -> HostHeaders:
+    builtin = set(map(absolute_unresolved, default.values_of("-internal-isystem", "-internal-externc-isystem")))
+    user_folders = tuple(folder for folder in default.folders if folder not in builtin)
+    return HostHeaders((), default.folders, user_folders, resources=default.values_of("-resource-dir")[0])
 
 
 def _any_holds(folders: Iterable[str], header: str) -> bool:

@@ -40,7 +40,12 @@ def ask_driver(line: Sequence[str]) -> Invocation:
         arguments = shlex.split(front_end)
     except ValueError:  # An argument holds a new line.
         arguments = front_end.split()
-    listed = log.partition('#include "..." search starts here:')[2].partition("End of search list")[0]
-    folders = tuple(absolute_unresolved(text[1:]) for text in listed.split("\n") if text.startswith(" "))
+    folders = search_list(log)
     named = [file_identity(path) for path in files_named_in([*line[1:], *arguments[1:]])]
     return Invocation(make_key(log, folders, named), tuple(arguments), folders)
+
+
+def search_list(log: str) -> tuple[str, ...]:
+    """The include folders that `-v` makes clang or GCC print."""
+    listed = log.partition('#include "..." search starts here:')[2].partition("End of search list")[0]
+    return tuple(absolute_unresolved(text[1:]) for text in listed.split("\n") if text.startswith(" "))

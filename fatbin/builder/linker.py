@@ -41,7 +41,7 @@ def _link(compiler: Compiler, command: ClangCommand, inputs: Sequence[LinkInput]
 def _convert_to_bitcode(compiler: Compiler, command: ClangCommand, paths: Sequence[str]) -> StageOutput | None:
     """Convert each file in place. Return the first refusal, if there is one."""
     for path in paths:
-        finished = compiler.runner.run(command.to_bitcode(path))
+        finished = compiler.runner.run([*command.to_bitcode(), path, "-o", path])
         if not finished.ok:
             return StageOutput(b"", finished.log, cacheable=False)
     return None

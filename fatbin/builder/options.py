@@ -25,9 +25,22 @@ class Precision(NamedTuple):
     prec_sqrt: bool
 
 
+class ProgramOptions(NamedTuple):
+    """What is asked for besides, where the device code is part of a whole program."""
+
+    #: The C++ compiler that links the program. Both sides are compiled with its C and C++ headers.
+    host_compiler: str
+    #: clang's flags for the host side.
+    host_flags: tuple[str, ...] = ()
+    #: The include folders of cuBLAS and the like, which are searched after the toolkit's.
+    library_include_dirs: tuple[str, ...] = ()
+    #: With -rdc, a name that no other source of the program has. It keeps their `static` kernels and variables apart.
+    link_id: str | None = None
+
+
 @dataclass(frozen=True)
 class BuildOptions:
-    """`fatbin.build` documents each field."""
+    """`fatbin.build` documents each field, but for `program`."""
 
     ptx: str = "auto"
     compress: str = "lz4"
@@ -53,6 +66,7 @@ class BuildOptions:
     clang_flags: tuple[str, ...] = ()
     ptxas_flags: tuple[str, ...] = ()
     jobs: int | None = None
+    program: ProgramOptions | None = None
 
     def __post_init__(self) -> None:
         check_compression(self.compress)
@@ -97,6 +111,14 @@ class BuildOptions:
     @property
     def system_folders(self) -> list[str]:
         return [absolute_path(folder) for folder in self.system_include_dirs]
+
+    @property
+    def library_folders(self) -> tuple[str, ...]:
+        return self.program.library_include_dirs if self.program else ()
+
+    @property
+    def link_id(self) -> str | None:
+        return self.program.link_id if self.program else None
 
     @property
     def pre_included_headers(self) -> list[str]:

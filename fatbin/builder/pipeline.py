@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from fatbin.builder.compilation import Compiler
+from fatbin.builder.compilation import Compiler, open_compiler
 from fatbin.builder.diagnostics import Diagnostic, merge
 from fatbin.builder.jobs import Job, plan_jobs
 from fatbin.builder.kernel_sets import partial_kernel_warnings
@@ -18,7 +18,7 @@ from fatbin.errors import CompileError
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import with_record, write_container
-from fatbin.support.cache import Cache, files_named_in, make_key, own_code
+from fatbin.support.cache import files_named_in, make_key, own_code
 from fatbin.support.progress import Meter, Progress
 from fatbin.targets.driver_version import ZSTD_SINCE, Driver
 from fatbin.targets.gencode import Gencodes
@@ -31,6 +31,8 @@ from fatbin.toolchain.parts import parts
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain
 
+BuilderT = TypeVar("BuilderT", bound=TargetBuilder)
+
 
 class Built(NamedTuple):
     bundle: BundleFile
@@ -41,58 +43,65 @@ class Built(NamedTuple):
     inputs: list[str]
 
 
+class JobResults(NamedTuple):
+    outputs: dict[Job, TargetOutput]
+    #: The optional targets that had to be left out.
+    left_out: frozenset[Target]
+
+    @property
+    def logs(self) -> list[tuple[Target, str]]:
+        return [(job.target, output.log) for job, output in self.outputs.items()]
+
+    @property
+    def inputs(self) -> set[str]:
+        return {path for output in self.outputs.values() for path in output.inputs}
+
+
 def build(sources: Sequence[Source], gencodes: Gencodes, options: BuildOptions, progress: Progress) -> Built:
-    cache = Cache("build")
-    runner = Runner(progress, options.jobs)
-    try:
-        with runner.scratch() as scratch:
-            builder = _make_builder(sources, gencodes, options, Compiler(runner, cache, scratch))
-            builder.prepare()
-            outputs, left_out = _run_jobs(builder, runner, gencodes, options.ptx)
-        bundle = BundleFile.read(_pack(outputs, options, cache), bundle_name(sources[0].name))
-    finally:
-        cache.trim()
-    fetched = tuple(f"{part.folder}/" for part in parts().values() if part.fetched)
-    headers = {path for output in outputs.values() for path in output.inputs}
-    inputs = {path for path in headers if not path.startswith(fetched)}
-    inputs.update(source.path for source in sources)
-    inputs.update(files_named_in([*options.clang_flags, *options.ptxas_flags]))
-    diagnostics = merge((job.target, output.log) for job, output in outputs.items())
-    diagnostics += partial_kernel_warnings(name_of(sources), bundle.images)
-    return Built(
-        bundle,
-        diagnostics=[item for item in diagnostics if options.warnings or item.severity != "warning"],
-        notes=list(_notes(name_of(sources), bundle, left_out, options)),
-        inputs=sorted(inputs),
-    )
+    with open_compiler(Runner(progress, options.jobs)) as compiler:
+        return build_bundle(make_builder(sources, gencodes, options, compiler, TargetBuilder), gencodes)
 
 
-def _make_builder(
-    sources: Sequence[Source], gencodes: Gencodes, options: BuildOptions, compiler: Compiler
-) -> TargetBuilder:
+def build_bundle(builder: TargetBuilder, gencodes: Gencodes) -> Built:
+    name = name_of(builder.sources)
+    results = run_jobs(builder, gencodes)
+    bundle = pack(builder, results)
+    diagnostics = merge(results.logs) + partial_kernel_warnings(name, bundle.images)
+    notes = [*reach_notes(name, bundle, results.left_out), *_bundle_notes(name, bundle, builder.options)]
+    return Built(bundle, shown(diagnostics, builder.options), notes, users_inputs(builder, results.inputs))
+
+
+def make_builder(
+    sources: Sequence[Source],
+    gencodes: Gencodes,
+    options: BuildOptions,
+    compiler: Compiler,
+    kind: type[BuilderT],
+) -> BuilderT:
+    """Find or fetch the tools."""
     toolchain = Toolchain(compiler.runner, options.tools)
     jobs = plan_jobs(gencodes, options.ptx)
     archs = sorted({job.arch for job in jobs})
     needs_clang = sources[0].language != "ptx"
     toolchain.prepare(archs, compile=needs_clang)
     toolchain.prepare([job.target for job in jobs if job.target not in archs], compile=False)
-    return TargetBuilder(sources, archs, options, toolchain, toolchain.clang(archs) if needs_clang else None, compiler)
+    builder = kind(sources, archs, options, toolchain, toolchain.clang(archs) if needs_clang else None, compiler)
+    builder.prepare()
+    return builder
 
 
-def _run_jobs(
-    builder: TargetBuilder, runner: Runner, gencodes: Gencodes, ptx: str
-) -> tuple[dict[Job, TargetOutput], frozenset[Target]]:
-    """Return what each job gave, and the optional targets that had to be left out."""
+def run_jobs(builder: TargetBuilder, gencodes: Gencodes) -> JobResults:
+    """Raise `CompileError` if a job that is not optional fails."""
     done: dict[tuple[Target, Target], TargetOutput] = {}
     left_out: frozenset[Target] = frozenset()
     while True:
-        jobs = plan_jobs(gencodes, ptx, left_out)
+        jobs = plan_jobs(gencodes, builder.options.ptx, left_out)
         if waiting := [(job.arch, job.target) for job in jobs if (job.arch, job.target) not in done]:
-            done |= _build_each(builder, runner, waiting)
+            done |= _build_each(builder, waiting)
         outputs = {job: done[job.arch, job.target] for job in jobs}
-        failed = [job for job in jobs if not outputs[job].cubin]
+        failed = [job for job in jobs if not outputs[job].is_built]
         if not failed:
-            return outputs, left_out
+            return JobResults(outputs, left_out)
         if required := sorted({job.arch for job in failed if not job.optional}):
             from fatbin.builder.failure import explain_failure
 
@@ -101,10 +110,24 @@ def _run_jobs(
         left_out |= {job.target for job in failed}
 
 
+def users_inputs(builder: TargetBuilder, read: Iterable[str]) -> list[str]:
+    """The sources, those of the headers `read` that lie outside the fetched toolchain, and the files that flags name."""
+    fetched = tuple(f"{part.folder}/" for part in parts().values() if part.fetched)
+    inputs = {path for path in read if not path.startswith(fetched)}
+    inputs.update(source.path for source in builder.sources)
+    inputs.update(files_named_in([*builder.options.clang_flags, *builder.options.ptxas_flags]))
+    return sorted(inputs)
+
+
+def shown(diagnostics: Iterable[Diagnostic], options: BuildOptions) -> list[Diagnostic]:
+    return [item for item in diagnostics if options.warnings or item.severity != "warning"]
+
+
 def _build_each(
-    builder: TargetBuilder, runner: Runner, pairs: Sequence[tuple[Target, Target]]
+    builder: TargetBuilder, pairs: Sequence[tuple[Target, Target]]
 ) -> dict[tuple[Target, Target], TargetOutput]:
     """Each pair is what to compile for, and what to assemble for."""
+    runner = builder.compiler.runner
     pairs = sorted(pairs, key=lambda pair: builder.may_reuse_ir(pair[0]))  # Those whose IR others reuse start first.
     meter = Meter(runner.progress, "Building", dict.fromkeys(pairs, 100))
 
@@ -116,7 +139,10 @@ def _build_each(
     return dict(zip(pairs, runner.map(build_one, pairs), strict=True))
 
 
-def _pack(outputs: Mapping[Job, TargetOutput], options: BuildOptions, cache: Cache) -> bytes:
+def pack(builder: TargetBuilder, results: JobResults) -> BundleFile:
+    outputs = results.outputs
+    options = builder.options
+    cache = builder.compiler.cache
     settings = options.compress, options.manifest, options.assembler_flags, list(outputs)
     contents = [part for made in outputs.values() for part in (made.cubin, made.ptx, made.tools, made.types)]
     key = make_key("pack", own_code(), settings, *contents)
@@ -129,7 +155,7 @@ def _pack(outputs: Mapping[Job, TargetOutput], options: BuildOptions, cache: Cac
         images = sorted(by_target.values(), key=lambda image: image.target or ())
         packed = write_container(images, options.compress, options.manifest)
         cache.put(key, packed)
-    return packed
+    return BundleFile.read(packed, bundle_name(builder.sources[0].name))
 
 
 def _images_of(job: Job, output: TargetOutput, options: BuildOptions) -> list[StoredImage]:
@@ -147,7 +173,7 @@ def _images_of(job: Job, output: TargetOutput, options: BuildOptions) -> list[St
     return [with_record(replace(image, debug=options.full_debug), output.tools, signatures) for image in images]
 
 
-def _notes(name: str, bundle: BundleFile, left_out: frozenset[Target], options: BuildOptions) -> Iterator[str]:
+def reach_notes(name: str, bundle: BundleFile, left_out: frozenset[Target]) -> Iterator[str]:
     targets = [image.target for image in bundle.images if image.target]
     if left_out:
         listed = ", ".join(str(target.as_ptx) for target in sorted(left_out))
@@ -155,6 +181,10 @@ def _notes(name: str, bundle: BundleFile, left_out: frozenset[Target], options: 
         if unserved := _unserved_capabilities(targets):
             note += f" GPUs left out: {', '.join(unserved)} and any newer."
         yield note
+
+
+def _bundle_notes(name: str, bundle: BundleFile, options: BuildOptions) -> Iterator[str]:
+    targets = [image.target for image in bundle.images if image.target]
     if any(image.grouped for image in bundle.images):
         yield "A solid bundle needs our loader, dispatch or fatbin_loader.h: the driver's own ignores groups."
     oldest = min(targets, key=lambda target: target.number)

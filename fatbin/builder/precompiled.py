@@ -33,8 +33,8 @@ _LEADING_INCLUDE = re.compile(
     rb"(?:\s|\xef\xbb\xbf|%s)*(?P<directive>#[ \t]*include[ \t]*<(?:%s)>)(?=[ \t]*(?://|[\r\n]))"
     % (_COMMENT, _LIBRARY_HEADER)
 )
-#: Flags for warnings and macros. With others, such as `-include`, the header could change the output.
-_HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DU].|std=)")
+#: Flags for warnings, macros and host code. With others, such as `-include`, the header could change the output.
+_HARMLESS_FLAG = re.compile(r"-(?:W(?![alp],)|w$|[DU].|std=|O|m(?!llvm)|pthread$|f(?:PI[CE]|pi[ce]|visibility))")
 #: The subfolders of a user's include folder that may be a copy of a library, each with a file that shows that it is.
 #: The toolkit's headers lie in the include folder itself.
 _LIBRARY_COPIES = {

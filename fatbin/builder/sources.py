@@ -45,16 +45,17 @@ def sources_in_current_folder() -> list[str]:
 
 def read_sources(paths: Sequence[StrPath]) -> list[Source]:
     names = {absolute_path(path): os.fspath(path) for path in paths or sources_in_current_folder()}
-    sources = [_read(name) for name in names.values()]
+    sources = [read_source(name) for name in names.values()]
     alone = next((source for source in sources if source.language == "ptx"), None)
     if alone and len(sources) > 1:
         raise InputError(f"{alone.name} is PTX, which cannot be linked with other sources; build it alone")
     return sources
 
 
-def _read(name: str) -> Source:
+def read_source(name: str, language: str | None = None) -> Source:
+    """Its name gives its language, unless `language` does."""
     content = read_file(name)
-    language = _LANGUAGES.get(os.path.splitext(name)[1].lower())
+    language = language or _LANGUAGES.get(os.path.splitext(name)[1].lower())
     if language is None:
         advice = "; `fatbin pack` joins cubins and bundles" if name.endswith((".cubin", ".fatbin")) else ""
         raise InputError(f"{name}: a source has to be a .cu, .ptx, .ll or .bc file{advice}")

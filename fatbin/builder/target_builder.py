@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from importlib import import_module
 from typing import NamedTuple
@@ -12,14 +13,12 @@ from fatbin.builder.backend import generate_ptx
 from fatbin.builder.command import ClangCommand
 from fatbin.builder.compilation import Compiler, StageOutput
 from fatbin.builder.frontend import Frontend
-from fatbin.builder.headers import HostHeaders, host_headers
 from fatbin.builder.inputs import NO_INPUTS
 from fatbin.builder.ir_passes import rewrite
 from fatbin.builder.optimiser import optimise
 from fatbin.builder.options import BuildOptions
 from fatbin.builder.sources import Source, name_of
 from fatbin.formats.device import ptx
-from fatbin.support.once import Once
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
 from fatbin.targets.reasons import reach
@@ -28,13 +27,15 @@ from fatbin.toolchain.clang import Clang
 from fatbin.toolchain.resolver import Toolchain
 
 #: How much of a typical target's time has passed when each stage starts.
-_PERCENT_AT_START = {optimise: 40, rewrite: 60, generate_ptx: 65}
+_PERCENT_AT_START = {optimise: 40, rewrite: 60}
+_PERCENT_AT_BACKEND = 65
 _PERCENT_AT_ASSEMBLER = 75
 
 
 class TargetOutput(NamedTuple):
     log: str = ""
-    #: It is empty if a stage failed.
+    #: Whether the last stage was reached, and took the code.
+    is_built: bool = False
     cubin: bytes = b""
     ptx: bytes = b""
     #: The version of each tool that was used.
@@ -43,6 +44,14 @@ class TargetOutput(NamedTuple):
     types: Mapping[str, str] = {}
     #: The files that clang read.
     inputs: Sequence[str] = ()
+    #: What the back end takes. It is empty if an earlier stage failed.
+    ir: bytes = b""
+    #: With -rdc, the same as bitcode.
+    bitcode: bytes = b""
+
+
+def tools_of(command: ClangCommand) -> dict[str, str]:
+    return {"clang": command.clang.version, "headers": command.toolkit.release}
 
 
 class TargetBuilder:
@@ -58,72 +67,80 @@ class TargetBuilder:
         compiler: Compiler,
     ) -> None:
         self.sources = sources
-        self._archs = archs
-        self._options = options
-        self._toolchain = toolchain
+        self.archs = archs
+        self.options = options
+        self.toolchain = toolchain
         self._clang = clang
-        self._compiler = compiler
-        self._frontend = Frontend(compiler, toolchain)
-        self._host_headers: Once[HostHeaders] = Once()
+        self.compiler = compiler
+        self.frontend = Frontend(compiler, toolchain)
 
     def without_downloads(self) -> TargetBuilder:
-        toolchain = self._toolchain.without_downloads()
-        return TargetBuilder(self.sources, self._archs, self._options, toolchain, self._clang, self._compiler)
+        other = copy(self)
+        other.toolchain = self.toolchain.without_downloads()
+        other.frontend = Frontend(self.compiler, other.toolchain)
+        return other
 
     def prepare(self) -> None:
         """Do side by side what every target would otherwise wait for. In a small build, this is much of the time."""
         if (clang := self._clang) is None:
             return
         tasks: list[Callable[[], object]] = [
-            partial(self._compiler.default_invocation, clang),
-            partial(clang.nearest_target, self._archs[0]),
+            partial(self.compiler.default_invocation, clang),
+            partial(clang.nearest_target, self.archs[0]),
             partial(import_module, "fatbin.builder.passes"),
         ]
-        self._compiler.runner.map(lambda task: task(), tasks)
+        self.compiler.runner.map(lambda task: task(), tasks)
 
     def may_reuse_ir(self, arch: Target) -> bool:
         """Whether `arch` may share the front end of an older target."""
         if self._clang is None or self.sources[0].language != "cuda":
             return False
-        return self._frontend.may_reuse_ir(self._command(self._clang, arch), self.sources[0])
+        return self.frontend.may_reuse_ir(self.command(arch), self.sources[0])
 
     def build(self, arch: Target, target: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
         """Compile for `arch`, and assemble that PTX for `target`. `report` hears how many percent of that are done."""
         if self._clang is None:
             return self._build_from_ptx(target)
-        command = self._command(self._clang, arch)
+        output = self.to_ptx(arch, report)
+        if not output.ptx:
+            return output
+        report(_PERCENT_AT_ASSEMBLER)
+        return self._assemble(output, arch, target)
+
+    def to_ptx(self, arch: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
+        """The stages before the assembler."""
+        output = self.to_ir(arch, report)
+        if not output.ir:
+            return output
+        report(_PERCENT_AT_BACKEND)
+        generated = generate_ptx(self.compiler, self.command(arch), output.ir)
+        return output._replace(log=output.log + generated.log, ptx=generated.code)
+
+    def to_ir(self, arch: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
+        """The stages before the back end."""
+        command = self.command(arch)
         module = self._unoptimised_module(command)
         code = module.code
         log = module.log
         types: dict[str, str] = {}
         optimiser_command = self._command_for_optimiser(command, code)
-        stages = {optimise: optimiser_command, rewrite: optimiser_command, generate_ptx: command}
-        for stage, stage_command in stages.items():
+        for stage, percent in _PERCENT_AT_START.items():
             if code:
-                report(_PERCENT_AT_START[stage])
-                result = stage(self._compiler, stage_command, code)
+                report(percent)
+                result = stage(self.compiler, optimiser_command, code)
                 code = result.code
                 log += result.log
                 types.update(result.types)
-        output = TargetOutput(
-            log=log,
-            ptx=code,
-            tools={"clang": self._clang.version, "headers": command.toolkit.release},
-            types=types,
-            inputs=list(module.inputs.digests),
-        )
-        if not code:
-            return output
-        report(_PERCENT_AT_ASSEMBLER)
-        return self._assemble(output, arch, target)
+        return TargetOutput(log, tools=tools_of(command), types=types, inputs=list(module.inputs.digests), ir=code)
 
-    def _command(self, clang: Clang, arch: Target) -> ClangCommand:
-        toolkit = self._toolchain.headers(arch, clang)
-        siblings = frozenset(other for other in self._archs if self._toolchain.headers(other, clang) == toolkit)
-        default = self._compiler.default_invocation(clang)
+    def command(self, arch: Target) -> ClangCommand:
+        clang = self._clang
+        assert clang, "PTX is only assembled"
+        toolkit = self.toolchain.headers(arch, clang)
+        siblings = frozenset(other for other in self.archs if self.toolchain.headers(other, clang) == toolkit)
         has_cuda_source = any(source.language == "cuda" for source in self.sources)
-        host = self._host_headers.get(clang, lambda: host_headers(default, self._toolchain))
-        return ClangCommand(clang, toolkit, arch, self._options, host, siblings, has_cuda_source=has_cuda_source)
+        host = self.compiler.host_headers(clang, self.toolchain, self.options.program)
+        return ClangCommand(clang, toolkit, arch, self.options, host, siblings, has_cuda_source=has_cuda_source)
 
     def _command_for_optimiser(self, command: ClangCommand, ir: bytes) -> ClangCommand:
         """Code that cannot tell targets apart is optimised once for them all."""
@@ -131,19 +148,20 @@ class TargetBuilder:
         reflects_on_target = b"__CUDA_ARCH" in ir  # libdevice calls `__nvvm_reflect("__CUDA_ARCH")`.
         if not is_one_cuda_source or reflects_on_target:
             return command
-        return self._frontend.oldest_equivalent(command, self.sources[0]) or command
+        return self.frontend.oldest_equivalent(command, self.sources[0]) or command
 
     def _unoptimised_module(self, command: ClangCommand) -> StageOutput:
         """The IR of all the sources, as one module of text."""
-        if len(self.sources) == 1 and self.sources[0].language == "cuda":
-            return self._frontend.compile(command, self.sources[0])
+        link_id = self.options.link_id
+        if len(self.sources) == 1 and self.sources[0].language == "cuda" and not link_id:
+            return self.frontend.compile(command, self.sources[0])
         from fatbin.builder.linker import LinkInput, link
 
         modules = []
         failed = False
         for index, source in enumerate(self.sources):
             if source.language == "cuda":
-                modules.append(self._frontend.compile(command, source, index))
+                modules.append(self.frontend.compile(command, source, link_id or str(index)))
                 failed = failed or not modules[-1].code
             else:
                 modules.append(StageOutput(source.content))
@@ -152,7 +170,7 @@ class TargetBuilder:
         if failed:
             return StageOutput(b"", log, inputs=inputs)
         named = [LinkInput(source.name, module.code) for source, module in zip(self.sources, modules, strict=True)]
-        return link(self._compiler, command, named).after(log)._replace(inputs=inputs)
+        return link(self.compiler, command, named).after(log)._replace(inputs=inputs)
 
     def _build_from_ptx(self, target: Target) -> TargetOutput:
         text = self.sources[0].content
@@ -164,9 +182,10 @@ class TargetBuilder:
         return self._assemble(TargetOutput(ptx=text), written_for, target)
 
     def _assemble(self, output: TargetOutput, ptx_target: Target, target: Target) -> TargetOutput:
-        flags = self._options.assembler_flags
-        assembled = assemble_oldest(output.ptx, ptx_target, target, flags, self._toolchain, self._compiler.cache)
+        flags = self.options.assembler_flags
+        assembled = assemble_oldest(output.ptx, ptx_target, target, flags, self.toolchain, self.compiler.cache)
         tools = dict(output.tools)
         if assembled.toolkit:
             tools["ptxas"] = assembled.toolkit.release
-        return output._replace(log=output.log + assembled.log, cubin=assembled.cubin, ptx=assembled.ptx, tools=tools)
+        output = output._replace(log=output.log + assembled.log, is_built=bool(assembled.cubin))
+        return output._replace(cubin=assembled.cubin, ptx=assembled.ptx, tools=tools)

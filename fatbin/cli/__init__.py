@@ -18,6 +18,8 @@ from fatbin.errors import CompileError, FatbinError
 
 _COMMANDS = (
     "build",
+    "nvcc",
+    "sdk",
     "inspect",
     "check",
     "diff",

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from fatbin.cli.output import note, size
+from fatbin.cli.output import fetching, note
 from fatbin.support.progress import Progress
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Display(Progress):
             self._tasks[task] = TaskState(done, total, started, now)
 
     def fetching(self, part: str, download: int) -> None:
-        message = f"Fetching {part} ({size(download)}); it is kept for next time"
+        message = fetching(part, download)
         if self._bars:
             self._bars.console.print(message, markup=False, highlight=False)
         else:

@@ -186,6 +186,10 @@ def size(count: int) -> str:
     return f"{count} B"
 
 
+def fetching(part: str, download: int) -> str:
+    return f"Fetching {part} ({size(download)}); it is kept for next time"
+
+
 def size_change(before: int, after: int) -> str:
     """Such as "5.3 GB to 4.0 GB, 1.3 GB smaller"."""
     if after == before:

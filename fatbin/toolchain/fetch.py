@@ -64,8 +64,8 @@ def remove(part: Part) -> int:
 
 
 def default_parts() -> list[Part]:
-    """What builds ordinary source for every target."""
-    return [part for part in parts().values() if part.name == CLANG or part.is_toolkit]
+    """What builds and links ordinary source for every target."""
+    return [part for part in parts().values() if part.name == CLANG or part.is_toolkit or part.is_runtime]
 
 
 def folder_size(folder: Path | str) -> int:

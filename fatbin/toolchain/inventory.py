@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 from fatbin.targets.target import Target
 from fatbin.toolchain.clang import clang_at, installed_clangs
-from fatbin.toolchain.parts import CLANG, Part, parts, toolkit_part
+from fatbin.toolchain.parts import CLANG, Part, parts, pinned_toolkits, runtime_part, toolkit_part
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.query import Origin
 from fatbin.toolchain.resolver import Toolchain
+from fatbin.toolchain.toolkit import supports
 
 
 class Tool(NamedTuple):
@@ -42,7 +43,9 @@ def _pinned_tool(part: Part) -> Tool:
 
 
 def parts_for(targets: Sequence[Target]) -> list[Part]:
-    """Those that a machine with no tools of its own would fetch."""
+    """Those that a machine with no tools of its own would fetch, for a bundle or for a whole program."""
     toolchain = Toolchain(Runner())
     versions = {version for target in targets for version in toolchain.pinned_choice(target)}
-    return [parts()[name] for name in (CLANG, *map(toolkit_part, sorted(versions))) if name in parts()]
+    runtimes = [version for version in pinned_toolkits() if supports(version, targets)][-1:]
+    names = [CLANG, *map(toolkit_part, sorted({*versions, *runtimes})), *map(runtime_part, runtimes)]
+    return [parts()[name] for name in names if name in parts()]

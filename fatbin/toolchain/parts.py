@@ -15,7 +15,9 @@ from fatbin.targets.target import Version
 
 CLANG = "clang-23"
 HOST_HEADERS = "host-headers"
+DRIVER_STUB = "driver-stub"
 _TOOLKIT_PREFIX = "cuda-"
+_RUNTIME_PREFIX = "runtime-"
 
 
 class DownloadError(ToolchainError):
@@ -54,6 +56,10 @@ class Part(NamedTuple):
         return self.name.startswith(_TOOLKIT_PREFIX)
 
     @property
+    def is_runtime(self) -> bool:
+        return self.name.startswith(_RUNTIME_PREFIX)
+
+    @property
     def download_size(self) -> int:
         return sum(package.size for package in self.packages)
 
@@ -79,6 +85,11 @@ def writable_toolchain_folder() -> str:
 def toolkit_part(version: Version) -> str:
     """The name of the part that holds this CUDA toolkit."""
     return f"{_TOOLKIT_PREFIX}{version}"
+
+
+def runtime_part(version: Version) -> str:
+    """The name of the part that holds this toolkit's runtime libraries."""
+    return f"{_RUNTIME_PREFIX}{version}"
 
 
 @cache

@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fatbin.errors import InputError, ToolchainError
 from fatbin.support.progress import Progress
@@ -48,12 +48,15 @@ class Finished(NamedTuple):
 class Runner:
     """Runs commands from any thread. Once a `map` has failed or been interrupted, it is `cancelled` for good."""
 
-    def __init__(self, progress: Progress | None = None, jobs: int | None = None) -> None:
+    def __init__(
+        self, progress: Progress | None = None, jobs: int | None = None, *, may_keep_files: bool = True
+    ) -> None:
         if jobs is not None and jobs < 0:
             raise InputError(f"jobs is {jobs}; give 1 or more, or leave it out for all cores")
         self.progress = progress or Progress()
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self.cancelled = False
+        self._keeps_files = may_keep_files and self.progress.verbose
         #: Held by whatever keeps a core busy, so that a `map` inside another runs no more than `jobs` at once.
         self.slot = threading.Semaphore(self.jobs)
         self._running: set[subprocess.Popen[bytes]] = set()
@@ -65,7 +68,7 @@ class Runner:
         """A folder for tools to work in. It stays if commands are being shown, so that they can be run again."""
         with ExitStack() as stack:
             try:
-                if self.progress.verbose:
+                if self._keeps_files:
                     folder = tempfile.mkdtemp(prefix="fatbin-")
                 else:
                     folder = stack.enter_context(scratch_folder())
@@ -123,6 +126,12 @@ class Runner:
             except BaseException:
                 self._cancel()
                 raise
+
+    def both(self, first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+        """As `map`, for two calls whose results differ in type."""
+        calls: list[Callable[[], Any]] = [first, second]
+        one, other = self.map(lambda call: call(), calls)
+        return one, other
 
     def _cancel(self) -> None:
         self.cancelled = True

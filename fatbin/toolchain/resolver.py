@@ -13,9 +13,17 @@ from fatbin.targets.driver_version import Driver
 from fatbin.targets.tables import architectures, ptx_isa_of
 from fatbin.targets.target import Target, Version
 from fatbin.toolchain.clang import Clang, clang_at, fetched_clang, installed_clangs
-from fatbin.toolchain.parts import CLANG, Part, parts, pinned_toolkits, toolkit_part
+from fatbin.toolchain.parts import CLANG, Part, parts, pinned_toolkits, runtime_part, toolkit_part
 from fatbin.toolchain.process import Runner
-from fatbin.toolchain.toolkit import Toolkit, builds, fetched_toolkits, installed_toolkits, toolkit_at
+from fatbin.toolchain.toolkit import (
+    Toolkit,
+    builds,
+    fetched_toolkits,
+    installed_toolkits,
+    pinned_toolkit,
+    supports,
+    toolkit_at,
+)
 
 #: The headers that we prefer: the newest that still reach back to Maxwell.
 _USUAL_HEADERS = Version(12, 9)
@@ -40,6 +48,8 @@ class ToolChoices(NamedTuple):
     #: A version such as "12" or "12.9", from which all of CUDA has to come.
     cuda: str | None = None
     offline: bool = False
+    #: For a whole program, the toolkit of its runtime. Every target takes its headers, and no older major's ptxas.
+    runtime: Toolkit | None = None
 
 
 class Toolchain:
@@ -121,6 +131,34 @@ class Toolchain:
         self.require([toolkit_part(pinned[0])])
         return [toolkit for toolkit in self._fetched if toolkit.version in pinned]
 
+    def runtime(self, targets: Sequence[Target]) -> Toolkit:
+        """The newest toolkit whose runtime supports all of `targets`. It need not know the newer ones.
+
+        A pinned one is returned whether or not it is fetched yet.
+        """
+
+        def can_link(toolkit: Toolkit) -> bool:
+            return supports(toolkit.version, targets) and toolkit.complete and bool(toolkit.library_folder)
+
+        if named := list(filter(can_link, self._named)):
+            return named[-1]
+        pinned = [pinned_toolkit(version) for version in self._pinned if supports(version, targets)]
+        if pinned and (pinned[-1] in self._fetched or not self._offline):
+            return pinned[-1]
+        if others := pinned + list(filter(can_link, self._installed)):
+            return others[-1]
+        oldest = min(targets, key=lambda target: target.number, default=None)
+        if oldest and self._cuda and not supports(Version.parse(self._cuda), targets):
+            raise InputError(f"CUDA {self._cuda}'s runtime does not support {oldest}; leave out --cuda, or that target")
+        raise ToolchainError(f"CUDA {self._cuda} is installed without its headers or its runtime; leave out --cuda")
+
+    def runtime_libraries(self, toolkit: Toolkit) -> str:
+        """The folder of the toolkit's libcudart."""
+        if toolkit.origin != "fetched":
+            return toolkit.library_folder
+        (part,) = self.require([runtime_part(toolkit.version)])
+        return f"{part.folder}/lib"
+
     def available(self) -> list[Toolkit]:
         """Every toolkit that needs no download, oldest first."""
         return sorted(self._named + self._fetched + self._installed, key=lambda toolkit: toolkit.version)
@@ -140,6 +178,8 @@ class Toolchain:
         return self._allowed(installed_toolkits())
 
     def _allows(self, version: Version) -> bool:
+        if runtime := self._choices.runtime:
+            return version.major >= runtime.version.major
         return not self._cuda or self._cuda in (str(version), str(version.major))
 
     def _allowed(self, toolkits: list[Toolkit]) -> list[Toolkit]:
@@ -191,6 +231,8 @@ class Toolchain:
             is_readable = clang is None or clang.reads_headers_of(toolkit.version)
             return toolkit.builds(target) and is_readable and (toolkit.origin == "fetched" or toolkit.complete)
 
+        if self._choices.runtime:
+            return self._choices.runtime
         if named := list(filter(is_suitable, self._named)):
             return named[-1]
         fetched = list(filter(is_suitable, self._fetched))

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fatbin.errors import ToolchainError
@@ -49,6 +49,12 @@ class Toolkit(NamedTuple):
         return [folder for folder in folders if os.path.isdir(folder)]
 
     @property
+    def library_folder(self) -> str:
+        """Where an installed toolkit has its shared runtime. It is empty if it has none."""
+        found = sorted(glob.glob(f"{glob.escape(self.root)}/lib*/libcudart.so*"))
+        return os.path.dirname(found[-1]) if found else ""
+
+    @property
     def complete(self) -> bool:
         needed = (f"{self.root}/include/cuda_runtime.h", f"{self.root}/include/crt/host_config.h", self.libdevice)
         return all(map(os.path.exists, needed))
@@ -60,6 +66,12 @@ class Toolkit(NamedTuple):
 def builds(toolkit: Version, target: Target) -> bool:
     row = architectures().get(target.as_cubin)
     return row is not None and row.built_by(toolkit)
+
+
+def supports(runtime: Version, targets: Iterable[Target]) -> bool:
+    """Whether a program with this runtime runs on all of `targets`: a runtime drops old GPUs, and takes any new one."""
+    lasts = (architectures()[target.as_cubin].last_toolkit for target in targets)
+    return all(last is None or runtime <= last for last in lasts)
 
 
 def toolkit_at(root: str, origin: Origin) -> Toolkit:
@@ -75,12 +87,14 @@ def toolkit_at(root: str, origin: Origin) -> Toolkit:
     return Toolkit(root, match[1], origin, file_identity(ptxas))
 
 
+def pinned_toolkit(version: Version) -> Toolkit:
+    part = parts()[toolkit_part(version)]
+    return Toolkit(part.folder, part.version, "fetched", os.path.basename(part.folder))
+
+
 def fetched_toolkits() -> list[Toolkit]:
     """Oldest first."""
-    pinned = (parts()[toolkit_part(version)] for version in pinned_toolkits())
-    return [
-        Toolkit(part.folder, part.version, "fetched", os.path.basename(part.folder)) for part in pinned if part.fetched
-    ]
+    return [pinned_toolkit(version) for version in pinned_toolkits() if parts()[toolkit_part(version)].fetched]
 
 
 def installed_toolkits() -> list[Toolkit]:

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from fatbin.toolchain.parts import DownloadError
 
-#: What we keep. The rest is nvcc and the libraries, nine tenths of their size.
-_KEPT = re.compile(r"nvidia/\w+/((?:include|nvvm/libdevice)/.*[^/]|bin/(?:ptxas|nvlink))")
+#: What we keep. The rest is nvcc and the math libraries, nine tenths of their size.
+_KEPT = re.compile(
+    r"nvidia/\w+/((?:include|nvvm/libdevice)/.*[^/]|bin/(?:ptxas|nvlink)|lib/lib(?:cudart|cudadevrt|culibos)[\w.]*)"
+)
 _PIP_FLAGS = ("--quiet", "--no-deps", "--no-input", "--only-binary=:all:", "--disable-pip-version-check")
 #: The user's index and proxy settings apply. These are about their own project, and we check the hashes ourselves.
 _PIP_OVERRIDES = {

@@ -50,6 +50,11 @@ extern "C" __attribute__((device)) void __fatbin_textures_needed();
 static inline __attribute__((device)) unsigned min(unsigned, unsigned);
 static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 
+// On the host side, clang takes any call of this function for a launch from a kernel. CUDA 11's Thrust has one, unused.
+#ifndef __CUDA_ARCH__
+#define cudaLaunchDevice __fatbin_cudaLaunchDevice
+#endif
+
 #pragma push_macro("__USE_FAST_MATH__")
 #pragma push_macro("__CUDA_PREC_DIV")
 #include <__clang_cuda_runtime_wrapper.h>
@@ -84,7 +89,25 @@ static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 
 #define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
 #define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
+#ifdef FATBIN_NVCC_BUILD
+#define __CUDACC_VER_BUILD__ FATBIN_NVCC_BUILD
+#else
 #define __CUDACC_VER_BUILD__ 0
+#endif
+
+// To a whole program and its build system, this is nvcc. CUDA's own libraries have to know it for clang, so the headers
+// in which they look for the compiler are read first.
+#ifdef FATBIN_NVCC_BUILD
+#if __has_include(<nv/target>)
+#include <nv/target>
+#endif
+#if __has_include(<cuda/std/__cccl/compiler.h>)
+#include <cuda/std/__cccl/compiler.h>
+#elif __has_include(<cuda/std/detail/__config>)
+#include <cuda/std/detail/__config>
+#endif
+#define __NVCC__ 1
+#endif
 
 // clang does unasked what nvcc's flags for these turn on.
 #define __CUDACC_EXTENDED_LAMBDA__ 1
@@ -107,7 +130,11 @@ template <class _T> constexpr bool __fatbin_is_closure() {
 #undef __nv_pure__
 #undef __block_size__
 #define __constant__ __attribute__((constant, annotate("fatbin.__constant__")))
+#ifdef __CUDA_ARCH__
 #define __managed__ __attribute__((device, annotate("fatbin.__managed__")))
+#else // The host side has to know an `extern` one too, and a declaration keeps its section but no annotation.
+#define __managed__ __attribute__((device, section("__nv_managed_data__")))
+#endif
 #define __maxnreg__(count) __attribute__((annotate("fatbin.__maxnreg__", count)))
 #define __cluster_dims__(...) __attribute__((annotate("fatbin.__cluster_dims__", ##__VA_ARGS__)))
 #define __inline_hint__
@@ -119,48 +146,7 @@ template <class _T> constexpr bool __fatbin_is_closure() {
 __host__ cudaError_t __cudaDeviceSynchronizeDeprecationAvoidance();
 #endif
 
-// Host code is parsed but never compiled, so declarations are enough for nvcc's host-side functions.
-#define FATBIN_MIN_MAX(result, left, right) \
-  __host__ result min(left, right);         \
-  __host__ result max(left, right);
-#define FATBIN_INTEGER_MIN_MAX(type)                 \
-  FATBIN_MIN_MAX(type, type, type)                   \
-  FATBIN_MIN_MAX(unsigned type, unsigned type, type) \
-  FATBIN_MIN_MAX(unsigned type, type, unsigned type) \
-  FATBIN_MIN_MAX(unsigned type, unsigned type, unsigned type)
-FATBIN_INTEGER_MIN_MAX(int)
-FATBIN_INTEGER_MIN_MAX(long)
-FATBIN_INTEGER_MIN_MAX(long long)
-FATBIN_MIN_MAX(float, float, float)
-FATBIN_MIN_MAX(double, float, double)
-FATBIN_MIN_MAX(double, double, float)
-FATBIN_MIN_MAX(double, double, double)
-#undef FATBIN_INTEGER_MIN_MAX
-#undef FATBIN_MIN_MAX
-
-__host__ unsigned umin(unsigned, unsigned), umax(unsigned, unsigned);
-__host__ long long llmin(long long, long long), llmax(long long, long long);
-__host__ unsigned long long ullmin(unsigned long long, unsigned long long);
-__host__ unsigned long long ullmax(unsigned long long, unsigned long long);
-
-// From 2.41 on, glibc declares some of these itself.
-#define FATBIN_HOST_MATH(name) \
-  __host__ double name(double); \
-  __host__ float name##f(float);
-#if !defined(__GLIBC__) || __GLIBC__ * 100 + __GLIBC_MINOR__ < 241
-FATBIN_HOST_MATH(sinpi)
-FATBIN_HOST_MATH(cospi)
-#endif
-#if !defined(__GLIBC__) || __GLIBC__ * 100 + __GLIBC_MINOR__ < 242
-FATBIN_HOST_MATH(rsqrt)
-#endif
-FATBIN_HOST_MATH(rcbrt)
-FATBIN_HOST_MATH(erfinv)
-FATBIN_HOST_MATH(erfcinv)
-FATBIN_HOST_MATH(erfcx)
-FATBIN_HOST_MATH(normcdf)
-FATBIN_HOST_MATH(normcdfinv)
-#undef FATBIN_HOST_MATH
+#include "fatbin_host_functions.h"
 
 // Room for a __shared__ variable whose constructor must not run. See source_patches.py.
 template <class _T> union __fatbin_unconstructed {

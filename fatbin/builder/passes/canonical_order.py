@@ -49,13 +49,17 @@ def run(module: IrModule) -> None:
         module.substitute(_SYMBOL_OR_STRING, lambda match: new_names.get(match[1], match[0]))
 
 
+def is_of_a_library(symbol: str) -> bool:
+    return re.match(_LIBRARY, symbol) is not None
+
+
 def _sort_functions(module: IrModule) -> None:
     """The user's kernels and exported functions come first, as they were. The rest follow by name."""
     kernels = set(module.kernels())
 
     def key(function: IrFunction) -> str:
         is_exported = function in kernels or not re.match(f"define {_DISCARDABLE}", function.signature)
-        is_users = is_exported and not re.match(_LIBRARY, function.name)
+        is_users = is_exported and not is_of_a_library(function.name)
         if is_users or function.name.isdigit():  # LLVM wants numbered names to ascend.
             return ""  # The sort is stable, so these keep their order.
         return function.name
@@ -68,7 +72,7 @@ def _make_library_constants_private(variables: dict[str, str]) -> set[str]:
     names = set()
     for name, value in variables.items():
         is_declared_extern = not re.match(_DISCARDABLE, value) and not _STATIC.search(name)
-        if re.match(_LIBRARY, name) and not is_declared_extern and (constant := _CONSTANT.fullmatch(value)):
+        if is_of_a_library(name) and not is_declared_extern and (constant := _CONSTANT.fullmatch(value)):
             variables[name] = f"private {constant[1]}{constant[2]}"
             names.add(name)
     if names and _COMPILER_USED in variables:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
 from fatbin.builder.command import PassSettings
@@ -21,6 +21,7 @@ VALUE = re.compile(f"%{NAME}")
 LABEL = re.compile(f"({NAME}):")
 
 _DEFINITION = re.compile(r"^define [^@\n]*@(?P<name>" + NAME + r")\(.*\{$", re.MULTILINE)
+_FUNCTION_END = "\n}\n"
 _CONSTANT_EXPRESSION = re.compile(r"\b(?:getelementptr|addrspacecast|bitcast|inttoptr|ptrtoint) .*")
 _LAST_WORD = re.compile(r'[%@]"[^"]*"$|\S+$')
 _STRING_OR_MARK = re.compile(r'"[^"]*"|[][(){}<>,]')
@@ -64,7 +65,7 @@ class IrModule:
         text = ir.decode("latin-1")
         position = 0
         while definition := _DEFINITION.search(text, position):
-            end = text.index("\n}\n", definition.end())
+            end = text.index(_FUNCTION_END, definition.end())
             self._between.append(text[position : definition.start()])
             self.functions.append(IrFunction(definition["name"], definition[0], text[definition.end() : end]))
             position = end
@@ -79,12 +80,28 @@ class IrModule:
         pieces += [self._between[-1], *(f"{line}\n" for line in self._added)]
         return "".join(pieces).encode("latin-1")
 
-    def substitute(self, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> None:
-        """As `pattern.sub`, inside the functions and outside them."""
+    def substitute(
+        self, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str], *, signatures: bool = False
+    ) -> None:
+        """As `pattern.sub`, inside the functions and outside them. With `signatures`, in their first lines too."""
         self._between = [pattern.sub(replace, text) for text in self._between]
         self.globals = "".join(self._between)
         for function in self.functions:
             function.body = pattern.sub(replace, function.body)
+            if signatures:
+                function.signature = pattern.sub(replace, function.signature)
+                function.name = pattern.sub(replace, f"@{function.name}")[1:]
+
+    def remove_functions(self, names: Collection[str]) -> None:
+        for index in reversed(range(len(self.functions))):
+            if self.functions[index].name in names:
+                del self.functions[index]
+                self._between[index] += self._between.pop(index + 1).removeprefix(_FUNCTION_END)
+        self.globals = "".join(self._between)
+
+    def add(self, text: str) -> None:
+        """Add definitions at the end. Later passes do not see them."""
+        self._added[text] = None
 
     def take_lines(self, start: str) -> list[str]:
         """Remove the lines outside the functions that start like this, and return them."""
@@ -133,7 +150,7 @@ class IrModule:
         return f"%fatbin.{next(self._serial)}"
 
     def declare(self, result: str, name: str, parameters: str) -> None:
-        if f" @{name}(" not in self.globals:
+        if f" @{name}(" not in self.globals and all(function.name != name for function in self.functions):
             self._added[f"declare {result} @{name}({parameters})"] = None
 
     def add_nvvm_annotation(self, fields: str) -> None:

@@ -1,0 +1,13 @@
+"""Whole programs: the builder's stages for the host side, and for device code that is linked later.
+
+`cuda_object.compile_object` makes an object of one CUDA source. It runs these beside the stages of each target:
+
+    host_command    clang's command lines; the front end is the same as a target's, and gives host IR
+    kernel_stubs    gives each kernel's host function the name that it has under nvcc
+    host_managed    makes host code reach a `__managed__` variable through a pointer
+    startup         the code that registers the bundle, its kernels and its variables with the CUDA runtime
+    host_backend    host IR to an object
+
+With -rdc, a target stops before the back end, and the object carries its IR. `device_link` joins the IR of all the
+objects, runs the remaining stages, and makes one more object, which holds the bundle.
+"""

@@ -1,0 +1,87 @@
+"""One CUDA source to an object: its host side and its targets side by side, and then the code that joins them."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from fatbin.builder.compilation import StageOutput
+from fatbin.builder.diagnostics import HOST, Diagnostic, advice_for, merge
+from fatbin.builder.passes.ir_module import IrModule
+from fatbin.builder.pipeline import pack, reach_notes, run_jobs, shown, users_inputs
+from fatbin.builder.program import host_managed, kernel_stubs, missing_symbols, startup
+from fatbin.builder.program.device_link import relocatable_code
+from fatbin.builder.program.host_backend import generate_object
+from fatbin.builder.program.host_command import HostCommand
+from fatbin.builder.sources import Source
+from fatbin.builder.target_builder import TargetBuilder
+from fatbin.errors import CompileError
+from fatbin.formats.device.bundle_file import BundleFile
+from fatbin.formats.host.object_record import ObjectRecord
+from fatbin.targets.gencode import Gencodes
+
+
+class BuiltObject(NamedTuple):
+    content: bytes
+    #: None with -rdc, where the device link makes it.
+    bundle: BundleFile | None
+    diagnostics: list[Diagnostic]
+    notes: list[str]
+    #: As in `Built`.
+    inputs: list[str]
+
+
+def compile_object(builder: TargetBuilder, gencodes: Gencodes) -> BuiltObject:
+    """With -rdc, `builder` has to be a `RelocatableBuilder`."""
+    (source,) = builder.sources
+    options = builder.options
+    compiler = builder.compiler
+    command = HostCommand.beside(builder.command(builder.archs[0]))
+    host, results = compiler.runner.both(lambda: _host_side(builder, command), lambda: run_jobs(builder, gencodes))
+
+    module = IrModule(host.code, command.pass_settings)
+    kernel_stubs.rename(module)
+    device_ir = {job.target: output.ir for job, output in results.outputs.items()}
+    registrations, warnings = missing_symbols.compare(
+        source.name, module, startup.take_registrations(module), device_ir
+    )
+    managed = host_managed.variables(module)
+    if managed:
+        host_managed.redirect(module, managed)
+    if module.failed:
+        raise _failure(source, module.log)
+
+    record = ObjectRecord(command.toolkit.version)
+    bundle = None
+    if options.link_id:
+        record = record._replace(relocatable=relocatable_code(options, gencodes, results))
+    elif registrations or managed:
+        bundle = pack(builder, results)
+    if options.link_id or bundle:
+        startup.add_registration(module, registrations, managed, options.link_id)
+    content = generate_object(compiler, command, bytes(module), bundle.data if bundle else b"", record)
+    return BuiltObject(
+        content,
+        bundle,
+        diagnostics=shown([*merge([(HOST, host.log), *results.logs]), *warnings], options),
+        notes=list(reach_notes(source.name, bundle, results.left_out)) if bundle else [],
+        inputs=users_inputs(builder, {*host.inputs.digests, *results.inputs}),
+    )
+
+
+def _host_side(builder: TargetBuilder, command: HostCommand) -> StageOutput:
+    """It starts first, so an error that every target would repeat is found once."""
+    source = builder.sources[0]
+    if command.reads_the_clock(source):  # A macro that differs in every build keeps the cache from answering.
+        options = command.options
+        command = replace(command, options=replace(options, defines=(*options.defines, f"FATBIN_NOW={time.time_ns()}")))
+    output = builder.frontend.compile(command, source, command.options.link_id)
+    if not output.code:
+        raise _failure(source, output.log)
+    return output
+
+
+def _failure(source: Source, log: str) -> CompileError:
+    diagnostics = merge([(HOST, log)])
+    return CompileError("\n".join([f"{source.name} does not build", *map(str, diagnostics), *advice_for(diagnostics)]))

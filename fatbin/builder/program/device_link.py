@@ -1,0 +1,160 @@
+"""Relocatable device code: each source's optimised IR is kept in its object, and the device link joins them.
+
+No nvlink takes part, because none exists for Kepler. The joined module goes through the back end and ptxas as a whole,
+so the result is an ordinary bundle with PTX, which later GPUs can JIT and `retarget` can add to.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fatbin.builder.compilation import Compiler
+from fatbin.builder.diagnostics import Diagnostic, merge
+from fatbin.builder.linker import LinkInput, link
+from fatbin.builder.options import BuildOptions
+from fatbin.builder.passes.ir_module import IrModule
+from fatbin.builder.pipeline import JobResults, make_builder, pack, reach_notes, run_jobs, shown
+from fatbin.builder.program import startup
+from fatbin.builder.program.host_backend import generate_object
+from fatbin.builder.program.host_command import HostCommand
+from fatbin.builder.sources import Source, name_of
+from fatbin.builder.target_builder import TargetBuilder, TargetOutput, tools_of
+from fatbin.errors import reading
+from fatbin.formats.device.bundle_file import BundleFile
+from fatbin.formats.host.object_record import Bitcode, CodeSettings, ObjectRecord, RelocatableCode
+from fatbin.targets.gencode import Gencodes
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import fit
+from fatbin.targets.target import Target
+from fatbin.toolchain.ptxas import stored_options
+
+#: LLVM refuses to link modules that disagree on a flag of this kind, 4. Of kind 8, it takes the lowest.
+_FTZ_FLAG = re.compile(rb'i32 4(, !"nvvm-reflect-ftz")')
+
+
+class DeviceObject(NamedTuple):
+    #: What messages call it.
+    name: str
+    code: RelocatableCode
+
+
+class DeviceLinked(NamedTuple):
+    #: The object that holds the bundle.
+    content: bytes
+    bundle: BundleFile
+    diagnostics: list[Diagnostic]
+    notes: list[str]
+
+
+class RelocatableBuilder(TargetBuilder):
+    """It stops before the back end."""
+
+    def build(self, arch: Target, target: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
+        output = self.to_ir(arch, report)
+        if not output.ir:
+            return output
+        command = self.command(arch)
+        ir = _FTZ_FLAG.sub(rb"i32 8\1", output.ir)
+        key = self.compiler.key("bitcode", command, ir)
+        converted = self.compiler.cached(key, lambda: self.compiler.run_on_ir(command.to_bitcode(), ir))
+        return output._replace(log=output.log + converted.log, is_built=bool(converted.code), bitcode=converted.code)
+
+
+class _DeviceLinker(TargetBuilder):
+    """It starts at the back end."""
+
+    objects: Sequence[DeviceObject] = ()
+
+    def to_ir(self, arch: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
+        inputs = []
+        for name, code in self.objects:
+            usable = [other for other in code.modules if _serves(other, arch)]
+            if not usable:
+                has = ", ".join(map(str, code.modules))
+                return TargetOutput(
+                    f"{name}: error: it was compiled for {has}; compile and link for the same targets\n"
+                )
+            with reading(name):
+                inputs.append(LinkInput(name, code.modules[max(usable)].read()))
+        command = self.command(arch)
+        linked = link(self.compiler, command, inputs)
+        types = IrModule(linked.code, command.pass_settings).kernel_types()
+        return TargetOutput(linked.log, tools=tools_of(command), types=types, ir=linked.code)
+
+
+def relocatable_code(options: BuildOptions, gencodes: Gencodes, results: JobResults) -> RelocatableCode:
+    """What a `RelocatableBuilder` made, as its object stores it."""
+    assert options.link_id
+    settings = CodeSettings(
+        device_debug=options.full_debug,
+        lineinfo=options.lineinfo,
+        fast_math=options.fast_math,
+        fmad=options.fmad,
+        prec_div=options.precision.prec_div,
+        prec_sqrt=options.precision.prec_sqrt,
+        max_registers=options.max_registers or 0,
+        ptxas_flags=" ".join(options.ptxas_flags),
+    )
+    modules = {job.arch: Bitcode.of(output.bitcode) for job, output in results.outputs.items()}
+    return RelocatableCode(options.link_id, gencodes, settings, modules)
+
+
+def link_objects(
+    compiler: Compiler, objects: Sequence[DeviceObject], gencodes: Gencodes, options: BuildOptions
+) -> DeviceLinked:
+    sources = [Source(name, "ir", b"") for name, _ in objects]
+    settings = [code.settings for _, code in objects]
+    linker = make_builder(sources, gencodes, _with_settings(options, settings), compiler, _DeviceLinker)
+    linker.objects = objects
+    results = run_jobs(linker, gencodes)
+    bundle = pack(linker, results)
+
+    command = HostCommand.beside(linker.command(linker.archs[0]))
+    link_ids = tuple(code.link_id for _, code in objects)
+    module = IrModule(b"", command.pass_settings)
+    startup.add_device_link(module, link_ids)
+    record = ObjectRecord(command.toolkit.version, linked_ids=link_ids)
+    content = generate_object(compiler, command, bytes(module), bundle.data, record)
+    notes = [*reach_notes(name_of(sources), bundle, results.left_out), *_disagreements(settings)]
+    return DeviceLinked(content, bundle, shown(merge(results.logs), options), notes)
+
+
+def _serves(compiled_for: Target, arch: Target) -> bool:
+    """Code with an `a` or `f` suffix serves only a target that has one too."""
+    keeps_suffix = not compiled_for.suffix or arch.suffix in (compiled_for.suffix, "a")
+    return keeps_suffix and fit(compiled_for.as_ptx, arch.capability) is Standing.LOADS
+
+
+def _with_settings(options: BuildOptions, settings: Sequence[CodeSettings]) -> BuildOptions:
+    """The last stages see one module. Where its objects disagree, they take the setting that is right for all."""
+    limits = [limit for limit in (options.max_registers, *(item.max_registers for item in settings)) if limit]
+    stored = dict.fromkeys(item.ptxas_flags for item in settings)
+    return replace(
+        options,
+        device_debug=any(item.device_debug for item in settings),
+        lineinfo=any(item.lineinfo for item in settings),
+        fast_math=all(item.fast_math for item in settings),
+        fmad=all(item.fmad for item in settings),
+        prec_div=any(item.prec_div for item in settings),
+        prec_sqrt=any(item.prec_sqrt for item in settings),
+        max_registers=min(limits, default=None),
+        ptxas_flags=(*(word for flags in stored for word in stored_options(flags)), *options.ptxas_flags),
+    )
+
+
+def _disagreements(settings: Sequence[CodeSettings]) -> list[str]:
+    consequences = {
+        "device_debug": "-G, so none is optimised",
+        "prec_div": "-prec-div, so all divide exactly",
+        "prec_sqrt": "-prec-sqrt, so all take exact roots",
+        "max_registers": "-maxrregcount, so all have the lowest limit",
+        "ptxas_flags": "-Xptxas, so all have the flags of each",
+    }
+    return [
+        f"The objects of the device link differ in {consequence}."
+        for field, consequence in consequences.items()
+        if len({getattr(item, field) for item in settings}) > 1
+    ]

@@ -1,0 +1,208 @@
+"""The folder of `fatbin sdk`, which build systems take for a CUDA toolkit.
+
+bin/nvcc        a script that runs `fatbin nvcc` with the folder's settings
+include, lib64  copies of the runtime's headers and libraries, and links to those of NVIDIA's installed wheels
+lib64/stubs     the driver's library, for the linker
+nvvm/libdevice  the math library, by which CMake and clang know a toolkit
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fatbin import __version__
+from fatbin.errors import InputError
+from fatbin.formats.packages import ar_archive
+from fatbin.sdk.folder_settings import FILE_NAME, FolderSettings, read_settings
+from fatbin.sdk.installation import Installation
+from fatbin.sdk.nvidia_wheels import installed_runtime_major
+from fatbin.sdk.target_choice import expand
+from fatbin.support.cache import own_code
+from fatbin.support.files import absolute_path, write_file
+from fatbin.support.progress import Progress
+from fatbin.targets.arch_list import LocalGpus, buildable
+from fatbin.targets.target import Target, Version
+from fatbin.toolchain.parts import parts, pinned_toolkits
+from fatbin.toolchain.process import Runner
+from fatbin.toolchain.resolver import Toolchain, ToolChoices
+from fatbin.toolchain.toolkit import supports
+
+#: Small packages of headers that a toolkit has, and that g++ would not fetch for itself.
+_HEADER_PARTS = ("nvtx", "profiler")
+#: CMake always names this library. CUDA 11.8's package lacks it, and only a kernel that launches kernels needs it.
+_DEVICE_RUNTIME = "lib64/libcudadevrt.a"
+#: Python is isolated, since a build may run it in any folder, and pip's builds set PYTHONPATH to hide all packages.
+#: ccache looks at this script to tell one compiler from another, so it holds a digest of fatbin.
+_SCRIPT = """\
+#!/bin/sh
+# Written by `fatbin sdk`: fatbin {version} ({digest}), for CUDA {cuda}.
+exec {python} -I -c {program} "$0" "$@"
+"""
+_PROGRAM = """\
+import os, sys
+sys.path[:] = {path!r}
+folder = os.path.dirname(os.path.dirname(os.path.realpath(sys.argv[1])))
+sys.argv[1:2] = ["nvcc", "--sdk", folder]
+from fatbin.cli import main
+main()
+"""
+
+
+class RuntimeCause(Enum):
+    """Why a folder has the runtime that it has."""
+
+    NAMED = auto()
+    NEWEST_FOR_TARGETS = auto()
+    AS_INSTALLED_WHEELS = auto()
+    REACHES_EVERY_GPU = auto()
+
+
+class WrittenFolder(NamedTuple):
+    settings: FolderSettings
+    cause: RuntimeCause
+    #: The oldest target that its runtime supports.
+    oldest: Target
+    has_static_runtime: bool
+    #: The names of the libraries that it links to, such as "cublas".
+    libraries: list[str]
+    #: The major version of the runtime wheel that is installed, if any is.
+    wheels_major: int | None
+
+
+class _Entry(NamedTuple):
+    source: str
+    #: False for a link.
+    is_copied: bool
+
+
+def write(
+    folder: str, arch: Sequence[str], tools: ToolChoices, progress: Progress, local_gpus: LocalGpus
+) -> WrittenFolder:
+    """A folder that was written before is brought up to date, and keeps any file that the user has put in it."""
+    folder = absolute_path(folder)
+    earlier = _earlier_entries(folder)
+    wheels_major = installed_runtime_major()
+    cause, cuda = _runtime_to_take(tools.cuda, arch, wheels_major)
+    toolchain = Toolchain(Runner(progress), tools._replace(cuda=cuda))
+    targets = sorted(
+        {target for item in arch for target in expand(item, Version.parse(cuda) if cuda else None, local_gpus)}
+    )
+    installation = Installation(toolchain.runtime(targets), toolchain)
+    installation.fetch()
+    version = installation.toolkit.version
+
+    entries = _entries(installation, toolchain)
+    names = tuple(sorted({*entries, "bin/nvcc", _DEVICE_RUNTIME}))
+    users = [name for name in names if name not in earlier and os.path.lexists(f"{folder}/{name}")]
+    settings = FolderSettings(folder, version, tuple(targets), tuple(name for name in names if name not in users))
+    try:
+        _remove(folder, earlier)
+        write_file(
+            f"{folder}/{FILE_NAME}", settings.to_json()
+        )  # First, so that a run which is cut short can be mended.
+        for name in settings.entries:
+            _place(f"{folder}/{name}", name, entries.get(name), settings)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror or error}") from None
+    libraries = [name[3:-3] for name, path in installation.libraries.items() if name.endswith(".so")]
+    return WrittenFolder(
+        settings,
+        cause,
+        oldest=next(target for target in buildable() if supports(version, [target])),
+        has_static_runtime=installation.has_static_runtime,
+        libraries=sorted(name for name in libraries if name != "cudart"),
+        wheels_major=wheels_major,
+    )
+
+
+def _runtime_to_take(
+    cuda: str | None, arch: Sequence[str], wheels_major: int | None
+) -> tuple[RuntimeCause, str | None]:
+    """The version is None where the targets decide."""
+    if cuda:
+        return RuntimeCause.NAMED, cuda
+    if arch:
+        return RuntimeCause.NEWEST_FOR_TARGETS, None
+    if wheels_major in [version.major for version in pinned_toolkits()]:
+        return RuntimeCause.AS_INSTALLED_WHEELS, str(wheels_major)
+    return RuntimeCause.REACHES_EVERY_GPU, str(pinned_toolkits()[0])
+
+
+def _earlier_entries(folder: str) -> tuple[str, ...]:
+    if os.path.exists(f"{folder}/{FILE_NAME}"):
+        return read_settings(folder).entries
+    if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise InputError(f"{folder} exists, and fatbin sdk did not write it; name a new folder, or an empty one")
+    return ()
+
+
+def _entries(installation: Installation, toolchain: Toolchain) -> dict[str, _Entry]:
+    """By their names in the folder. What we fetched is copied, so that the folder outlives the cache."""
+    toolkit = installation.toolkit
+    is_fetched = toolkit.origin == "fetched"
+    entries = {"nvvm/libdevice": _Entry(os.path.dirname(toolkit.libdevice), is_fetched)}
+
+    def add_headers(folders: Iterable[str], *, is_copied: bool) -> None:
+        for source in folders:
+            for name in os.listdir(source):
+                if not name.startswith("__"):  # A wheel's folders are Python packages.
+                    entries.setdefault(f"include/{name}", _Entry(f"{source}/{name}", is_copied))
+
+    add_headers([f"{toolkit.root}/include"], is_copied=is_fetched)
+    header_parts = [name for name in (f"{part}-{toolkit.version}" for part in _HEADER_PARTS) if name in parts()]
+    add_headers([f"{part.folder}/include" for part in toolchain.require(header_parts)], is_copied=True)
+    add_headers(installation.library_include_folders, is_copied=False)
+
+    for name, path in installation.libraries.items():
+        file = os.path.basename(path)
+        is_runtime = os.path.dirname(path) == installation.library_folders[0]
+        entries[f"lib64/{name}"] = _Entry(path, is_fetched and is_runtime) if name == file else _Entry(file, False)
+    for stubs in installation.stub_folders:
+        entries["lib64/stubs"] = _Entry(stubs, is_copied=True)
+    return entries
+
+
+def _place(path: str, name: str, entry: _Entry | None, settings: FolderSettings) -> None:
+    """The entries that have no source are the two that we write ourselves."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if name == "bin/nvcc":
+        write_file(path, os.fsencode(_script(settings)))
+        os.chmod(path, os.stat(path).st_mode | 0o111)
+    elif entry is None:
+        write_file(path, ar_archive.MAGIC)
+    elif not entry.is_copied:
+        os.symlink(entry.source, path)
+    elif os.path.isdir(entry.source):
+        shutil.copytree(entry.source, path)
+    else:
+        shutil.copy2(entry.source, path)
+
+
+def _script(settings: FolderSettings) -> str:
+    package_parent = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    # The first item is the folder of the script that is running, or the current one.
+    search_path = list(dict.fromkeys([*map(os.path.abspath, sys.path[1:]), package_parent]))
+    targets = ", ".join(map(str, settings.targets))
+    return _SCRIPT.format(
+        version=__version__,
+        digest=own_code()[:12],
+        cuda=f"{settings.cuda} and {targets}" if targets else settings.cuda,
+        python=shlex.quote(sys.executable),
+        program=shlex.quote(_PROGRAM.format(path=search_path)),
+    )
+
+
+def _remove(folder: str, entries: Iterable[str]) -> None:
+    for path in (f"{folder}/{name}" for name in entries):
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
