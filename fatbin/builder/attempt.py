@@ -47,7 +47,7 @@ class Attempt(NamedTuple):
         return Prefix(self.command, self._flags(), self.command.search_path(self.extra_folders), text)
 
     def compile(self, compiler: Compiler, precompiler: Precompiler) -> StageOutput:
-        """To IR as text. A module that is to be linked with others may be bitcode."""
+        """To IR as text."""
         action = self.command.emit_ir(self.link_id)
         output = self._run_precompiled(compiler, precompiler, action)
         return output or self._run(compiler, self._prelude_flags(compiler), action, self.patched)

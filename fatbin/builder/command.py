@@ -141,7 +141,7 @@ class ClangCommand:
 
     def emit_ir(self, link_id: str | None) -> list[str]:
         """What follows `cuda` to compile a source."""
-        return ["-emit-llvm", "-S"] if link_id is None else [f"-cuid={link_id}", "-emit-llvm", "-c"]
+        return ["-emit-llvm", "-S"] if link_id is None else [f"-cuid={link_id}", "-emit-llvm", "-S"]
 
     def source_name_flags(self, source: Source) -> list[str]:
         """As `_folder_name_flags`, for the source's own folder."""

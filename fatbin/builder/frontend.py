@@ -1,4 +1,4 @@
-"""One CUDA source to unoptimised LLVM IR: as text, or as bitcode if it is to be linked with others.
+"""One CUDA source to unoptimised LLVM IR, as text.
 
 A target takes the IR of an older one where `sharing` allows. Otherwise it makes one `attempt` after another.
 """

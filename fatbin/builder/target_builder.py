@@ -156,13 +156,15 @@ class TargetBuilder:
         if len(self.sources) == 1 and self.sources[0].language == "cuda" and not link_id:
             return self.frontend.compile(command, self.sources[0])
         from fatbin.builder.linker import LinkInput, link
+        from fatbin.builder.passes import BEFORE_LINK, run_passes
 
         modules = []
         failed = False
         for index, source in enumerate(self.sources):
             if source.language == "cuda":
-                modules.append(self.frontend.compile(command, source, link_id or str(index)))
-                failed = failed or not modules[-1].code
+                module = self.frontend.compile(command, source, link_id or str(index))
+                failed = failed or not module.code
+                modules.append(module._replace(code=bytes(run_passes(BEFORE_LINK, module.code, command.pass_settings))))
             else:
                 modules.append(StageOutput(source.content))
         log = "".join(module.log for module in modules)

@@ -8,7 +8,9 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
+from fatbin.formats.packages.ar_archive import is_ar
 from fatbin.sdk.nvidia_wheels import wheel_folders
+from fatbin.support.files import map_file
 from fatbin.toolchain.parts import DRIVER_STUB, parts, toolkit_part
 from fatbin.toolchain.resolver import Toolchain
 from fatbin.toolchain.toolkit import Toolkit
@@ -66,7 +68,9 @@ class Installation:
 
     @property
     def has_static_runtime(self) -> bool:
-        return "libcudart_static.a" in self.libraries
+        """A toolkit folder that has none has a linker script under its name."""
+        path = self.libraries.get("libcudart_static.a")
+        return path is not None and is_ar(memoryview(map_file(path)))
 
     @cached_property
     def llvm_openmp(self) -> str:

@@ -36,8 +36,12 @@ from fatbin.toolchain.toolkit import supports
 
 #: Small packages of headers that a toolkit has, and that g++ would not fetch for itself.
 _HEADER_PARTS = ("nvtx", "profiler")
-#: CMake always names this library. CUDA 11.8's package lacks it, and only a kernel that launches kernels needs it.
-_DEVICE_RUNTIME = "lib64/libcudadevrt.a"
+#: CMake cannot do without these libraries, and CUDA 11.8's package has neither. The first is needed only by a kernel
+#: that launches kernels, so an empty one serves. The second is a script that has the linker take the shared runtime.
+_STAND_INS = {
+    "lib64/libcudadevrt.a": ar_archive.MAGIC,
+    "lib64/libcudart_static.a": b"/* This CUDA has no static runtime. */\nINPUT(libcudart.so)\n",
+}
 #: Python is isolated, since a build may run it in any folder, and pip's builds set PYTHONPATH to hide all packages.
 #: ccache looks at this script to tell one compiler from another, so it holds a digest of fatbin.
 _SCRIPT = """\
@@ -99,7 +103,7 @@ def write(
     version = installation.toolkit.version
 
     entries = _entries(installation, toolchain)
-    names = tuple(sorted({*entries, "bin/nvcc", _DEVICE_RUNTIME}))
+    names = tuple(sorted({*entries, "bin/nvcc", *_STAND_INS}))
     users = [name for name in names if name not in earlier and os.path.lexists(f"{folder}/{name}")]
     settings = FolderSettings(folder, version, tuple(targets), tuple(name for name in names if name not in users))
     try:
@@ -170,13 +174,13 @@ def _entries(installation: Installation, toolchain: Toolchain) -> dict[str, _Ent
 
 
 def _place(path: str, name: str, entry: _Entry | None, settings: FolderSettings) -> None:
-    """The entries that have no source are the two that we write ourselves."""
+    """The entries that have no source are those that we write ourselves."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if name == "bin/nvcc":
         write_file(path, os.fsencode(_script(settings)))
         os.chmod(path, os.stat(path).st_mode | 0o111)
     elif entry is None:
-        write_file(path, ar_archive.MAGIC)
+        write_file(path, _STAND_INS[name])
     elif not entry.is_copied:
         os.symlink(entry.source, path)
     elif os.path.isdir(entry.source):

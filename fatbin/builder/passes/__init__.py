@@ -25,6 +25,7 @@ from fatbin.builder.passes import (
     max_registers,
     outer_loops,
     packed_stores,
+    relocatable_names,
     restrict,
     tensor_maps,
     texture_loops,
@@ -36,6 +37,8 @@ from fatbin.builder.passes.ir_module import IrModule
 IrPass = Callable[[IrModule], None]
 PtxPass = Callable[[IrModule, bytes], bytes]
 
+#: These run on each source's module, if it is to be linked with others.
+BEFORE_LINK: Sequence[IrPass] = (relocatable_names.run,)
 #: These need the code as it was written, before anything is inlined or folded.
 BEFORE_OPTIMISER: Sequence[IrPass] = (
     canonical_order.run,

@@ -24,6 +24,7 @@ from fatbin.builder.sources import Source, name_of
 from fatbin.builder.target_builder import TargetBuilder, TargetOutput, tools_of
 from fatbin.errors import reading
 from fatbin.formats.device.bundle_file import BundleFile
+from fatbin.formats.device.demangle import demangle
 from fatbin.formats.host.object_record import Bitcode, CodeSettings, ObjectRecord, RelocatableCode
 from fatbin.targets.gencode import Gencodes
 from fatbin.targets.judgement import Standing
@@ -33,6 +34,8 @@ from fatbin.toolchain.ptxas import stored_options
 
 #: LLVM refuses to link modules that disagree on a flag of this kind, 4. Of kind 8, it takes the lowest.
 _FTZ_FLAG = re.compile(rb'i32 4(, !"nvvm-reflect-ftz")')
+#: Dynamic shared memory, in address space 3, is never defined.
+_UNDEFINED_VARIABLE = re.compile(r"^@([\w$]+) = external [a-z_ ]*addrspace\([14]\) ", re.MULTILINE)
 
 
 class DeviceObject(NamedTuple):
@@ -81,8 +84,11 @@ class _DeviceLinker(TargetBuilder):
                 inputs.append(LinkInput(name, code.modules[max(usable)].read()))
         command = self.command(arch)
         linked = link(self.compiler, command, inputs)
-        types = IrModule(linked.code, command.pass_settings).kernel_types()
-        return TargetOutput(linked.log, tools=tools_of(command), types=types, ir=linked.code)
+        module = IrModule(linked.code, command.pass_settings)
+        for name in _UNDEFINED_VARIABLE.findall(module.globals):  # ptxas would only warn, and make one of its own.
+            module.fail(f"Unresolved extern variable '{demangle(name)}'")
+        ir = b"" if module.failed else linked.code
+        return TargetOutput(linked.log + module.log, tools=tools_of(command), types=module.kernel_types(), ir=ir)
 
 
 def relocatable_code(options: BuildOptions, gencodes: Gencodes, results: JobResults) -> RelocatableCode:

@@ -30,8 +30,7 @@ class HostCommand(ClangCommand):
 
     def emit_ir(self, link_id: str | None) -> list[str]:
         """clang registers kernels only if it is given a bundle. `startup` puts the real one in place of this file."""
-        flags = ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", os.devnull, "-emit-llvm", "-S"]
-        return flags if link_id is None else [f"-cuid={link_id}", *flags]
+        return ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", os.devnull, *super().emit_ir(link_id)]
 
     def to_object(self) -> list[str]:
         """A command that lacks only its input, which is IR, and its output."""
