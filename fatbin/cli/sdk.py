@@ -60,7 +60,7 @@ def _summarise(written: WrittenFolder, name: str) -> None:
         "Always adds": ", ".join(map(str, settings.targets)),
         "Libraries": libraries or f"none: install NVIDIA's wheels for CUDA {settings.cuda.major}, and write it again",
         "Runtime": "" if written.has_static_runtime else "shared only, so programs need lib64 on LD_LIBRARY_PATH",
-        "For CMake": f"-DCMAKE_CUDA_COMPILER={path}/bin/nvcc",
+        "For CMake": f"-DCMAKE_CUDA_COMPILER={path}/bin/nvcc -DCUDAToolkit_ROOT={path}",
         "For PyTorch": f"CUDA_HOME={path}",
     }
     output.say(f"{name}: CUDA {settings.cuda}, {_CAUSES[written.cause]}")

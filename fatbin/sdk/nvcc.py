@@ -173,10 +173,11 @@ def _announce(installation: Installation, gencodes: Gencodes, progress: Progress
         "INCLUDES": shlex.quote(f"-I{include}"),
         "SYSTEM_INCLUDES": shlex.join(word for folder in system_includes for word in ("-isystem", folder)),
         "LIBRARIES": shlex.join(host_compiler.library_flags(installation, with_driver=False)),
-        "OLDEST_TARGET": f"-arch {min(gencodes.values()).as_ptx}",
     }
     for name, value in variables.items():
         progress.command(f"{name}={value}")
+    # CMake takes its default target from this line. It also misreads a link that no other line comes before.
+    progress.command(f"the oldest target is -arch {min(gencodes.values()).as_ptx}")
 
 
 def _check_inputs(line: CommandLine, phase: Phase) -> None:

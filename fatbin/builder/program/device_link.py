@@ -22,10 +22,9 @@ from fatbin.builder.program.host_backend import generate_object
 from fatbin.builder.program.host_command import HostCommand
 from fatbin.builder.sources import Source, name_of
 from fatbin.builder.target_builder import TargetBuilder, TargetOutput, tools_of
-from fatbin.errors import reading
 from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.demangle import demangle
-from fatbin.formats.host.object_record import Bitcode, CodeSettings, ObjectRecord, RelocatableCode
+from fatbin.formats.host.object_record import CodeSettings, ObjectRecord, RelocatableCode
 from fatbin.targets.gencode import Gencodes
 from fatbin.targets.judgement import Standing
 from fatbin.targets.ranking import fit
@@ -80,8 +79,7 @@ class _DeviceLinker(TargetBuilder):
                 return TargetOutput(
                     f"{name}: error: it was compiled for {has}; compile and link for the same targets\n"
                 )
-            with reading(name):
-                inputs.append(LinkInput(name, code.modules[max(usable)].read()))
+            inputs.append(LinkInput(name, code.modules[max(usable)]))
         command = self.command(arch)
         linked = link(self.compiler, command, inputs)
         module = IrModule(linked.code, command.pass_settings)
@@ -104,7 +102,7 @@ def relocatable_code(options: BuildOptions, gencodes: Gencodes, results: JobResu
         max_registers=options.max_registers or 0,
         ptxas_flags=" ".join(options.ptxas_flags),
     )
-    modules = {job.arch: Bitcode.of(output.bitcode) for job, output in results.outputs.items()}
+    modules = {job.arch: output.bitcode for job, output in results.outputs.items()}
     return RelocatableCode(options.link_id, gencodes, settings, modules)
 
 

@@ -16,7 +16,7 @@ _HEADER = struct.Struct("<4sIQQQ")  # magic, version, size, entries' offset, the
 _ENTRY = struct.Struct("<HHIQQQQ")  # image kind, producer, flags, strings' offset and count, image's offset and size
 _STRING = {1: struct.Struct("<QQ"), 2: struct.Struct("<QQQ")}
 _NO_IMAGE = 1
-_IMAGE_KINDS = {"cubin": 3, "ptx": 5}
+_IMAGE_KINDS = {"bitcode": 2, "cubin": 3, "ptx": 5}
 _PRODUCER_OPENMP = 1
 #: Real entries have two or three short strings.
 _MAX_STRINGS = 64

@@ -1,7 +1,7 @@
 """What `fatbin nvcc` leaves in an object for the link: its runtime, and with -rdc its device code as LLVM bitcode.
 
-A record is a line of JSON, followed by the bitcode whose sizes that gives. It lies in a section that a final link drops.
-`ld -r` joins the sections of several objects, so one section may hold several records.
+A record is a line of JSON, and then the bitcode in LLVM's offload format, where `inspect` finds it too. It lies in a
+section that a final link drops. `ld -r` joins the sections of several objects, so one may hold several records.
 """
 
 from __future__ import annotations
@@ -11,15 +11,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from fatbin.errors import FormatError, InputError
-from fatbin.formats import codecs
-from fatbin.formats.buffers import Buffer, cut
+from fatbin.errors import FormatError
+from fatbin.formats.buffers import Buffer, align
+from fatbin.formats.device.image import identify
+from fatbin.formats.device.offload import read_offload, write_offload
+from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.target import Target, Version
 
 SECTION = ".fatbin.record"
 FORMAT = 1
 
-_CODEC = "zstd"
 _LINK_ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -37,18 +38,6 @@ class CodeSettings(NamedTuple):
     ptxas_flags: str
 
 
-class Bitcode(NamedTuple):
-    compressed: bytes
-    size: int
-
-    @classmethod
-    def of(cls, bitcode: bytes) -> Bitcode:
-        return cls(codecs.compress(bitcode, _CODEC), len(bitcode))
-
-    def read(self) -> bytes:
-        return codecs.decompress(self.compressed, _CODEC, self.size)
-
-
 class RelocatableCode(NamedTuple):
     """The device side of a source that was compiled with -rdc."""
 
@@ -56,8 +45,8 @@ class RelocatableCode(NamedTuple):
     #: The images that were asked for, each with the architecture that it is compiled for.
     gencodes: Mapping[Target, Target]
     settings: CodeSettings
-    #: By architecture.
-    modules: Mapping[Target, Bitcode]
+    #: The bitcode for each architecture.
+    modules: Mapping[Target, bytes]
 
 
 class ObjectRecord(NamedTuple):
@@ -72,15 +61,15 @@ def write_record(record: ObjectRecord) -> bytes:
     fields: dict[str, object] = {"format": FORMAT, "runtime": str(record.runtime)}
     if record.linked_ids:
         fields["linked"] = record.linked_ids
-    modules: Mapping[Target, Bitcode] = {}
+    bitcode = b""
     if code := record.relocatable:
-        modules = code.modules
+        bitcode = write_offload([identify(module, str(arch)) for arch, module in code.modules.items()])
         fields["id"] = code.link_id
         fields["gencodes"] = {str(target): str(arch) for target, arch in code.gencodes.items()}
         fields["settings"] = code.settings._asdict()
-        fields["modules"] = {str(arch): [len(module.compressed), module.size] for arch, module in modules.items()}
-    line = json.dumps(fields, separators=(",", ":")).encode() + b"\n"
-    return b"".join([line, *(module.compressed for module in modules.values())])
+        fields["size"] = len(bitcode)
+    line = json.dumps(fields, separators=(",", ":")).encode()
+    return line.ljust(align(len(line) + 1) - 1) + b"\n" + bitcode
 
 
 def in_record_section(directive: str) -> str:
@@ -92,39 +81,35 @@ def read_records(section: Buffer) -> Iterator[ObjectRecord]:
     data = bytes(section)
     position = 0
     while position < len(data):
-        end = data.find(b"\n", position) + 1
+        line_end = data.find(b"\n", position) + 1
         try:
-            fields = json.loads(data[position:end])
-            if fields["format"] != FORMAT:
-                raise _NewerFormatError
-            record, position = _record(fields, data, end)
-        except _NewerFormatError:
-            raise FormatError("it was compiled by a newer fatbin; upgrade this one, or compile it again") from None
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, InputError):
+            fields = json.loads(data[position:line_end])
+            version = fields["format"]
+            position = line_end + max(0, fields.get("size", 0))
+            record = _record(fields, data[line_end:position]) if version == FORMAT else None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise FormatError(f"its section {SECTION} is damaged; compile it again") from None
+        if record is None:
+            raise FormatError("it was compiled by a newer fatbin; upgrade this one, or compile it again")
         yield record
 
 
-class _NewerFormatError(Exception):
-    pass
-
-
-def _record(fields: dict[str, Any], data: bytes, position: int) -> tuple[ObjectRecord, int]:
-    """`position` is where the record's bitcode starts. Return the record, and where it ends."""
+def _record(fields: dict[str, Any], bitcode: bytes) -> ObjectRecord:
     record = ObjectRecord(Version.parse(fields["runtime"]), linked_ids=tuple(map(_link_id, fields.get("linked", ()))))
     if "id" not in fields:
-        return record, position
-    modules = {}
-    for arch, (stored_size, size) in fields["modules"].items():
-        if not all(isinstance(number, int) and number > 0 for number in (stored_size, size)):
-            raise ValueError(arch)
-        modules[Target.parse(arch)] = Bitcode(bytes(cut(data, position, stored_size, "bitcode")), size)
-        position += stored_size
-    gencodes = {Target.parse(target): Target.parse(arch) for target, arch in fields["gencodes"].items()}
+        return record
+    modules = {image.target: image.read() for image in read_offload(bitcode)[0].images if image.target}
+    gencodes = {_known(target): _known(arch) for target, arch in fields["gencodes"].items()}
     settings = CodeSettings(**fields["settings"])
-    if [type(value) for value in settings] != [*[bool] * 6, int, str] or not gencodes:
-        raise ValueError(settings)
-    return record._replace(relocatable=RelocatableCode(_link_id(fields["id"]), gencodes, settings, modules)), position
+    has_right_types = [type(value) for value in settings] == [*[bool] * 6, int, str]
+    if not (has_right_types and gencodes and modules):
+        raise ValueError(fields)
+    return record._replace(relocatable=RelocatableCode(_link_id(fields["id"]), gencodes, settings, modules))
+
+
+def _known(target: str) -> Target:
+    (known,) = parse_arch(target)
+    return known
 
 
 def _link_id(text: str) -> str:
