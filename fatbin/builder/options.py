@@ -12,6 +12,8 @@ from fatbin.formats.device.packing import check_compression
 from fatbin.support.files import absolute_path
 from fatbin.toolchain.resolver import ToolChoices
 
+#: With this macro, CUDA's headers rename each function that takes a stream.
+PER_THREAD_STREAM = "CUDA_API_PER_THREAD_DEFAULT_STREAM"
 #: Macros that start like this configure the C and CUDA headers.
 _EARLY_PREFIXES = ("_", "CUDA", "NDEBUG", "NV")
 

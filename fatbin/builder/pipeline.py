@@ -111,7 +111,7 @@ def run_jobs(builder: TargetBuilder, gencodes: Gencodes) -> JobResults:
 
 
 def users_inputs(builder: TargetBuilder, read: Iterable[str]) -> list[str]:
-    """The sources, those of the headers `read` that lie outside the fetched toolchain, and the files that flags name."""
+    """The sources, the headers of `read` that lie outside the fetched toolchain, and the files that flags name."""
     fetched = tuple(f"{part.folder}/" for part in parts().values() if part.fetched)
     inputs = {path for path in read if not path.startswith(fetched)}
     inputs.update(source.path for source in builder.sources)

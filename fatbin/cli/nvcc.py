@@ -20,7 +20,7 @@ from fatbin.targets.driver_version import Driver
 
 class _NvccCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """The options below are there for the help. Ours and nvcc's are read together, as an options file may hold any."""
+        """click's options serve only the help. Ours are read with nvcc's, since an options file may hold either."""
         if ctx.resilient_parsing:
             return super().parse_args(ctx, [])
         line = CommandLine(args)

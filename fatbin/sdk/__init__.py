@@ -7,7 +7,8 @@
     link_inputs     what the objects and static libraries among the inputs say of themselves
     installation    the program's one runtime, and where its headers and libraries are
     code_options    the builder's options; `host_compiler` has the flags for g++
-    steps           the work of each phase: preprocess, compile, device link, link
+    compile_steps   the work on one source: an object, an image, its preprocessed text or its dependencies
+    link_steps      the work on objects: a device link, a static library, a program
 
 `toolkit_folder.write` writes the folder.
 """

@@ -46,7 +46,7 @@ class CommandState:
     def run_host_tool(
         self, command: Sequence[str], failure: str, advise: Callable[[str], list[str]] = lambda _: []
     ) -> None:
-        """Pass on all that the tool prints. If it fails, raise `failure` with its log, and what `advise` makes of that."""
+        """Pass on all that the tool prints. If it fails, raise `failure`, its log, and the advice for that log."""
         finished = self.compiler.runner.run(command)
         self.write(finished.output)
         if not finished.ok:

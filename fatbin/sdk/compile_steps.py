@@ -114,7 +114,7 @@ def _builder(state: CommandState, path: str, options: BuildOptions) -> TargetBui
 
 
 def _ptx(state: CommandState, builder: TargetBuilder) -> tuple[bytes, list[str]]:
-    """It has the lowest version that ptxas takes. PTX that no ptxas takes by itself, such as OptiX's, is left as it is."""
+    """Return PTX of the lowest version that ptxas takes. PTX that it never takes, such as OptiX's, is unchanged."""
     arch: Target = builder.archs[0]
     path = builder.sources[0].name
     if builder.sources[0].language == "ptx":

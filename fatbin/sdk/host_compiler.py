@@ -7,13 +7,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from fatbin.builder.command import OWN_HEADERS
+from fatbin.builder.options import PER_THREAD_STREAM
 from fatbin.errors import ToolchainError
 from fatbin.formats.host.object_record import ObjectRecord, in_record_section, write_record
 from fatbin.sdk.command_line import FORWARDED, INPUT, CommandLine, InputKind, words_of
 from fatbin.sdk.installation import Installation
 
-#: With this macro, CUDA's headers rename each function that takes a stream.
-_PER_THREAD_STREAM = "CUDA_API_PER_THREAD_DEFAULT_STREAM=1"
 _STATIC_RUNTIME = ("cudart_static", "rt", "pthread", "dl")
 
 
@@ -31,7 +30,7 @@ def find_host_compiler(line: CommandLine) -> str:
 def macros(line: CommandLine) -> list[str]:
     """Those that every source gets, whatever its language."""
     is_per_thread = line.choice("default-stream", ("legacy", "null", "per-thread")) == "per-thread"
-    return [*line.values("define-macro"), *([_PER_THREAD_STREAM] if is_per_thread else [])]
+    return [*line.values("define-macro"), *([f"{PER_THREAD_STREAM}=1"] if is_per_thread else [])]
 
 
 def code_flags(line: CommandLine) -> list[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fatbin.errors import InputError
 from fatbin.formats.host.detect import open_host_file
+from fatbin.formats.host.object_record import LINKED_PREFIX
 from fatbin.sdk import host_compiler
 from fatbin.sdk.command_line import INPUT, Phase
 from fatbin.sdk.command_state import CommandState
@@ -21,7 +22,6 @@ from fatbin.targets.target import Target, Version
 if TYPE_CHECKING:
     from fatbin.builder.program.device_link import DeviceLinked, DeviceObject
 
-_UNLINKED_SYMBOL = "__cudaRegisterLinkedBinary_"
 _NEEDS_NVLINK = (
     "has relocatable device code from NVIDIA's nvcc, which only nvlink can link. Compile it with fatbin nvcc; "
     "or run NVIDIA's nvcc -dlink on such objects, and give the result to the final link"
@@ -76,9 +76,8 @@ def link(
     """`compiled` has the object of each source. `objects` describes those, and the other inputs."""
     line, installation = state.line, state.installation
     extra = []
-    if not line.has("no-device-link") and (
-        linked := _link_device_code(state, objects, targets, f"{stem_of(output)}_dlink")
-    ):
+    to_device_link = [] if line.has("no-device-link") else objects
+    if linked := _link_device_code(state, to_device_link, targets, f"{stem_of(output)}_dlink"):
         extra.append(f"{state.compiler.new_folder()}/device_link.o")
         write_file(extra[-1], linked.content)
     libraries = dict(installation.libraries)
@@ -87,12 +86,12 @@ def link(
         extra.append(installation.llvm_openmp)
 
     def advise(log: str) -> list[str]:
-        if _UNLINKED_SYMBOL not in log:
+        if LINKED_PREFIX not in log:
             return []
         foreign = next((item.name for item in objects if item.needs_nvlink), None)
-        return [
-            f"{foreign} {_NEEDS_NVLINK}." if foreign else "An object that was compiled with -rdc had no device link."
-        ]
+        if foreign:
+            return [f"{foreign} {_NEEDS_NVLINK}."]
+        return ["An object that was compiled with -rdc had no device link."]
 
     command = host_compiler.link_command(line, installation, compiled, extra, output)
     state.run_host_tool(command, f"{output} does not link", advise)

@@ -108,9 +108,8 @@ def write(
     settings = FolderSettings(folder, version, tuple(targets), tuple(name for name in names if name not in users))
     try:
         _remove(folder, earlier)
-        write_file(
-            f"{folder}/{FILE_NAME}", settings.to_json()
-        )  # First, so that a run which is cut short can be mended.
+        # The list comes first, so that the next run can clear up after one that was cut short.
+        write_file(f"{folder}/{FILE_NAME}", settings.to_json())
         for name in settings.entries:
             _place(f"{folder}/{name}", name, entries.get(name), settings)
     except OSError as error:

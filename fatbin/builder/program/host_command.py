@@ -6,11 +6,10 @@ import os
 from dataclasses import dataclass, fields, replace
 
 from fatbin.builder.command import PLAIN_DIAGNOSTICS, ClangCommand
+from fatbin.builder.options import PER_THREAD_STREAM
 from fatbin.builder.sources import Source
 from fatbin.builder.user_text import user_files
 
-#: With this macro, CUDA's headers rename each function that takes a stream, and clang has to call the new name.
-PER_THREAD_STREAM = "CUDA_API_PER_THREAD_DEFAULT_STREAM"
 #: Flags that GCC takes, and that clang knows to have no effect of its own.
 _QUIET = ("-Wno-unused-command-line-argument", "-Wno-ignored-optimization-argument", "-Wno-unknown-warning-option")
 _CLOCK_MACROS = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__")
@@ -18,7 +17,7 @@ _CLOCK_MACROS = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__")
 
 @dataclass(frozen=True)
 class HostCommand(ClangCommand):
-    """Its `target` is the program's oldest, which shares the front end with no other. Its `clang_flags` are the host's."""
+    """Its `target` is the program's oldest, and its `clang_flags` include the host's."""
 
     @classmethod
     def beside(cls, oldest: ClangCommand) -> HostCommand:
@@ -45,5 +44,5 @@ class HostCommand(ClangCommand):
         flags = ["--cuda-host-only", f"--cuda-path={self.toolkit.root}", "--no-offload-new-driver"]
         flags += [*PLAIN_DIAGNOSTICS, *_QUIET, "-ffp-contract=fast"]  # As GCC does.
         if any(macro.startswith(PER_THREAD_STREAM) for macro in self.options.macros):
-            flags.append("-fgpu-default-stream=per-thread")
+            flags.append("-fgpu-default-stream=per-thread")  # A launch has to call the renamed function too.
         return flags

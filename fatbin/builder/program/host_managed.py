@@ -1,7 +1,7 @@
 """Host code reaches a `__managed__` variable through a pointer, which the runtime sets when it loads the bundle.
 
-clang compiles it as any `__device__` variable, whose copy on the host is never used. Here that copy becomes the pointer,
-under the same name as nvcc gives it, and each use becomes a call of `startup`'s function that reads it.
+clang compiles it as any `__device__` variable, whose copy on the host is never used. Here that copy becomes the
+pointer, under the same name as nvcc gives it, and each use becomes a call of `startup`'s function that reads it.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Whether each kernel and variable that the host side registers is in every image.
 
-clang compiles each side and each target apart, so `#if __CUDA_ARCH__` can give one what another lacks. The launch or the
-copy would then fail at run time, and only on some GPUs.
+clang compiles each side and each target apart, so `#if __CUDA_ARCH__` can give one what another lacks. The launch or
+the copy would then fail at run time, and only on some GPUs.
 """
 
 from __future__ import annotations

@@ -15,11 +15,10 @@ from typing import NamedTuple
 
 from fatbin.builder.passes.ir_module import NAME, IrModule
 from fatbin.builder.program.host_managed import ADDRESS_FUNCTION
+from fatbin.formats.host.object_record import LINKED_PREFIX
 
 #: The assembler's label for the bundle's bytes.
 BUNDLE_LABEL = "fatbin.bundle"
-#: nvcc's names start like this too, so a search for the linker's error finds that a device link is missing.
-LINKED_PREFIX = "__cudaRegisterLinkedBinary_"
 
 _CLANGS_LIST = "__cuda_register_globals"
 _CLANGS_CONSTRUCTOR = "__cuda_module_ctor"
@@ -32,7 +31,8 @@ _CONSTRUCTORS = re.compile(r"^@llvm\.global_ctors = appending global (\[\d+ x \{
 _CONSTRUCTOR = re.compile(r"\{ i32, ptr, ptr \} \{ .*? \}")
 _NUMBERED_STRING = re.compile(r'^@(\d+) = private .* c"(.*)\\00"', re.MULTILINE)
 _REGISTRATION = re.compile(
-    rf"(?P<call>call \w+ @__cudaRegister(?P<kind>\w+)\(ptr (?P<handle>%\w+), ptr @(?P<host>{NAME}), ptr @(?P<name>\d+).*)"
+    r"(?P<call>call \w+ @__cudaRegister(?P<kind>\w+)"
+    rf"\(ptr (?P<handle>%\w+), ptr @(?P<host>{NAME}), ptr @(?P<name>\d+).*)"
 )
 
 _DECLARATIONS = (

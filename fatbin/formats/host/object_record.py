@@ -20,6 +20,9 @@ from fatbin.targets.target import Target, Version
 
 SECTION = ".fatbin.record"
 FORMAT = 1
+#: A relocatable object calls a function whose name starts like this, and which only its device link defines. nvcc's
+#: do too, so a search for the linker's error finds that a device link is missing.
+LINKED_PREFIX = "__cudaRegisterLinkedBinary_"
 
 _LINK_ID = re.compile(r"[0-9a-f]{16}")
 

@@ -84,9 +84,8 @@ class VirtualModule:
         registers = kernel.registers or 0
         declared_most = math.prod(directives.get("maxntid", [_MOST_THREADS]))
         if "maxntid" in directives:  # ptxas fits the registers to it. The cubin may have had another target's bound.
-            registers = next(
-                (count for count in range(registers, 0, -1) if _threads_that_fit(count) >= declared_most), 0
-            )
+            while registers and _threads_that_fit(registers) < declared_most:
+                registers -= 1
         most_threads = min(_MOST_THREADS, declared_most, _threads_that_fit(registers))
         shared = kernel.shared or 0
         if self._cubin.number >= _FIRST_COUNTING_RESERVED and shared >= _RESERVED_SHARED:
