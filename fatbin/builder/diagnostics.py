@@ -35,7 +35,7 @@ _ADVICE = {
     ),
     r"'[^']+' file not found": "Add the folder that holds the header with -I.",
     r"Unresolved extern (function|variable)": (
-        "Name the source that defines it too. With fatbin nvcc, device code links across files only with -rdc=true."
+        "Add the source that defines it. With fatbin nvcc, both sources need -rdc=true."
     ),
     r"use 'template' keyword|missing 'typename'|neither visible in the template definition|dependent base class": (
         "clang checks a template where it is defined, as the standard asks, and nvcc only where it is used. "

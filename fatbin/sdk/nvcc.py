@@ -71,7 +71,7 @@ def run(line: CommandLine, caller: Caller) -> LinkedProgram | None:
     if fixed:
         _check_support(fixed, asked)
 
-    runner = Runner(caller.progress, _threads(line, caller.is_interactive), may_keep_files=False)
+    runner = Runner(caller.progress, threads_to_use(line, caller.is_interactive), may_keep_files=False)
     toolchain = Toolchain(runner, ToolChoices(cuda=fixed.version if fixed else None, offline=line.has("offline")))
     installation = Installation(toolchain.runtime([*asked, *added]), toolchain, folder.path if folder else None)
     if answer := _answer_to_query(line, installation):
@@ -124,7 +124,7 @@ def _check_support(fixed: _FixedRuntime, asked: Gencodes) -> None:
             )
 
 
-def _threads(line: CommandLine, is_interactive: bool) -> int:
+def threads_to_use(line: CommandLine, is_interactive: bool) -> int:
     """One, as for nvcc: a build system runs as many commands as it has cores. By hand, it is 0, which means all."""
     if line.has("jobserver") and "--jobserver" in os.environ.get("MAKEFLAGS", ""):
         return 1

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import zstandard
+from elftools.elf.elffile import ELFFile
 
 import fatbin
 from fatbin.api import check_report
@@ -36,12 +37,18 @@ from fatbin.formats.device.offload import write_offload
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
 from fatbin.formats.device.ptx_variables import read_variables
 from fatbin.formats.exclusions import Exclusions
+from fatbin.formats.host.object_record import SECTION, ObjectRecord, read_records, write_record
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import Scanner
+from fatbin.sdk.command_line import CommandLine, InputKind, Phase
+from fatbin.sdk.folder_settings import FILE_NAME, read_settings
+from fatbin.sdk.host_compiler import code_flags
+from fatbin.sdk.target_choice import asked_for
 from fatbin.support.progress import Progress
 from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpus
+from fatbin.targets.target import Version
 from fatbin.vgpu.ptx.data import global_variables, initial_bytes
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.translate import translate
@@ -133,6 +140,24 @@ def as_list(data):
             parse(data.decode("utf-8", "surrogateescape"))
 
 
+def as_command_line(data):
+    """An options file, which holds any of nvcc's words."""
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        line = CommandLine(["--options-file", file.name])
+    asked_for(line, Version(12, 9), list)
+    code_flags(line)
+    line.inputs(*InputKind)
+    assert line.phase in Phase
+
+
+def as_folder_settings(data):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, FILE_NAME).write_bytes(data)
+        for entry in read_settings(folder).entries:
+            assert Path(folder, entry).resolve().parent.parent == Path(folder).resolve()
+
+
 def as_saved_check(data):
     saved = parse_snapshot(data, "input")
     old = fit_saved(saved, "input", saved.gpus, Rules(), Exclusions())
@@ -144,6 +169,12 @@ def _saved_checks():
     bundles = [saxpy(), fatbin.Bundle(container("sm_70", "compute_80"))]
     reports = (check_report(bundle, (), GPUS, Policy(), Progress(), detailed=True) for bundle in bundles)
     return [json.dumps({"schema": 1, **report_as_json(report)}).encode() for report in reports]
+
+
+def _object_records():
+    with open(FIXTURES / "formats/relocatable-v1.o", "rb") as file:
+        relocatable = ELFFile(file).get_section_by_name(SECTION).data()
+    return [relocatable, write_record(ObjectRecord(Version(11, 8), linked_ids=("0123456789abcdef",))) * 2]
 
 
 def _containers():
@@ -252,6 +283,15 @@ PARSERS = {
             b"arch=compute_80,code=[sm_80]",
         ],
     ),
+    "nvcc-line": (
+        as_command_line,
+        lambda: [
+            b'-dc -x cu k.cpp -O3 -DA=1,B -I"my folder" -Xcompiler "-fPIC -Wall",-g \\\n-o k.o --arch sm_70',
+            b"-gencode arch=compute_80,code=[sm_80,compute_80] -arch=compute_70 -code=sm_75 -dlink a.o -lm",
+        ],
+    ),
+    "object-record": (lambda data: list(read_records(data)), _object_records),
+    "toolkit-folder": (as_folder_settings, lambda: [(FIXTURES / "formats/sdk-v1" / FILE_NAME).read_bytes()]),
     "saved-check": (as_saved_check, _saved_checks),
     "policy": (
         lambda data: parse_policy(data.decode("utf-8", "replace"), "input"),

@@ -45,3 +45,12 @@ def by_clang(output, source, cuda, arch):
 
 def run_on(gpus, *command, **options):
     return cli("vgpu", "--gpu", gpus, "--", *command, **options)
+
+
+def our_nvcc(*arguments, **options):
+    return cli("nvcc", *arguments, **options)
+
+
+def images_in(path):
+    """The targets of all its images, as text."""
+    return {str(image.target) for file in fatbin.inspect(path) for found in file.containers for image in found.images}

@@ -3,6 +3,7 @@
 `cuda_object.compile_object` makes an object of one CUDA source. It runs these beside the stages of each target:
 
     host_command    clang's command lines; the front end is the same as a target's, and gives host IR
+    host_warnings   drops the warnings that g++ would not give under nvcc
     kernel_stubs    gives each kernel's host function the name that it has under nvcc
     host_managed    makes host code reach a `__managed__` variable through a pointer
     startup         the code that registers the bundle, its kernels and its variables with the CUDA runtime

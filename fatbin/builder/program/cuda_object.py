@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fatbin.builder.compilation import StageOutput
 from fatbin.builder.diagnostics import HOST, Diagnostic, advice_for, merge
 from fatbin.builder.passes.ir_module import IrModule
 from fatbin.builder.pipeline import pack, reach_notes, run_jobs, shown, users_inputs
-from fatbin.builder.program import host_managed, kernel_stubs, missing_symbols, startup
+from fatbin.builder.program import host_managed, host_warnings, kernel_stubs, missing_symbols, startup
 from fatbin.builder.program.device_link import relocatable_code
 from fatbin.builder.program.host_backend import generate_object
 from fatbin.builder.program.host_command import HostCommand
@@ -74,12 +74,24 @@ def _host_side(builder: TargetBuilder, command: HostCommand) -> StageOutput:
     """It starts first, so an error that every target would repeat is found once."""
     source = builder.sources[0]
     if command.reads_the_clock(source):  # A macro that differs in every build keeps the cache from answering.
-        options = command.options
-        command = replace(command, options=replace(options, defines=(*options.defines, f"FATBIN_NOW={time.time_ns()}")))
-    output = builder.frontend.compile(command, source, command.options.link_id)
+        command = _with_options(command, defines=(*command.options.defines, f"FATBIN_NOW={time.time_ns()}"))
+    frontend, link_id = builder.frontend, command.options.link_id
+    output = frontend.compile(command, source, link_id)
+    diagnostics = host_warnings.outside_device_code(output.log, lambda: frontend.preprocess(command, source).code)
+    log = "".join(f"{diagnostic.text}\n" for diagnostic in diagnostics)
+    if not output.code and not any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        # Only -Werror stopped it, on warnings about device code.
+        output = frontend.compile(
+            _with_options(command, clang_flags=(*command.options.clang_flags, "-w")), source, link_id
+        )
+        log += output.log
     if not output.code:
-        raise _failure(source, output.log)
-    return output
+        raise _failure(source, log)
+    return output._replace(log=log)
+
+
+def _with_options(command: HostCommand, **changes: Any) -> HostCommand:
+    return replace(command, options=replace(command.options, **changes))
 
 
 def _failure(source: Source, log: str) -> CompileError:

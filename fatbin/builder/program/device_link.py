@@ -33,6 +33,8 @@ from fatbin.toolchain.ptxas import stored_options
 
 #: LLVM refuses to link modules that disagree on a flag of this kind, 4. Of kind 8, it takes the lowest.
 _FTZ_FLAG = re.compile(rb'i32 4(, !"nvvm-reflect-ftz")')
+#: It would make the object depend on the folder that it was built in.
+_SOURCE_PATH = re.compile(rb"^source_filename = .*", re.MULTILINE)
 #: Dynamic shared memory, in address space 3, is never defined.
 _UNDEFINED_VARIABLE = re.compile(r"^@([\w$]+) = external [a-z_ ]*addrspace\([14]\) ", re.MULTILINE)
 
@@ -59,7 +61,7 @@ class RelocatableBuilder(TargetBuilder):
         if not output.ir:
             return output
         command = self.command(arch)
-        ir = _FTZ_FLAG.sub(rb"i32 8\1", output.ir)
+        ir = _SOURCE_PATH.sub(b'source_filename = "source"', _FTZ_FLAG.sub(rb"i32 8\1", output.ir), count=1)
         key = self.compiler.key("bitcode", command, ir)
         converted = self.compiler.cached(key, lambda: self.compiler.run_on_ir(command.to_bitcode(), ir))
         return output._replace(log=output.log + converted.log, is_built=bool(converted.code), bitcode=converted.code)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 from fatbin.builder.command import PLAIN_DIAGNOSTICS, ClangCommand
 from fatbin.builder.options import PER_THREAD_STREAM
+from fatbin.builder.program import host_warnings
 from fatbin.builder.sources import Source
 from fatbin.builder.user_text import user_files
 
@@ -24,7 +25,8 @@ class HostCommand(ClangCommand):
         options = oldest.options
         assert options.program
         values = {field.name: getattr(oldest, field.name) for field in fields(oldest)}
-        host_options = replace(options, clang_flags=(*options.clang_flags, *options.program.host_flags))
+        host_flags = (*options.program.host_flags, *host_warnings.flags_after(options.program.host_flags))
+        host_options = replace(options, clang_flags=(*options.clang_flags, *host_flags))
         return replace(cls(**values), options=host_options)
 
     def emit_ir(self, link_id: str | None) -> list[str]:

@@ -111,7 +111,7 @@ WGMMA = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
         ("texture<float, 1> t;", "sm_90", "cudaTextureObject_t"),
         ("__global__ void k() { __shared__ int n = 1; }", "sm_90", "with no initialiser"),
         ("#include <boost/nothing.hpp>", "sm_90", "with -I"),
-        ("__device__ void f(); __global__ void k() { f(); }", "sm_90", "Name the source that defines"),
+        ("__device__ void f(); __global__ void k() { f(); }", "sm_90", "Add the source that defines"),
         ("struct alignas(16) Q { long a, b; }; __global__ void k(Q *q) { atomicCAS(q, *q, *q); }", "sm_90", "atom.cas"),
     ],
     ids=lambda value: value[-24:],
