@@ -17,7 +17,7 @@ UNTRIED = "h200@620"
 
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
-    return make_kit(tmp_path_factory.mktemp("kit"), "--python", PYTHON)
+    return make_kit(tmp_path_factory.mktemp("kit"), "--python", PYTHON, "--no-programs")
 
 
 def test_it_holds_every_gpu_test_and_what_the_machine_lacks(kit):

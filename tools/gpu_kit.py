@@ -42,11 +42,14 @@ _SIZE_LIMIT = 50_000_000
 @click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--python", default="3.12", show_default=True, help="The version of Python on the GPU's machine.")
 @click.option("--machine", default=platform.machine(), show_default=True, help="Its processor: x86_64 or aarch64.")
-def main(output: Path, python: str, machine: str) -> None:
+@click.option("--programs/--no-programs", default=True, help="Build whole programs, for this processor only.")
+def main(output: Path, python: str, machine: str, programs: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, writing(output) as scratch:
         stage = Path(folder)
         _copy_project(stage)
         _install_dependencies(stage / "site", python, machine)
+        if programs and machine == platform.machine():
+            _build_programs(stage / "programs")
         (stage / "made-for").write_text(f"Python {python} on {machine}")
         shutil.copy(_ROOT / "tools/gpu_kit_main.py", stage / "__main__.py")
         zipapp.create_archive(stage, scratch, "/usr/bin/env python3", compressed=True)
@@ -64,6 +67,12 @@ def _copy_project(stage: Path) -> None:
             shutil.copytree(source, stage / name, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             shutil.copy(source, stage / name)
+
+
+def _build_programs(folder: Path) -> None:
+    """They hold NVIDIA's runtime, so they are built for each kit, and are not stored among the fixtures."""
+    if subprocess.run([sys.executable, "-m", "tests.hardware.programs", folder], cwd=_ROOT, check=False).returncode:
+        raise click.ClickException("the whole programs do not build; --no-programs leaves them out")
 
 
 def _install_dependencies(site: Path, python: str, machine: str) -> None:

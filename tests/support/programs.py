@@ -1,10 +1,21 @@
 """Whole programs from fixtures/programs, and running them on the virtual GPU."""
 
+import os
+
 import fatbin
 from tests.support import peers
 from tests.support.making import FIXTURES, cli, toolkit
 
 PROGRAMS = FIXTURES / "programs"
+#: What host_side.cu prints.
+HOST_SIDE_PARTS = [
+    "before_main",
+    "managed_variables",
+    "symbols",
+    "kinds_of_launch",
+    "host_functions",
+    "compiler_macros",
+]
 RUNTIME_WHEELS = {11: "nvidia-cuda-runtime-cu11==11.8.89", 12: "nvidia-cuda-runtime-cu12==12.9.79"}
 
 
@@ -54,3 +65,8 @@ def our_nvcc(*arguments, **options):
 def images_in(path):
     """The targets of all its images, as text."""
     return {str(image.target) for file in fatbin.inspect(path) for found in file.containers for image in found.images}
+
+
+def without_nvcc(path):
+    """A machine may have an nvcc on its PATH, which a build system would find."""
+    return ":".join(folder for folder in path.split(":") if not os.path.exists(f"{folder}/nvcc"))

@@ -44,3 +44,4 @@ def test_the_kit_in_a_bare_python_3_12(here):
     run(python, "-m", "pip", "install", "numpy", "pytest", "click", "rich", "filelock", "cuda-python")
     said = on_virtual_gpu(python, make_kit(here)).stdout
     assert int(re.search(r"(\d+) passed, 0 failed", said)[1]) > 40
+    assert "only a GPU kit with programs" not in said

@@ -7,9 +7,8 @@ import pytest
 
 from tests.support import peers
 from tests.support.making import cli
-from tests.support.programs import PROGRAMS, by_nvcc, images_in, our_nvcc, run_on
+from tests.support.programs import HOST_SIDE_PARTS, PROGRAMS, by_nvcc, images_in, our_nvcc, run_on
 
-HOST_SIDE = ["before_main", "managed_variables", "symbols", "kinds_of_launch", "host_functions", "compiler_macros"]
 LINKED = [PROGRAMS / "linked_main.cu", PROGRAMS / "linked_part.cu"]
 
 
@@ -23,11 +22,13 @@ LINKED = [PROGRAMS / "linked_main.cu", PROGRAMS / "linked_part.cu"]
 )
 def test_variables_launches_and_host_functions(flags, gpu, here):
     our_nvcc(PROGRAMS / "host_side.cu", *flags.split())
-    assert run_on(gpu, "./a.out").stdout.split() == HOST_SIDE
+    assert run_on(gpu, "./a.out").stdout.split() == HOST_SIDE_PARTS
 
 
 def test_that_program_passes_under_nvcc_too(here):
-    assert run_on("h100", by_nvcc(here / "a.out", "host_side.cu", "--extended-lambda")).stdout.split() == HOST_SIDE
+    assert (
+        run_on("h100", by_nvcc(here / "a.out", "host_side.cu", "--extended-lambda")).stdout.split() == HOST_SIDE_PARTS
+    )
 
 
 def test_the_summary_has_the_oldest_driver_and_what_to_ship(here):

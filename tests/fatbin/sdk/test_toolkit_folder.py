@@ -11,16 +11,14 @@ from tests.support import peers
 from tests.support.making import FIXTURES, SAXPY, cli
 from tests.support.packing import write_files
 from tests.support.peers import run, system_tool
-from tests.support.programs import images_in, our_nvcc, run_on
+from tests.support.programs import images_in, our_nvcc, run_on, without_nvcc
 
 pytestmark = pytest.mark.xdist_group("toolkit folder")
 
 
 @pytest.fixture(autouse=True)
 def _no_cuda_install(monkeypatch):
-    """A machine may have an nvcc on its path, which CMake would find."""
-    path = [folder for folder in os.environ["PATH"].split(":") if not os.path.exists(f"{folder}/nvcc")]
-    monkeypatch.setenv("PATH", ":".join(path))
+    monkeypatch.setenv("PATH", without_nvcc(os.environ["PATH"]))
 
 
 @pytest.fixture(scope="module")
