@@ -23,9 +23,7 @@ def main():
         logs = []
         building = seconds(lambda: logs.append(run("ninja", "-Cout", "-j2", "ggml-cuda", timeout=None).stdout))
         files, warnings = (len(re.findall(text, logs[0])) for text in ("Building CUDA object", ": warning: "))
-        print(
-            f"Configured in {configuring:.0f} s. Built {files} CUDA files in {building:.0f} s, with {warnings} warnings."
-        )
+        print(f"Configuring: {configuring:.0f} s. Building {files} CUDA files: {building:.0f} s, {warnings} warnings.")
         print(run(FATBIN, "check", "out/bin/libggml-cuda.so", "--gpu", "a100,rtx4090,h100", "--strict").stdout)
 
 

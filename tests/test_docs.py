@@ -1,4 +1,4 @@
-"""Runs what the manual shows, each page in a folder that starts with saxpy.cu, saxpy.fatbin and saxpy.py.
+"""Runs what the manual shows, each page in a folder that starts with saxpy.cu, saxpy.fatbin and the examples.
 
 `sh` blocks are run, and so are `console` blocks, whose output has to match. A page's `python` blocks are one program,
 on a virtual V100; that of the page on PyTorch is run in tests/world. `c` is saved as main.c and `cuda` as kernels.cu,
@@ -44,7 +44,7 @@ def test_the_examples_work(page, here, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.setenv("COLUMNS", "120")
-    for file in (SAXPY, ROOT / "examples/saxpy.py"):
+    for file in (SAXPY, ROOT / "examples/saxpy.py", ROOT / "examples/sort.cu"):
         shutil.copy(file, here)
     saxpy().save("saxpy.fatbin")
     write_files("dist", {"k-1.0-py3-none-any.whl": wheel_for_a_gate()})

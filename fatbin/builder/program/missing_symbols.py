@@ -29,7 +29,7 @@ _CAUSE = (
 )
 
 
-class Comparison(NamedTuple):
+class ComparedSymbols(NamedTuple):
     #: Those that are worth registering.
     registrations: list[Registration]
     warnings: list[Diagnostic]
@@ -37,7 +37,7 @@ class Comparison(NamedTuple):
 
 def compare(
     name: str, host: IrModule, registrations: Sequence[Registration], device_ir: Mapping[Target, bytes]
-) -> Comparison:
+) -> ComparedSymbols:
     """A variable that only device code uses may have been optimised away, and is then left out with no warning."""
     defined = {target: _defined_in(ir) for target, ir in device_ir.items()}
     mentions = Counter(re.findall(f"@({NAME})", bytes(host).decode("latin-1")))
@@ -51,7 +51,7 @@ def compare(
             lacking.setdefault(targets, []).append(registration.device_name)
         if not targets or (matters and len(targets) < len(defined)):
             kept.append(registration)
-    return Comparison(kept, [_warning(name, symbols, targets) for targets, symbols in lacking.items()])
+    return ComparedSymbols(kept, [_warning(name, symbols, targets) for targets, symbols in lacking.items()])
 
 
 def _defined_in(ir: bytes) -> set[str]:
