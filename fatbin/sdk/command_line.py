@@ -246,5 +246,5 @@ def _read_options_file(path: str, depth: int) -> Iterator[NvccArgument]:
         text = decode_text(read_file(path))
     if "\0" in text:
         raise InputError(f"{path} is binary, and an options file has to be text")
-    words = split_words(re.sub(r"\\\r?\n", " ", text), path)
+    words = split_words(re.sub(r"\\[\r\n]", " ", text), path)
     return _read(words, depth + 1)
