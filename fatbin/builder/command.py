@@ -228,7 +228,7 @@ class ClangCommand:
 
     def _system_folders(self, extras: Sequence[str]) -> list[str]:
         wrappers = f"{self.host.resources}/include/cuda_wrappers"
-        toolkit = [*self.toolkit.include_folders, *self.options.library_folders]
+        toolkit = [*self.toolkit.include_folders, *self.options.library_include_folders]
         return [wrappers, *self.options.system_folders, *extras, *toolkit, OWN_HEADERS]
 
     @property

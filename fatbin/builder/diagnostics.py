@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from fatbin.errors import CompileError
 from fatbin.targets.target import Target
 
 HOST = "host"
@@ -85,6 +86,10 @@ def merge(logs: Iterable[tuple[Target | str, str]]) -> list[Diagnostic]:
             if target not in seen.targets:
                 merged[key] = seen._replace(targets=(*seen.targets, target))
     return list(merged.values())
+
+
+def compile_error(headline: str, diagnostics: Sequence[Diagnostic]) -> CompileError:
+    return CompileError("\n".join([headline, *map(str, diagnostics), *advice_for(diagnostics)]))
 
 
 def advice_for(diagnostics: Iterable[Diagnostic]) -> list[str]:

@@ -92,7 +92,7 @@ class Frontend:
         own_folders = [
             *command.options.include_folders,
             *command.options.system_folders,
-            *command.options.library_folders,
+            *command.options.library_include_folders,
         ]
         return attempt._replace(extra_folders=extra_folders(extras, command.toolkit, own_folders, self._toolchain))
 

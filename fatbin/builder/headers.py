@@ -71,7 +71,7 @@ def headers_of_compiler(compiler: str, default: Invocation) -> HostHeaders:
     log = Runner().run(["env", "LC_ALL=C", compiler, "-xc++", "-E", "-v", os.devnull]).log  # GCC translates it.
     found = _clangs_own(default)
     folders = [os.path.normpath(folder) for folder in search_list(log) if folder not in found.user_folders]
-    # The compiler's own headers part the C++ library from the C library. clang's take their place.
+    # The compiler's own headers separate the C++ library from the C library. clang's take their place.
     own = [folder for folder in folders if os.path.exists(f"{folder}/stdarg.h")]
     if not own or not _any_holds(folders, "cmath"):
         raise ToolchainError(f"{compiler} has no C++ headers; install g++, or name another compiler with -ccbin")

@@ -28,7 +28,7 @@ class Precision(NamedTuple):
 
 
 class ProgramOptions(NamedTuple):
-    """What is asked for besides, where the device code is part of a whole program."""
+    """The extra options of a whole-program build."""
 
     #: The C++ compiler that links the program. Both sides are compiled with its C and C++ headers.
     host_compiler: str
@@ -115,7 +115,7 @@ class BuildOptions:
         return [absolute_path(folder) for folder in self.system_include_dirs]
 
     @property
-    def library_folders(self) -> tuple[str, ...]:
+    def library_include_folders(self) -> tuple[str, ...]:
         return self.program.library_include_dirs if self.program else ()
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -67,8 +67,9 @@ def build_bundle(builder: TargetBuilder, gencodes: Gencodes) -> Built:
     results = run_jobs(builder, gencodes)
     bundle = pack(builder, results)
     diagnostics = merge(results.logs) + partial_kernel_warnings(name, bundle.images)
-    notes = [*reach_notes(name, bundle, results.left_out), *_bundle_notes(name, bundle, builder.options)]
-    return Built(bundle, shown(diagnostics, builder.options), notes, users_inputs(builder, results.inputs))
+    notes = [*left_out_notes(name, bundle, results.left_out), *_bundle_notes(name, bundle, builder.options)]
+    diagnostics = without_suppressed_warnings(diagnostics, builder.options)
+    return Built(bundle, diagnostics, notes, users_inputs(builder, results.inputs))
 
 
 def make_builder(
@@ -76,9 +77,9 @@ def make_builder(
     gencodes: Gencodes,
     options: BuildOptions,
     compiler: Compiler,
-    kind: type[BuilderT],
+    kind: Callable[..., BuilderT],
 ) -> BuilderT:
-    """Find or fetch the tools."""
+    """Return a builder of class `kind`, with its tools found or fetched."""
     toolchain = Toolchain(compiler.runner, options.tools)
     jobs = plan_jobs(gencodes, options.ptx)
     archs = sorted({job.arch for job in jobs})
@@ -119,7 +120,7 @@ def users_inputs(builder: TargetBuilder, read: Iterable[str]) -> list[str]:
     return sorted(inputs)
 
 
-def shown(diagnostics: Iterable[Diagnostic], options: BuildOptions) -> list[Diagnostic]:
+def without_suppressed_warnings(diagnostics: Iterable[Diagnostic], options: BuildOptions) -> list[Diagnostic]:
     return [item for item in diagnostics if options.warnings or item.severity != "warning"]
 
 
@@ -173,7 +174,7 @@ def _images_of(job: Job, output: TargetOutput, options: BuildOptions) -> list[St
     return [with_record(replace(image, debug=options.full_debug), output.tools, signatures) for image in images]
 
 
-def reach_notes(name: str, bundle: BundleFile, left_out: frozenset[Target]) -> Iterator[str]:
+def left_out_notes(name: str, bundle: BundleFile, left_out: frozenset[Target]) -> Iterator[str]:
     targets = [image.target for image in bundle.images if image.target]
     if left_out:
         listed = ", ".join(str(target.as_ptx) for target in sorted(left_out))

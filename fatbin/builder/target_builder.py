@@ -46,7 +46,7 @@ class TargetOutput(NamedTuple):
     inputs: Sequence[str] = ()
     #: What the back end takes. It is empty if an earlier stage failed.
     ir: bytes = b""
-    #: With -rdc, the same as bitcode.
+    #: With -rdc, `ir` as bitcode.
     bitcode: bytes = b""
 
 

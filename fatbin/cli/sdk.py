@@ -20,6 +20,7 @@ _CAUSES = {
     RuntimeCause.AS_INSTALLED_WHEELS: "to suit NVIDIA's wheels that are installed",
     RuntimeCause.REACHES_EVERY_GPU: "which reaches every GPU; --cuda takes a newer one, with newer libraries",
 }
+_SHARED_ONLY = "shared only: a program that bin/nvcc does not link needs an rpath to lib64, or LD_LIBRARY_PATH"
 _LIBRARIES_SHOWN = 8
 
 
@@ -46,7 +47,8 @@ def command(folder: str, arch: tuple[str, ...], cuda: str | None, offline: bool)
     if written.wheels_major not in (None, major):
         output.note(
             f"NVIDIA's wheels here are for CUDA {written.wheels_major}, so the folder has none of their libraries, and "
-            f"PyTorch refuses to build an extension with it. For that, add --cuda {written.wheels_major}.",
+            f"PyTorch refuses to build an extension with it. "
+            f"To build extensions, run this again with --cuda {written.wheels_major}.",
             "note",
         )
 
@@ -59,7 +61,7 @@ def _summarise(written: WrittenFolder, name: str) -> None:
         "Builds for": f"{written.oldest} and later",
         "Always adds": ", ".join(map(str, settings.targets)),
         "Libraries": libraries or f"none: install NVIDIA's wheels for CUDA {settings.cuda.major}, and write it again",
-        "Runtime": "" if written.has_static_runtime else "shared only, so programs need lib64 on LD_LIBRARY_PATH",
+        "Runtime": "" if written.has_static_runtime else _SHARED_ONLY,
         "For CMake": f"-DCMAKE_CUDA_COMPILER={path}/bin/nvcc -DCUDAToolkit_ROOT={path}",
         "For PyTorch": f"CUDA_HOME={path}",
     }

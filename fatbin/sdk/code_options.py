@@ -23,6 +23,7 @@ from fatbin.targets.target import Version
 from fatbin.toolchain.resolver import Toolchain, ToolChoices
 
 _PREPROCESSOR_FLAG = re.compile(r"(-D|-U|-I|-isystem|-include|-std=)(.*)", re.DOTALL)
+_HEADER_FLAG = re.compile(r"(-iquote|-idirafter|-imacros)(.*)", re.DOTALL)
 _FOR_BOTH_SIDES = re.compile(
     r"-f(?:no-)?(?:(?:un)?signed-char|short-enums|short-wchar|pack-struct|char8_t|ms-extensions|template-|constexpr-)"
 )
@@ -40,14 +41,19 @@ _HARMLESS_OPTIONS = {
     "fatbin-options": r"--?compress-all",
     "nvlink-options": r"-w|--?(?:disable-warnings|suppress-[\w-]+)",
 }
-#: nvcc's names for the warnings that -Werror takes, and clang's. It needs no flag to refuse a call across sides.
+#: nvcc's names for -Werror, and clang's. The first two need no flag: `CommandState.report` handles all-warnings, and
+#: clang always rejects a call across execution spaces.
 _WARNINGS = {
     "all-warnings": None,
     "cross-execution-space-call": None,
     "reorder": "reorder",
     "deprecated-declarations": "deprecated-declarations",
 }
-_ONLY_FALSE = ("static-global-template-stub", "device-entity-has-hidden-visibility", "device-stack-protector")
+_SUPPORTED_ONLY_AS_FALSE = (
+    "static-global-template-stub",
+    "device-entity-has-hidden-visibility",
+    "device-stack-protector",
+)
 
 
 @dataclass
@@ -70,7 +76,7 @@ def build_options(line: CommandLine, installation: Installation) -> BuildOptions
     # The toolkit's headers are searched anyway, and in the toolchain's copy they can be precompiled.
     toolkit_folders = set(map(os.path.realpath, installation.include_folders))
 
-    def users(folders: Sequence[str]) -> tuple[str, ...]:
+    def without_toolkit(folders: Sequence[str]) -> tuple[str, ...]:
         return tuple(folder for folder in folders if os.path.realpath(folder) not in toolkit_folders)
 
     is_optimised = line.choice("dopt", ["on"]) is not None
@@ -78,8 +84,8 @@ def build_options(line: CommandLine, installation: Installation) -> BuildOptions
         ptx=line.last("embed-ptx") or "auto",
         compress=_compression(line, installation.toolkit.version),
         tools=ToolChoices(offline=line.has("offline"), runtime=installation.toolkit),
-        include_dirs=users([*host.given("-I"), *line.values("include-path")]),
-        system_include_dirs=users([*host.given("-isystem"), *line.values("system-include")]),
+        include_dirs=without_toolkit([*host.given("-I"), *line.values("include-path")]),
+        system_include_dirs=without_toolkit([*host.given("-isystem"), *line.values("system-include")]),
         pre_includes=(*host.given("-include"), *line.values("pre-include")),
         defines=(*_macros_of(host.host_side, installation.toolchain), *host.given("-D"), *host_compiler.macros(line)),
         undefines=(*host.given("-U"), *line.values("undefine-macro")),
@@ -104,7 +110,10 @@ def build_options(line: CommandLine, installation: Installation) -> BuildOptions
 
 
 def link_id(line: CommandLine, source: str) -> str:
-    """One source may be compiled twice for one program, with other macros. -frandom-seed stands for its path."""
+    """Return an id that differs for each compilation in a program, even of one source with other macros.
+
+    It is a hash of the preprocessor's flags and the source's path. -frandom-seed takes the place of the path.
+    """
     origin = line.last("frandom-seed") or absolute_path(source)
     flags = line.values("define-macro", "undefine-macro", "pre-include", "compiler-options")
     folders = [] if line.has("frandom-seed") else list(map(absolute_path, line.values("include-path")))
@@ -112,9 +121,10 @@ def link_id(line: CommandLine, source: str) -> str:
 
 
 def _refuse_unhonoured(line: CommandLine) -> None:
-    line.choices("machine", ["64"])
-    for name in _ONLY_FALSE:
-        line.choices(name, ["false"])
+    line.refuse_other_values("machine", ["64"])
+    for name in _SUPPORTED_ONLY_AS_FALSE:
+        line.refuse_other_values(name, ["false"])
+    line.refuse_other_values("Werror", _WARNINGS)
     for argument in line.arguments:
         pattern = _HARMLESS_OPTIONS.get(argument.name)
         if pattern and not all(re.fullmatch(pattern, word) for word in argument.value.split()):
@@ -129,6 +139,9 @@ def _sort_host_flags(words: Sequence[str]) -> _HostFlags:
     for word in rest:
         if match := _PREPROCESSOR_FLAG.fullmatch(word):
             flags.preprocessor.setdefault(match[1], []).append(match[2] or next(rest, ""))
+        elif match := _HEADER_FLAG.fullmatch(word):
+            path = match[2] or next(rest, "")
+            flags.both_sides += [match[1], absolute_path(path) if os.path.exists(path) else path]
         elif _NEEDS_GCC.match(word):
             raise InputError(
                 f"fatbin nvcc cannot honour -Xcompiler {word} for a CUDA source, whose host side clang compiles"
@@ -158,7 +171,7 @@ def _clang_flags(line: CommandLine) -> list[str]:
     limits = ("ftemplate-depth", "ftemplate-backtrace-limit")
     flags = [f"-{name}={line.number(name)}" for name in limits if line.has(name)]
     flags += [f"-{name}" for name in ("Wreorder", "Wno-deprecated-declarations") if line.has(name)]
-    return flags + [f"-Werror={_WARNINGS[name]}" for name in line.choices("Werror", _WARNINGS) if _WARNINGS[name]]
+    return flags + [f"-Werror={_WARNINGS[name]}" for name in line.values("Werror") if _WARNINGS[name]]
 
 
 def _compression(line: CommandLine, runtime: Version) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fatbin.errors import InputError, reading
 from fatbin.support.csv_data import read_table
-from fatbin.support.files import read_file
+from fatbin.support.files import STANDARD_OUTPUT, read_file
 from fatbin.support.text import decode_text
 
 #: The names of the arguments that are no flag of nvcc's.
@@ -22,9 +22,10 @@ FORWARDED = "<forwarded>"
 _FORWARDING = ("forward-unknown-to-host-compiler", "forward-unknown-to-host-linker", "forward-unknown-opts")
 #: The flags whose value may follow them with nothing between. For some, only a number: `-march` is not `-m arch`.
 _JOINED = re.compile(r"(-(?:isystem|[IDULl]))(.+)|(-[Otm])([0-9]+)|(-x)(cu|c|c\+\+)", re.DOTALL)
-#: An item of a list. A comma parts two unless it is escaped or in double quotes.
+#: An item of a list. A comma separates two unless it is escaped or in double quotes.
 _ITEM = re.compile(r'(?:\\.|"(?:\\.|[^"\\])*"|[^,])+', re.DOTALL)
 _DEEPEST_OPTIONS_FILE = 15
+_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 class Phase(Enum):
@@ -43,6 +44,10 @@ class Phase(Enum):
     def __init__(self, flag: str, suffix: str) -> None:
         self.flag = flag
         self.suffix = suffix
+
+    @property
+    def writes_an_image(self) -> bool:
+        return self in (Phase.PTX, Phase.CUBIN, Phase.FATBIN)
 
 
 _PHASES = {
@@ -119,17 +124,21 @@ class CommandLine:
     def last(self, name: str) -> str | None:
         return next(reversed(self.values(name)), None)
 
-    def choices(self, name: str, allowed: Collection[str]) -> list[str]:
-        """The flag's values, each of which has to be one of `allowed`."""
+    def output_path(self, name: str) -> str | None:
+        """The file that the flag names, where `-` is standard output."""
+        path = self.last(name)
+        return STANDARD_OUTPUT if path == "-" else path
+
+    def refuse_other_values(self, name: str, allowed: Collection[str]) -> None:
         for argument in self.arguments:
             if argument.name == name and argument.value not in allowed:
                 raise InputError(
                     f"fatbin nvcc cannot honour {argument.spelling} {argument.value}; it takes {', '.join(allowed)}"
                 )
-        return self.values(name)
 
     def choice(self, name: str, allowed: Collection[str]) -> str | None:
-        return next(reversed(self.choices(name, allowed)), None)
+        self.refuse_other_values(name, allowed)
+        return self.last(name)
 
     def boolean(self, name: str) -> bool | None:
         value = self.choice(name, ("true", "false", "1", "0"))
@@ -159,6 +168,13 @@ class CommandLine:
         return phase
 
     @property
+    def device_link_image(self) -> Phase | None:
+        """With -dlink, the kind of image that it writes in place of an object, if any."""
+        if self.has("cubin"):
+            return Phase.CUBIN
+        return Phase.FATBIN if self.has("fatbin") else None
+
+    @property
     def is_relocatable(self) -> bool:
         if self.has("device-w"):
             return False
@@ -172,9 +188,6 @@ class CommandLine:
 
     def inputs(self, *kinds: InputKind | None) -> list[str]:
         return [path for path in self.values(INPUT) if self.kind_of(path) in kinds]
-
-
-_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 @cache
@@ -194,7 +207,7 @@ def split_words(text: str, origin: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError:
-        raise InputError(f"{origin} has a quotation mark with no partner, or ends in a backslash") from None
+        raise InputError(f"{origin} has an unclosed quote, or ends in a backslash") from None
 
 
 def _read(words: Sequence[str], depth: int) -> Iterator[NvccArgument]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fatbin.builder.diagnostics import merge
 from fatbin.builder.options import BuildOptions
-from fatbin.builder.pipeline import build_bundle, make_builder, run_jobs, shown, users_inputs
+from fatbin.builder.pipeline import build_bundle, make_builder, run_jobs, users_inputs, without_suppressed_warnings
 from fatbin.builder.sources import Source, read_source
 from fatbin.builder.target_builder import TargetBuilder
 from fatbin.errors import InputError
@@ -16,8 +16,9 @@ from fatbin.sdk import dependencies, host_compiler
 from fatbin.sdk.code_options import link_id
 from fatbin.sdk.command_line import InputKind, Phase
 from fatbin.sdk.command_state import CommandState
-from fatbin.support.files import STANDARD_OUTPUT, read_file, write_file
+from fatbin.support.files import read_file, write_file
 from fatbin.targets.target import Target
+from fatbin.toolchain.ptxas import stored_options
 
 
 def stem_of(path: str) -> str:
@@ -26,25 +27,41 @@ def stem_of(path: str) -> str:
 
 def compile_to_object(state: CommandState, path: str, output: str, rule_for: str) -> None:
     """`rule_for` is the file that a depfile is about, and is named after. It is `output`, unless that is temporary."""
-    kind = state.line.kind_of(path)
-    if kind is not InputKind.CUDA:
-        assert kind
-        command = host_compiler.compile_command(state.line, state.installation, path, kind)
-        if state.line.has(*dependencies.WITH_COMPILE):
-            command += dependencies.host_compiler_flags(
-                state.line, _depfile(state, rule_for), rule_for, with_compile=True
-            )
-        command += [*host_compiler.record_flags(state.installation), "-c", "-o", output]
-        state.run_host_tool(command, f"{path} does not build")
-        return
+    if state.line.kind_of(path) is InputKind.CUDA:
+        _compile_cuda_source(state, path, output, rule_for)
+    else:
+        _compile_host_source(state, path, output, rule_for)
+
+
+def _compile_host_source(state: CommandState, path: str, output: str, rule_for: str) -> None:
+    command = host_compiler.compile_command(state.line, state.installation, path)
+    if state.line.has(*dependencies.WITH_COMPILE):
+        command += dependencies.host_compiler_flags(state.line, _depfile(state, rule_for), rule_for, with_compile=True)
+    command += [*host_compiler.record_flags(state.installation), "-c", "-o", output]
+    state.run_host_tool(command, f"{path} does not build")
+
+
+def _compile_cuda_source(state: CommandState, path: str, output: str, rule_for: str) -> None:
     from fatbin.builder.program.cuda_object import compile_object
 
     builder = _builder(state, path, _options(state, path))
     built = compile_object(builder, state.gencodes)
-    state.report(path, built.diagnostics, built.notes)
+    state.report(path, built.diagnostics, [*built.notes, *_notes_on_ptxas_flags(state, path)])
     state.keep(stem_of(path), built.bundle)
     _write_depfile(state, builder, built.inputs, rule_for)
     write_file(output, built.content)
+
+
+def _notes_on_ptxas_flags(state: CommandState, path: str) -> list[str]:
+    """With -rdc, ptxas runs at the device link. An object stores only the flags that are safe to take from a file."""
+    if not state.line.is_relocatable or state.line.phase is not Phase.COMPILE:
+        return []
+    flags = state.options.ptxas_flags
+    stored = stored_options(" ".join(flags))
+    dropped = ",".join(flag for flag in flags if flag not in stored)
+    if not dropped:
+        return []
+    return [f"{path}: ptxas runs at the device link, so give -Xptxas {dropped} to that command."]
 
 
 def compile_to_image(state: CommandState, path: str, phase: Phase, output: str) -> None:
@@ -69,22 +86,31 @@ def image_of(bundle: BundleFile, phase: Phase) -> bytes:
     """The whole bundle for -fatbin, and for -cubin its one cubin."""
     if phase is Phase.FATBIN:
         return bundle.data
-    return next(image.read() for image in bundle.images if image.kind == "cubin")
+    cubins = [image for image in bundle.images if image.kind == "cubin"]
+    if len(cubins) != 1:
+        raise InputError(f"-cubin writes one cubin, and the targets give {len(cubins)}; name one, as in -arch sm_80")
+    return cubins[0].read()
 
 
 def preprocess(state: CommandState, path: str, phase: Phase, rule_for: str) -> bytes:
     """The text of -E, or the rule of -M."""
-    kind = state.line.kind_of(path)
-    if kind is not InputKind.CUDA:
-        assert kind
-        output = f"{state.compiler.new_folder()}/output"
-        command = host_compiler.compile_command(state.line, state.installation, path, kind)
-        if phase is Phase.DEPENDENCIES:
-            command += dependencies.host_compiler_flags(state.line, output, rule_for, with_compile=False)
-        else:
-            command += ["-E", "-o", output]
-        state.run_host_tool(command, f"{path} does not preprocess")
-        return read_file(output)
+    if state.line.kind_of(path) is InputKind.CUDA:
+        return _preprocess_cuda_source(state, path, phase, rule_for)
+    return _preprocess_host_source(state, path, phase, rule_for)
+
+
+def _preprocess_host_source(state: CommandState, path: str, phase: Phase, rule_for: str) -> bytes:
+    output = f"{state.compiler.new_folder()}/output"
+    command = host_compiler.compile_command(state.line, state.installation, path)
+    if phase is Phase.DEPENDENCIES:
+        command += dependencies.host_compiler_flags(state.line, output, rule_for, with_compile=False)
+    else:
+        command += ["-E", "-o", output]
+    state.run_host_tool(command, f"{path} does not preprocess")
+    return read_file(output)
+
+
+def _preprocess_cuda_source(state: CommandState, path: str, phase: Phase, rule_for: str) -> bytes:
     from fatbin.builder.program.preprocessing import preprocess_all_sides
 
     builder = _builder(state, path, _options(state, path))
@@ -108,8 +134,8 @@ def _builder(state: CommandState, path: str, options: BuildOptions) -> TargetBui
     from fatbin.builder.program.device_link import RelocatableBuilder
 
     source: Source = read_source(path, "ptx" if state.line.kind_of(path) is InputKind.PTX else "cuda")
-    makes_an_object = state.line.phase not in (Phase.PTX, Phase.CUBIN, Phase.FATBIN)
-    kind = RelocatableBuilder if options.link_id and makes_an_object else TargetBuilder
+    stops_at_bitcode = options.link_id and not state.line.phase.writes_an_image
+    kind = RelocatableBuilder if stops_at_bitcode else TargetBuilder
     return make_builder([source], state.gencodes, options, state.compiler, kind)
 
 
@@ -121,15 +147,15 @@ def _ptx(state: CommandState, builder: TargetBuilder) -> tuple[bytes, list[str]]
         raise InputError(f"{path} is PTX already; use -cubin or -fatbin")
     output = builder.to_ptx(arch)
     if not output.ptx:
-        run_jobs(builder, state.gencodes)  # It explains the failure.
-    state.report(path, shown(merge([(arch, output.log)]), builder.options))
+        run_jobs(builder, state.gencodes)  # Raises CompileError, with the diagnostics and advice.
+    state.report(path, without_suppressed_warnings(merge([(arch, output.log)]), builder.options))
     assembled = builder.build(arch, arch)
-    return assembled.ptx if assembled.is_built else output.ptx, users_inputs(builder, output.inputs)
+    ptx = assembled.ptx if assembled.is_built else output.ptx
+    return ptx, users_inputs(builder, output.inputs)
 
 
 def _depfile(state: CommandState, output: str) -> str:
-    named = state.line.last("dependency-output")
-    return STANDARD_OUTPUT if named == "-" else named or f"{os.path.splitext(output)[0]}.d"
+    return state.line.output_path("dependency-output") or f"{os.path.splitext(output)[0]}.d"
 
 
 def _write_depfile(state: CommandState, builder: TargetBuilder, inputs: list[str], output: str) -> None:

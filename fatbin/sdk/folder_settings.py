@@ -16,7 +16,7 @@ FILE_NAME = "fatbin-sdk.json"
 FORMAT = 1
 
 #: We remove what is listed, so nothing may lead out of the folder.
-_ENTRY = re.compile(r"(?:bin|include|lib64|nvvm)/(?!\.\.?\Z)[^/\0]+")
+_ENTRY = re.compile(r"(?:bin|include|lib64|nvvm)(?:/(?!\.\.?(?:/|\Z))[^/\0]+)+")
 
 
 class FolderSettings(NamedTuple):
@@ -24,7 +24,7 @@ class FolderSettings(NamedTuple):
     cuda: Version
     #: Those that it adds to every build.
     targets: tuple[Target, ...]
-    #: What `fatbin sdk` put in each subfolder, as `include/thrust`. Anything else there is the user's.
+    #: The files that `fatbin sdk` wrote, such as `include/thrust/sort.h`. Any other is the user's.
     entries: tuple[str, ...]
 
     def to_json(self) -> bytes:

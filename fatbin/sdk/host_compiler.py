@@ -42,12 +42,13 @@ def code_flags(line: CommandLine) -> list[str]:
     return [*flags, *line.words("compiler-options", FORWARDED)]
 
 
-def compile_command(line: CommandLine, installation: Installation, source: str, kind: InputKind) -> list[str]:
+def compile_command(line: CommandLine, installation: Installation, source: str) -> list[str]:
     """For a C or C++ source. It lacks the phase and the output."""
+    is_c = line.kind_of(source) is InputKind.C
     release = zip(("MAJOR", "MINOR", "BUILD"), installation.toolkit.release.split("."), strict=False)
     defined = ["__NVCC__", *(f"__CUDACC_VER_{part}__={number}" for part, number in release), *macros(line)]
     command = [find_host_compiler(line), *code_flags(line)]
-    if (std := line.last("std")) and kind is InputKind.CXX:
+    if (std := line.last("std")) and not is_c:
         command.append(f"-std={std}")
     if line.has("disable-warnings"):
         command.append("-w")
@@ -57,7 +58,7 @@ def compile_command(line: CommandLine, installation: Installation, source: str, 
     system = [*line.values("system-include"), *installation.include_folders, *installation.library_include_folders]
     command += [f"-isystem{folder}" for folder in system]
     command += [word for header in line.values("pre-include") for word in ("-include", header)]
-    return [*command, "-x", kind.value, source]
+    return [*command, "-x", "c" if is_c else "c++", source]
 
 
 def record_flags(installation: Installation) -> list[str]:
@@ -69,6 +70,7 @@ def record_flags(installation: Installation) -> list[str]:
 
 
 def library_flags(installation: Installation, *, with_driver: bool) -> list[str]:
+    # A toolkit folder has the driver's stub at hand. Otherwise it may need a download, so only -lcuda adds it.
     stubs = installation.stub_folders if with_driver or installation.folder else []
     return [f"-L{folder}" for folder in (*stubs, *installation.library_folders)]
 
@@ -87,7 +89,7 @@ def link_command(
     if "++" not in os.path.basename(compiler):
         command += ["-lstdc++", "-lm"]
     command.append("-Wl,--end-group")
-    # The program runs where it was built, and wherever its libraries are put beside it.
+    # The rpath has the program's own folder, and then those of the libraries that it was linked with.
     shared = [installation.libraries.get(f"lib{name}.so") for name in (*line.values("library"), *runtime)]
     shared += [path for path in extra if path.endswith(".so")]
     if folders := list(dict.fromkeys(os.path.dirname(path) for path in shared if path)):
@@ -99,7 +101,7 @@ def _runtime_libraries(line: CommandLine, installation: Installation) -> list[st
     kind = line.choice("cudart", ("none", "shared", "static"))
     if kind == "static" and not installation.has_static_runtime:
         raise ToolchainError(
-            f"fatbin nvcc cannot honour -cudart static: NVIDIA's package of CUDA {installation.toolkit.version} has "
+            f"fatbin nvcc cannot honour -cudart static: NVIDIA's wheel of CUDA {installation.toolkit.version} has "
             "only the shared runtime. Leave the flag out, or start the targets at sm_50"
         )
     wants_device_runtime = line.choice("cudadevrt", ("none", "static")) != "none"
@@ -116,8 +118,8 @@ def _in_order(line: CommandLine, installation: Installation, objects: dict[str, 
         if argument.name == INPUT:
             yield objects.get(argument.value, argument.value)
         elif argument.name == "library":
-            is_empty = argument.value == "cudadevrt" and "libcudadevrt.a" not in installation.libraries
-            if not is_empty:
+            # CUDA 11.8's wheel has no device runtime, and only a kernel that launches kernels would need it.
+            if argument.value != "cudadevrt" or "libcudadevrt.a" in installation.libraries:
                 yield _library_flag(argument.value, line, installation)
         elif argument.name == "linker-options":
             yield from (item for word in words_of(argument) for item in ("-Xlinker", word))
@@ -126,7 +128,7 @@ def _in_order(line: CommandLine, installation: Installation, objects: dict[str, 
 
 
 def _library_flag(name: str, line: CommandLine, installation: Installation) -> str:
-    """A library of a wheel is named with its version, unless the user has one of their own."""
+    """Return -l:libNAME.so.N for a wheel's library, which has no unversioned name. A library in a -L folder wins."""
     file = os.path.basename(installation.libraries.get(f"lib{name}.so", f"lib{name}.so"))
     users = (f"{folder}/lib{name}{suffix}" for folder in line.values("library-path") for suffix in (".so", ".a"))
     if file == f"lib{name}.so" or any(map(os.path.exists, users)):

@@ -19,7 +19,7 @@ _VERSIONED_LIBRARY = re.compile(r"(lib.+\.so)(?:\.[0-9]+)+")
 
 
 class Installation:
-    """`folder` is the toolkit folder that the command came through, if any. That has all the libraries itself."""
+    """The runtime, headers and libraries of one command. With a toolkit `folder`, all come from there."""
 
     def __init__(self, toolkit: Toolkit, toolchain: Toolchain, folder: str | None = None) -> None:
         self.toolkit = toolkit

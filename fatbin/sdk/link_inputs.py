@@ -10,8 +10,8 @@ from typing import NamedTuple
 from fatbin.errors import InputError, reading
 from fatbin.formats import elf
 from fatbin.formats.buffers import Buffer, cut, starts_with
-from fatbin.formats.host.host_file import PRELINK_FATBINS
-from fatbin.formats.host.object_record import SECTION, ObjectRecord, read_records
+from fatbin.formats.host.host_file import FATBINS, PRELINK_FATBINS
+from fatbin.formats.host.object_record import LINKED_PREFIX, SECTION, ObjectRecord, read_records
 from fatbin.formats.packages import ar_archive
 from fatbin.sdk.command_line import CommandLine, InputKind
 from fatbin.support.files import map_file
@@ -32,6 +32,8 @@ class LinkedObject(NamedTuple):
     needs_llvm_openmp: bool
     #: Whether it has relocatable device code from NVIDIA's nvcc, and is not in a library.
     needs_nvlink: bool
+    #: Whether NVIDIA's nvcc -dlink made it.
+    is_from_nvlink: bool
 
 
 def objects_named_in(line: CommandLine) -> list[LinkedObject]:
@@ -41,7 +43,7 @@ def objects_named_in(line: CommandLine) -> list[LinkedObject]:
 
 
 def objects_in(path: str, name: str | None = None) -> list[LinkedObject]:
-    """`name` is what messages call the file. A shared library or a linker script has none."""
+    """Return the objects in a file; a shared library or a linker script gives none. Messages call it `name`."""
     data = memoryview(map_file(path))
     if starts_with(data, ar_archive.THIN_MAGIC):
         members = os.fsdecode(Runner().run(["ar", "t", path]).output).splitlines()
@@ -94,10 +96,13 @@ def _object(name: str, data: Buffer, *, is_loose: bool) -> Iterator[LinkedObject
         if not file.relocatable:
             return
         _, symbol_names = file.symbol_table()
+        records = tuple(read_records(file.content(file.by_name.get(SECTION))))
+        has_linked_code = not records and FATBINS in file.by_name and LINKED_PREFIX.encode() in symbol_names
         yield LinkedObject(
             name,
-            records=tuple(read_records(file.content(file.by_name.get(SECTION)))),
+            records,
             calls_the_runtime=_RUNTIME_SYMBOL.search(symbol_names) is not None,
             needs_llvm_openmp=_LLVM_OPENMP_SYMBOL in symbol_names,
             needs_nvlink=is_loose and PRELINK_FATBINS in file.by_name,
+            is_from_nvlink=has_linked_code,
         )

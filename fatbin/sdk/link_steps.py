@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fatbin.errors import InputError
 from fatbin.formats.host.detect import open_host_file
-from fatbin.formats.host.object_record import LINKED_PREFIX
 from fatbin.sdk import host_compiler
-from fatbin.sdk.command_line import INPUT, Phase
+from fatbin.sdk.command_line import INPUT, CommandLine
 from fatbin.sdk.command_state import CommandState
 from fatbin.sdk.compile_steps import image_of, stem_of
 from fatbin.sdk.link_inputs import LinkedObject
@@ -46,13 +45,13 @@ class LinkTargets(NamedTuple):
 def device_link(state: CommandState, objects: Sequence[LinkedObject], targets: LinkTargets, output: str) -> None:
     """For -dlink. With no relocatable code, the object is empty, as nvcc's is."""
     line = state.line
-    if foreign := [item.name for item in objects if item.needs_nvlink]:
-        raise InputError(f"{foreign[0]} {_NEEDS_NVLINK}")
+    if foreign := _needing_nvlink(objects):
+        raise InputError(f"{foreign} {_NEEDS_NVLINK}")
     linked = _link_device_code(state, objects, targets, stem_of(output))
-    if line.has("cubin", "fatbin"):
+    if image := line.device_link_image:
         if linked is None:
             raise InputError("no input has relocatable device code; compile with -dc")
-        write_file(output, image_of(linked.bundle, Phase.CUBIN if line.has("cubin") else Phase.FATBIN))
+        write_file(output, image_of(linked.bundle, image))
     elif linked:
         write_file(output, linked.content)
     else:
@@ -72,8 +71,11 @@ def archive(state: CommandState, compiled: dict[str, str], output: str) -> None:
 
 def link(
     state: CommandState, compiled: dict[str, str], objects: Sequence[LinkedObject], targets: LinkTargets, output: str
-) -> LinkedProgram:
-    """`compiled` has the object of each source. `objects` describes those, and the other inputs."""
+) -> LinkedProgram | None:
+    """`compiled` has the object of each source. `objects` describes those, and the other inputs.
+
+    Return None if the linker wrote no file, as when a build system probes it with -Xlinker --version.
+    """
     line, installation = state.line, state.installation
     extra = []
     to_device_link = [] if line.has("no-device-link") else objects
@@ -85,16 +87,10 @@ def link(
         libraries["libomp.so"] = installation.llvm_openmp
         extra.append(installation.llvm_openmp)
 
-    def advise(log: str) -> list[str]:
-        if LINKED_PREFIX not in log:
-            return []
-        foreign = next((item.name for item in objects if item.needs_nvlink), None)
-        if foreign:
-            return [f"{foreign} {_NEEDS_NVLINK}."]
-        return ["An object that was compiled with -rdc had no device link."]
-
     command = host_compiler.link_command(line, installation, compiled, extra, output)
-    state.run_host_tool(command, f"{output} does not link", advise)
+    state.run_host_tool(command, f"{output} does not link", _likely_causes(line, objects))
+    if not os.path.isfile(output):
+        return None
     needed = open_host_file(memoryview(map_file(output))).needed_libraries("lib")
     has_shared_runtime = any(name.startswith("libcudart.") for name in needed)
     return LinkedProgram(
@@ -103,6 +99,21 @@ def link(
         has_static_runtime=not has_shared_runtime and line.last("cudart") != "none",
         libraries_to_ship=[libraries[name] for name in needed if name in libraries],
     )
+
+
+def _needing_nvlink(objects: Sequence[LinkedObject]) -> str | None:
+    """The name of an object that has relocatable code from NVIDIA's nvcc, if there is one."""
+    return next((item.name for item in objects if item.needs_nvlink), None)
+
+
+def _likely_causes(line: CommandLine, objects: Sequence[LinkedObject]) -> list[str]:
+    """What to say if the link fails."""
+    foreign = _needing_nvlink(objects)
+    if foreign and not any(item.is_from_nvlink for item in objects):
+        return [f"{foreign} {_NEEDS_NVLINK}."]
+    if line.has("no-device-link") and (waiting := _unlinked(objects)):
+        return [f"{waiting[0].name} was compiled with -rdc, and had no device link."]
+    return []
 
 
 def _link_device_code(

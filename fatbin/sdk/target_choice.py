@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fatbin.errors import InputError
-from fatbin.sdk.command_line import CommandLine
+from fatbin.sdk.command_line import CommandLine, Phase
 from fatbin.targets.arch_list import LocalGpus, parse_arch
 from fatbin.targets.gencode import Gencodes, parse_gencodes
 from fatbin.targets.target import Target, Version
@@ -47,6 +47,22 @@ def expand(arch: str, runtime: Version | None, local_gpus: LocalGpus) -> list[Ta
 def with_targets(gencodes: Gencodes, targets: Iterable[Target]) -> Gencodes:
     """Where `gencodes` has one of `targets` already, it keeps the architecture that it is compiled for."""
     return {**{target: target.as_cubin for target in targets}, **gencodes}
+
+
+def for_phase(phase: Phase, asked: Gencodes, added: Sequence[Target], runtime: Version) -> Gencodes:
+    """Return the images to compile: those `asked` for and those that the folder has `added`, or else nvcc's default."""
+    if phase not in (Phase.PTX, Phase.CUBIN):
+        return with_targets(asked, added) or nvcc_default(runtime)
+    # One file holds one image, so the folder adds none.
+    gencodes = asked or with_targets({}, sorted(added)[:1]) or nvcc_default(runtime)
+    if phase is Phase.PTX:
+        images = {arch.as_ptx: arch for arch in gencodes.values()}
+    else:
+        images = {target: arch for target, arch in gencodes.items() if not target.virtual}
+    if len(images) != 1:
+        listed = ", ".join(map(str, sorted(images or gencodes)))
+        raise InputError(f"{phase.flag} writes one image, and the targets are {listed}; name one, as in -arch sm_80")
+    return images
 
 
 def nvcc_default(runtime: Version) -> Gencodes:

@@ -36,11 +36,11 @@ from fatbin.toolchain.toolkit import supports
 
 #: Small packages of headers that a toolkit has, and that g++ would not fetch for itself.
 _HEADER_PARTS = ("nvtx", "profiler")
-#: CMake cannot do without these libraries, and CUDA 11.8's package has neither. The first is needed only by a kernel
+#: CMake cannot do without these libraries, and CUDA 11.8's wheel has neither. The first is needed only by a kernel
 #: that launches kernels, so an empty one serves. The second is a script that has the linker take the shared runtime.
-_STAND_INS = {
+_PLACEHOLDER_LIBRARIES = {
     "lib64/libcudadevrt.a": ar_archive.MAGIC,
-    "lib64/libcudart_static.a": b"/* This CUDA has no static runtime. */\nINPUT(libcudart.so)\n",
+    "lib64/libcudart_static.a": b"/* This CUDA's wheel has no static runtime. */\nINPUT(libcudart.so)\n",
 }
 #: Python is isolated, since a build may run it in any folder, and pip's builds set PYTHONPATH to hide all packages.
 #: ccache looks at this script to tell one compiler from another, so it holds a digest of fatbin.
@@ -80,10 +80,20 @@ class WrittenFolder(NamedTuple):
     wheels_major: int | None
 
 
-class _Entry(NamedTuple):
+class _Copy(NamedTuple):
     source: str
-    #: False for a link.
-    is_copied: bool
+
+
+class _Symlink(NamedTuple):
+    target: str
+
+
+class _Generated(NamedTuple):
+    content: bytes
+    is_executable: bool = False
+
+
+_Entry = _Copy | _Symlink | _Generated
 
 
 def write(
@@ -102,19 +112,19 @@ def write(
     installation.fetch()
     version = installation.toolkit.version
 
-    entries = _entries(installation, toolchain)
-    names = tuple(sorted({*entries, "bin/nvcc", *_STAND_INS}))
-    users = [name for name in names if name not in earlier and os.path.lexists(f"{folder}/{name}")]
-    settings = FolderSettings(folder, version, tuple(targets), tuple(name for name in names if name not in users))
+    entries = _entries(installation, toolchain, targets)
     try:
         _remove(folder, earlier)
+        ours = tuple(name for name in sorted(entries) if not os.path.lexists(f"{folder}/{name}"))
+        settings = FolderSettings(folder, version, tuple(targets), ours)
         # The list comes first, so that the next run can clear up after one that was cut short.
         write_file(f"{folder}/{FILE_NAME}", settings.to_json())
-        for name in settings.entries:
-            _place(f"{folder}/{name}", name, entries.get(name), settings)
+        for name in ours:
+            _place(f"{folder}/{name}", entries[name])
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror or error}") from None
-    libraries = [name[3:-3] for name, path in installation.libraries.items() if name.endswith(".so")]
+    shared = [name for name in installation.libraries if name.endswith(".so")]
+    libraries = [name.removeprefix("lib").removesuffix(".so") for name in shared]
     return WrittenFolder(
         settings,
         cause,
@@ -146,66 +156,78 @@ def _earlier_entries(folder: str) -> tuple[str, ...]:
     return ()
 
 
-def _entries(installation: Installation, toolchain: Toolchain) -> dict[str, _Entry]:
-    """By their names in the folder. What we fetched is copied, so that the folder outlives the cache."""
+def _entries(installation: Installation, toolchain: Toolchain, targets: Sequence[Target]) -> dict[str, _Entry]:
+    """Each file, by its name in the folder. What we fetched is copied, so that the folder outlives the cache."""
     toolkit = installation.toolkit
-    is_fetched = toolkit.origin == "fetched"
-    entries = {"nvvm/libdevice": _Entry(os.path.dirname(toolkit.libdevice), is_fetched)}
-
-    def add_headers(folders: Iterable[str], *, is_copied: bool) -> None:
-        for source in folders:
-            for name in os.listdir(source):
-                if not name.startswith("__"):  # A wheel's folders are Python packages.
-                    entries.setdefault(f"include/{name}", _Entry(f"{source}/{name}", is_copied))
-
-    add_headers([f"{toolkit.root}/include"], is_copied=is_fetched)
+    toolkits_kind = _Copy if toolkit.origin == "fetched" else _Symlink
     header_parts = [name for name in (f"{part}-{toolkit.version}" for part in _HEADER_PARTS) if name in parts()]
-    add_headers([f"{part.folder}/include" for part in toolchain.require(header_parts)], is_copied=True)
-    add_headers(installation.library_include_folders, is_copied=False)
-
-    for name, path in installation.libraries.items():
-        file = os.path.basename(path)
-        is_runtime = os.path.dirname(path) == installation.library_folders[0]
-        entries[f"lib64/{name}"] = _Entry(path, is_fetched and is_runtime) if name == file else _Entry(file, False)
+    header_folders = {
+        f"{toolkit.root}/include": toolkits_kind,
+        **{f"{part.folder}/include": _Copy for part in toolchain.require(header_parts)},
+        **dict.fromkeys(installation.library_include_folders, _Symlink),
+    }
+    # The first to have `include/cub` gives all of it, so that two releases of a library are never mixed.
+    trees = {"nvvm/libdevice": (os.path.dirname(toolkit.libdevice), toolkits_kind)}
+    for source, kind in header_folders.items():
+        for name in os.listdir(source):
+            if not name.startswith("__"):  # A wheel's folders are Python packages.
+                trees.setdefault(f"include/{name}", (f"{source}/{name}", kind))
     for stubs in installation.stub_folders:
-        entries["lib64/stubs"] = _Entry(stubs, is_copied=True)
+        trees["lib64/stubs"] = stubs, _Copy
+
+    entries: dict[str, _Entry] = {name: _Generated(content) for name, content in _PLACEHOLDER_LIBRARIES.items()}
+    entries["bin/nvcc"] = _Generated(os.fsencode(_script(toolkit.version, targets)), is_executable=True)
+    for name, (source, kind) in trees.items():
+        entries |= {name + path.removeprefix(source): kind(path) for path in _files_at(source)}
+    for name, path in installation.libraries.items():
+        folder, file = os.path.split(path)
+        if name != file:
+            entries[f"lib64/{name}"] = _Symlink(file)
+        else:
+            is_runtime = folder == installation.library_folders[0]
+            entries[f"lib64/{name}"] = toolkits_kind(path) if is_runtime else _Symlink(path)
     return entries
 
 
-def _place(path: str, name: str, entry: _Entry | None, settings: FolderSettings) -> None:
-    """The entries that have no source are those that we write ourselves."""
+def _files_at(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    return [f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names]
+
+
+def _place(path: str, entry: _Entry) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    if name == "bin/nvcc":
-        write_file(path, os.fsencode(_script(settings)))
-        os.chmod(path, os.stat(path).st_mode | 0o111)
-    elif entry is None:
-        write_file(path, _STAND_INS[name])
-    elif not entry.is_copied:
-        os.symlink(entry.source, path)
-    elif os.path.isdir(entry.source):
-        shutil.copytree(entry.source, path)
-    else:
+    if isinstance(entry, _Copy):
         shutil.copy2(entry.source, path)
+    elif isinstance(entry, _Symlink):
+        os.symlink(entry.target, path)
+    else:
+        write_file(path, entry.content)
+        if entry.is_executable:
+            os.chmod(path, os.stat(path).st_mode | 0o111)
 
 
-def _script(settings: FolderSettings) -> str:
+def _script(cuda: Version, targets: Sequence[Target]) -> str:
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     # The first item is the folder of the script that is running, or the current one.
     search_path = list(dict.fromkeys([*map(os.path.abspath, sys.path[1:]), package_parent]))
-    targets = ", ".join(map(str, settings.targets))
+    listed = ", ".join(map(str, targets))
     return _SCRIPT.format(
         version=__version__,
         digest=own_code()[:12],
-        cuda=f"{settings.cuda} and {targets}" if targets else settings.cuda,
+        cuda=f"{cuda} and {listed}" if targets else cuda,
         python=shlex.quote(sys.executable),
         program=shlex.quote(_PROGRAM.format(path=search_path)),
     )
 
 
-def _remove(folder: str, entries: Iterable[str]) -> None:
-    for path in (f"{folder}/{name}" for name in entries):
-        if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(path)
-        else:
+def _remove(folder: str, names: Iterable[str]) -> None:
+    """Remove those files, and the subfolders that are then empty. A subfolder that is now a link is the user's."""
+    root = os.path.realpath(folder)
+    for name in names:
+        parent = os.path.dirname(f"{root}/{name}")
+        if os.path.realpath(parent) == parent:
             with suppress(FileNotFoundError):
-                os.unlink(path)
+                os.unlink(f"{root}/{name}")
+            with suppress(OSError):
+                os.removedirs(parent)

@@ -17,6 +17,7 @@ from fatbin.builder.passes import (
     constant_tables,
     float_casts,
     fusion,
+    host_references,
     index_sums,
     inline_ptx,
     libdevice,
@@ -38,7 +39,7 @@ IrPass = Callable[[IrModule], None]
 PtxPass = Callable[[IrModule, bytes], bytes]
 
 #: These run on each source's module, if it is to be linked with others.
-BEFORE_LINK: Sequence[IrPass] = (relocatable_names.run,)
+BEFORE_LINK: Sequence[IrPass] = (relocatable_names.run, host_references.run)
 #: These need the code as it was written, before anything is inlined or folded.
 BEFORE_OPTIMISER: Sequence[IrPass] = (
     canonical_order.run,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fatbin.builder.compilation import StageOutput
-from fatbin.builder.diagnostics import HOST, Diagnostic, advice_for, merge
+from fatbin.builder.diagnostics import HOST, Diagnostic, compile_error, merge
 from fatbin.builder.passes.ir_module import IrModule
-from fatbin.builder.pipeline import pack, reach_notes, run_jobs, shown, users_inputs
+from fatbin.builder.pipeline import left_out_notes, pack, run_jobs, users_inputs, without_suppressed_warnings
 from fatbin.builder.program import host_managed, host_warnings, kernel_stubs, missing_symbols, startup
 from fatbin.builder.program.device_link import relocatable_code
 from fatbin.builder.program.host_backend import generate_object
@@ -37,13 +37,13 @@ def compile_object(builder: TargetBuilder, gencodes: Gencodes) -> BuiltObject:
     (source,) = builder.sources
     options = builder.options
     compiler = builder.compiler
-    command = HostCommand.beside(builder.command(builder.archs[0]))
+    command = HostCommand.from_device_command(builder.command(builder.archs[0]))
     host, results = compiler.runner.both(lambda: _host_side(builder, command), lambda: run_jobs(builder, gencodes))
 
     module = IrModule(host.code, command.pass_settings)
     kernel_stubs.rename(module)
     device_ir = {job.target: output.ir for job, output in results.outputs.items()}
-    registrations, warnings = missing_symbols.compare(
+    registrations, warnings = missing_symbols.check_registrations(
         source.name, module, startup.take_registrations(module), device_ir
     )
     managed = host_managed.variables(module)
@@ -64,8 +64,8 @@ def compile_object(builder: TargetBuilder, gencodes: Gencodes) -> BuiltObject:
     return BuiltObject(
         content,
         bundle,
-        diagnostics=shown([*merge([(HOST, host.log), *results.logs]), *warnings], options),
-        notes=list(reach_notes(source.name, bundle, results.left_out)) if bundle else [],
+        diagnostics=without_suppressed_warnings([*merge([(HOST, host.log), *results.logs]), *warnings], options),
+        notes=list(left_out_notes(source.name, bundle, results.left_out)) if bundle else [],
         inputs=users_inputs(builder, {*host.inputs.digests, *results.inputs}),
     )
 
@@ -95,5 +95,4 @@ def _with_options(command: HostCommand, **changes: Any) -> HostCommand:
 
 
 def _failure(source: Source, log: str) -> CompileError:
-    diagnostics = merge([(HOST, log)])
-    return CompileError("\n".join([f"{source.name} does not build", *map(str, diagnostics), *advice_for(diagnostics)]))
+    return compile_error(f"{source.name} does not build", merge([(HOST, log)]))

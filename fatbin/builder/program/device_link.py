@@ -1,7 +1,7 @@
 """Relocatable device code: each source's optimised IR is kept in its object, and the device link joins them.
 
-No nvlink takes part, because none exists for Kepler. The joined module goes through the back end and ptxas as a whole,
-so the result is an ordinary bundle with PTX, which later GPUs can JIT and `retarget` can add to.
+No nvlink takes part, because NVIDIA's wheels have none that supports Kepler. The joined module goes through the back
+end and ptxas as a whole, so the result is an ordinary bundle with PTX, which later GPUs can JIT.
 """
 
 from __future__ import annotations
@@ -9,14 +9,22 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from fatbin.builder.compilation import Compiler
 from fatbin.builder.diagnostics import Diagnostic, merge
 from fatbin.builder.linker import LinkInput, link
 from fatbin.builder.options import BuildOptions
 from fatbin.builder.passes.ir_module import IrModule
-from fatbin.builder.pipeline import JobResults, make_builder, pack, reach_notes, run_jobs, shown
+from fatbin.builder.pipeline import (
+    JobResults,
+    left_out_notes,
+    make_builder,
+    pack,
+    run_jobs,
+    without_suppressed_warnings,
+)
 from fatbin.builder.program import startup
 from fatbin.builder.program.host_backend import generate_object
 from fatbin.builder.program.host_command import HostCommand
@@ -31,9 +39,9 @@ from fatbin.targets.ranking import fit
 from fatbin.targets.target import Target
 from fatbin.toolchain.ptxas import stored_options
 
-#: LLVM refuses to link modules that disagree on a flag of this kind, 4. Of kind 8, it takes the lowest.
+#: This module flag's behaviour is changed from Override (4) to Min (8), so that modules which differ in -ftz link.
 _FTZ_FLAG = re.compile(rb'i32 4(, !"nvvm-reflect-ftz")')
-#: It would make the object depend on the folder that it was built in.
+#: It is replaced by a constant, so that the object does not depend on the build folder.
 _SOURCE_PATH = re.compile(rb"^source_filename = .*", re.MULTILINE)
 #: Dynamic shared memory, in address space 3, is never defined.
 _UNDEFINED_VARIABLE = re.compile(r"^@([\w$]+) = external [a-z_ ]*addrspace\([14]\) ", re.MULTILINE)
@@ -54,7 +62,7 @@ class DeviceLinked(NamedTuple):
 
 
 class RelocatableBuilder(TargetBuilder):
-    """It stops before the back end."""
+    """Builds each target as far as optimised bitcode, for -rdc."""
 
     def build(self, arch: Target, target: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
         output = self.to_ir(arch, report)
@@ -68,14 +76,16 @@ class RelocatableBuilder(TargetBuilder):
 
 
 class _DeviceLinker(TargetBuilder):
-    """It starts at the back end."""
+    """Links the objects' bitcode, and then runs the back end and ptxas. Its `sources` only give it their names."""
 
-    objects: Sequence[DeviceObject] = ()
+    def __init__(self, objects: Sequence[DeviceObject], *builders_arguments: Any) -> None:
+        super().__init__(*builders_arguments)
+        self.objects = objects
 
     def to_ir(self, arch: Target, report: Callable[[int], None] = lambda _: None) -> TargetOutput:
         inputs = []
         for name, code in self.objects:
-            usable = [other for other in code.modules if _serves(other, arch)]
+            usable = [other for other in code.modules if _can_link_into(other, arch)]
             if not usable:
                 has = ", ".join(map(str, code.modules))
                 return TargetOutput(
@@ -102,7 +112,7 @@ def relocatable_code(options: BuildOptions, gencodes: Gencodes, results: JobResu
         prec_div=options.precision.prec_div,
         prec_sqrt=options.precision.prec_sqrt,
         max_registers=options.max_registers or 0,
-        ptxas_flags=" ".join(options.ptxas_flags),
+        ptxas_flags=" ".join(stored_options(" ".join(options.ptxas_flags))),
     )
     modules = {job.arch: output.bitcode for job, output in results.outputs.items()}
     return RelocatableCode(options.link_id, gencodes, settings, modules)
@@ -113,29 +123,29 @@ def link_objects(
 ) -> DeviceLinked:
     sources = [Source(name, "ir", b"") for name, _ in objects]
     settings = [code.settings for _, code in objects]
-    linker = make_builder(sources, gencodes, _with_settings(options, settings), compiler, _DeviceLinker)
-    linker.objects = objects
+    options = _with_settings(options, settings)
+    linker = make_builder(sources, gencodes, options, compiler, partial(_DeviceLinker, objects))
     results = run_jobs(linker, gencodes)
     bundle = pack(linker, results)
 
-    command = HostCommand.beside(linker.command(linker.archs[0]))
+    command = HostCommand.from_device_command(linker.command(linker.archs[0]))
     link_ids = tuple(code.link_id for _, code in objects)
     module = IrModule(b"", command.pass_settings)
     startup.add_device_link(module, link_ids)
     record = ObjectRecord(command.toolkit.version, linked_ids=link_ids)
     content = generate_object(compiler, command, bytes(module), bundle.data, record)
-    notes = [*reach_notes(name_of(sources), bundle, results.left_out), *_disagreements(settings)]
-    return DeviceLinked(content, bundle, shown(merge(results.logs), options), notes)
+    notes = [*left_out_notes(name_of(sources), bundle, results.left_out), *_disagreements(settings)]
+    return DeviceLinked(content, bundle, without_suppressed_warnings(merge(results.logs), options), notes)
 
 
-def _serves(compiled_for: Target, arch: Target) -> bool:
+def _can_link_into(compiled_for: Target, arch: Target) -> bool:
     """Code with an `a` or `f` suffix serves only a target that has one too."""
     keeps_suffix = not compiled_for.suffix or arch.suffix in (compiled_for.suffix, "a")
     return keeps_suffix and fit(compiled_for.as_ptx, arch.capability) is Standing.LOADS
 
 
 def _with_settings(options: BuildOptions, settings: Sequence[CodeSettings]) -> BuildOptions:
-    """The last stages see one module. Where its objects disagree, they take the setting that is right for all."""
+    """The last stages see one module. Where its objects disagree, the more exact or more cautious setting wins."""
     limits = [limit for limit in (options.max_registers, *(item.max_registers for item in settings)) if limit]
     stored = dict.fromkeys(item.ptxas_flags for item in settings)
     return replace(
@@ -154,6 +164,8 @@ def _with_settings(options: BuildOptions, settings: Sequence[CodeSettings]) -> B
 def _disagreements(settings: Sequence[CodeSettings]) -> list[str]:
     consequences = {
         "device_debug": "-G, so none is optimised",
+        "fast_math": "--use_fast_math, so all divide as they would without it",
+        "fmad": "-fmad, so ptxas fuses no multiply and add",
         "prec_div": "-prec-div, so all divide exactly",
         "prec_sqrt": "-prec-sqrt, so all take exact roots",
         "max_registers": "-maxrregcount, so all have the lowest limit",

@@ -17,13 +17,11 @@ def generate_object(compiler: Compiler, command: HostCommand, ir: bytes, bundle:
     stored = write_record(record)
 
     def generate() -> StageOutput:
-        assembly = in_record_section(_include(compiler, stored))
+        assembly = in_record_section(_incbin(compiler, stored))
         if bundle:
             assembly += f'.pushsection {FATBINS},"a"\n.balign 8\n{BUNDLE_LABEL}:\n'
-            assembly += f"{_include(compiler, bundle)}\n.popsection\n"
-        return compiler.run_on_ir(
-            command.to_object(), ir + b'module asm "\\%s"\n' % assembly.encode().hex("\\").encode()
-        )
+            assembly += f"{_incbin(compiler, bundle)}\n.popsection\n"
+        return compiler.run_on_ir(command.to_object(), ir + _module_asm(assembly))
 
     output = compiler.cached(compiler.key("host backend", command, command.to_object(), ir, bundle, stored), generate)
     if not output.code:
@@ -31,6 +29,12 @@ def generate_object(compiler: Compiler, command: HostCommand, ir: bytes, bundle:
     return output.code
 
 
-def _include(compiler: Compiler, content: bytes) -> str:
+def _module_asm(assembly: str) -> bytes:
+    """LLVM IR escapes a byte as a backslash and two hex digits."""
+    escaped = "".join(f"\\{byte:02x}" for byte in assembly.encode())
+    return f'module asm "{escaped}"\n'.encode()
+
+
+def _incbin(compiler: Compiler, content: bytes) -> str:
     path = "".join(f"\\{byte:03o}" for byte in os.fsencode(compiler.file_with(content)))
     return f'.incbin "{path}"'

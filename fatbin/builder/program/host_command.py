@@ -21,11 +21,13 @@ class HostCommand(ClangCommand):
     """Its `target` is the program's oldest, and its `clang_flags` include the host's."""
 
     @classmethod
-    def beside(cls, oldest: ClangCommand) -> HostCommand:
+    def from_device_command(cls, oldest: ClangCommand) -> HostCommand:
+        """Return the host command that matches the oldest target's."""
         options = oldest.options
         assert options.program
         values = {field.name: getattr(oldest, field.name) for field in fields(oldest)}
-        host_flags = (*options.program.host_flags, *host_warnings.flags_after(options.program.host_flags))
+        given = options.program.host_flags
+        host_flags = (*given, *host_warnings.gcc_compatibility_flags(given))
         host_options = replace(options, clang_flags=(*options.clang_flags, *host_flags))
         return replace(cls(**values), options=host_options)
 

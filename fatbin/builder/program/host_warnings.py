@@ -14,6 +14,7 @@ from fatbin.builder.diagnostics import HOST, Diagnostic, merge
 
 #: clang gives these by default, or with -Wall, -Wextra or -Wpedantic. For C++, GCC does not.
 _NOT_IN_GCC = (
+    "c++98-compat-extra-semi",
     "cast-function-type-mismatch",
     "gnu",
     "inconsistent-missing-override",
@@ -41,8 +42,8 @@ _TOKEN = re.compile(
 _MORE_INITIALISERS = re.compile(r"\s*[,{]")
 
 
-def flags_after(host_flags: Sequence[str]) -> list[str]:
-    """They turn off what GCC would not say, unless the user has asked for that very warning."""
+def gcc_compatibility_flags(host_flags: Sequence[str]) -> list[str]:
+    """Return flags to follow the user's. They turn off the warnings that GCC lacks, unless the user named them."""
     if not any(flag.startswith(("-W", "-pedantic")) for flag in host_flags):
         return []
     asked = {flag.removeprefix("-Werror=").removeprefix("-W") for flag in host_flags}

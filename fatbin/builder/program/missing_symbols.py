@@ -29,29 +29,34 @@ _CAUSE = (
 )
 
 
-class ComparedSymbols(NamedTuple):
+class CheckedRegistrations(NamedTuple):
     #: Those that are worth registering.
     registrations: list[Registration]
     warnings: list[Diagnostic]
 
 
-def compare(
+def check_registrations(
     name: str, host: IrModule, registrations: Sequence[Registration], device_ir: Mapping[Target, bytes]
-) -> ComparedSymbols:
-    """A variable that only device code uses may have been optimised away, and is then left out with no warning."""
+) -> CheckedRegistrations:
+    """Return the registrations to keep, and a warning for the symbols that some image lacks.
+
+    A variable that only device code uses may have been optimised away, and is then left out with no warning.
+    """
     defined = {target: _defined_in(ir) for target, ir in device_ir.items()}
     mentions = Counter(re.findall(f"@({NAME})", bytes(host).decode("latin-1")))
     kept = []
     lacking: dict[tuple[Target, ...], list[str]] = {}
     for registration in registrations:
-        targets = tuple(target for target, names in defined.items() if registration.device_name not in names)
+        missing_from = tuple(target for target, names in defined.items() if registration.device_name not in names)
+        # One mention is the definition. A second is a use by host code.
         is_used = mentions[registration.host_name] > 1 and not is_of_a_library(registration.device_name)
-        matters = registration.is_kernel or is_used
-        if targets and matters:
-            lacking.setdefault(targets, []).append(registration.device_name)
-        if not targets or (matters and len(targets) < len(defined)):
+        host_needs_it = registration.is_kernel or is_used
+        is_in_some_image = len(missing_from) < len(defined)
+        if missing_from and host_needs_it:
+            lacking.setdefault(missing_from, []).append(registration.device_name)
+        if not missing_from or (host_needs_it and is_in_some_image):
             kept.append(registration)
-    return ComparedSymbols(kept, [_warning(name, symbols, targets) for targets, symbols in lacking.items()])
+    return CheckedRegistrations(kept, [_warning(name, symbols, targets) for targets, symbols in lacking.items()])
 
 
 def _defined_in(ir: bytes) -> set[str]:

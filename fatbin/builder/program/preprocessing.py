@@ -11,11 +11,10 @@ import os
 from typing import NamedTuple
 
 from fatbin.builder.compilation import without_scratch_names
-from fatbin.builder.diagnostics import HOST, Diagnostic, advice_for, merge
-from fatbin.builder.pipeline import shown, users_inputs
+from fatbin.builder.diagnostics import HOST, Diagnostic, compile_error, merge
+from fatbin.builder.pipeline import users_inputs, without_suppressed_warnings
 from fatbin.builder.program.host_command import HostCommand
 from fatbin.builder.target_builder import TargetBuilder
-from fatbin.errors import CompileError
 from fatbin.support.cache import make_key
 
 
@@ -29,12 +28,11 @@ class Preprocessed(NamedTuple):
 def preprocess_all_sides(builder: TargetBuilder) -> Preprocessed:
     (source,) = builder.sources
     commands = [builder.command(arch) for arch in builder.archs]
-    commands.append(HostCommand.beside(commands[0]))
+    commands.append(HostCommand.from_device_command(commands[0]))
     outputs = builder.compiler.runner.map(lambda command: builder.frontend.preprocess(command, source), commands)
     diagnostics = merge(zip([*builder.archs, HOST], (output.log for output in outputs), strict=True))
     if not all(output.code for output in outputs):
-        lines = [f"{source.name} does not preprocess", *map(str, diagnostics), *advice_for(diagnostics)]
-        raise CompileError("\n".join(lines))
+        raise compile_error(f"{source.name} does not preprocess", diagnostics)
 
     text, *others = (without_scratch_names(output.code) for output in outputs)
     inputs = users_inputs(builder, {path for output in outputs for path in output.inputs.digests})
@@ -42,4 +40,4 @@ def preprocess_all_sides(builder: TargetBuilder) -> Preprocessed:
         if path not in outputs[0].inputs.digests:
             text += b'# 1 "%s"\n' % os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     text += f"/* The host side and the other targets: {make_key(*others)} */\n".encode()
-    return Preprocessed(text, shown(diagnostics, builder.options), inputs)
+    return Preprocessed(text, without_suppressed_warnings(diagnostics, builder.options), inputs)

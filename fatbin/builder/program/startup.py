@@ -20,7 +20,8 @@ from fatbin.formats.host.object_record import LINKED_PREFIX
 #: The assembler's label for the bundle's bytes.
 BUNDLE_LABEL = "fatbin.bundle"
 
-_CLANGS_LIST = "__cuda_register_globals"
+_WRAPPER_MAGIC = 0x466243B1
+_CLANGS_REGISTER_FUNCTION = "__cuda_register_globals"
 _CLANGS_CONSTRUCTOR = "__cuda_module_ctor"
 #: clang's wrapper and handle, its copy of the bundle, and with -rdc the module's name.
 _CLANGS_VARIABLE = re.compile(
@@ -44,7 +45,7 @@ _DECLARATIONS = (
 #: `{calls}` register the symbols of each object with `%handle`. The wrapper starts with its magic number and version.
 _REGISTER_BUNDLE = """
 @{label} = external hidden global i8
-@fatbin.wrapper = internal constant {{ i32, i32, ptr, ptr }} {{ i32 1180844977, i32 1, ptr @{label}, ptr null }}, \
+@fatbin.wrapper = internal constant {{ i32, i32, ptr, ptr }} {{ i32 {magic}, i32 1, ptr @{label}, ptr null }}, \
 section ".nvFatBinSegment", align 8
 @fatbin.bundle_handle = internal global ptr null
 
@@ -95,7 +96,7 @@ read:
   ret ptr %address
 }}
 """
-#: clang declares this function with the parameters that it has in HIP. A call may give any.
+#: clang declares this function with HIP's parameters, so the call spells out CUDA's function type.
 _REGISTER_MANAGED = "call void (ptr, ptr, ptr, ptr, i32, i64, i32, i32) @__cudaRegisterManagedVar("
 
 
@@ -112,8 +113,8 @@ class Registration(NamedTuple):
 
 def take_registrations(module: IrModule) -> list[Registration]:
     """Remove clang's code for the start of the program, and return what that registered."""
-    removed = {function.name: function.body for function in module.functions if function.name == _CLANGS_LIST}
-    module.remove_functions({_CLANGS_LIST, _CLANGS_CONSTRUCTOR, "__cuda_module_dtor"})
+    body = next((function.body for function in module.functions if function.name == _CLANGS_REGISTER_FUNCTION), "")
+    module.remove_functions({_CLANGS_REGISTER_FUNCTION, _CLANGS_CONSTRUCTOR, "__cuda_module_dtor"})
     module.substitute(_CLANGS_VARIABLE, lambda _: "")
     names = dict(_NUMBERED_STRING.findall(module.globals))
     return [
@@ -123,7 +124,7 @@ def take_registrations(module: IrModule) -> list[Registration]:
             device_name=names[match["name"]],
             call=match["call"].replace(f"(ptr {match['handle']},", "(ptr %handle,"),
         )
-        for match in _REGISTRATION.finditer(removed.get(_CLANGS_LIST, ""))
+        for match in _REGISTRATION.finditer(body)
     ]
 
 
@@ -161,7 +162,7 @@ def _call(registration: Registration, managed: Collection[str]) -> str:
 
 def _add_bundle(module: IrModule, symbols_functions: Sequence[str]) -> None:
     calls = "\n".join(f"  call void @{name}(ptr %handle)" for name in symbols_functions)
-    module.add(_REGISTER_BUNDLE.format(label=BUNDLE_LABEL, calls=calls))
+    module.add(_REGISTER_BUNDLE.format(label=BUNDLE_LABEL, magic=_WRAPPER_MAGIC, calls=calls))
     for declaration in _DECLARATIONS:
         module.declare(*declaration)
 

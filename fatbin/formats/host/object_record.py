@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import Buffer, align
@@ -20,8 +20,8 @@ from fatbin.targets.target import Target, Version
 
 SECTION = ".fatbin.record"
 FORMAT = 1
-#: A relocatable object calls a function whose name starts like this, and which only its device link defines. nvcc's
-#: do too, so a search for the linker's error finds that a device link is missing.
+#: A relocatable object calls a function whose name starts like this, and which only its device link defines. nvcc uses
+#: the same prefix, so the linker's error for a missing device link is the familiar one.
 LINKED_PREFIX = "__cudaRegisterLinkedBinary_"
 
 _LINK_ID = re.compile(r"[0-9a-f]{16}")
@@ -72,7 +72,8 @@ def write_record(record: ObjectRecord) -> bytes:
         fields["settings"] = code.settings._asdict()
         fields["size"] = len(bitcode)
     line = json.dumps(fields, separators=(",", ":")).encode()
-    return line.ljust(align(len(line) + 1) - 1) + b"\n" + bitcode
+    padded_size = align(len(line) + 1)  # With its newline, so that the bitcode is aligned.
+    return line.ljust(padded_size - 1) + b"\n" + bitcode
 
 
 def in_record_section(directive: str) -> str:
@@ -104,7 +105,7 @@ def _record(fields: dict[str, Any], bitcode: bytes) -> ObjectRecord:
     modules = {image.target: image.read() for image in read_offload(bitcode)[0].images if image.target}
     gencodes = {_known(target): _known(arch) for target, arch in fields["gencodes"].items()}
     settings = CodeSettings(**fields["settings"])
-    has_right_types = [type(value) for value in settings] == [*[bool] * 6, int, str]
+    has_right_types = [type(value) for value in settings] == list(get_type_hints(CodeSettings).values())
     if not (has_right_types and gencodes and modules):
         raise ValueError(fields)
     return record._replace(relocatable=RelocatableCode(_link_id(fields["id"]), gencodes, settings, modules))

@@ -126,7 +126,7 @@ def test_an_options_file_as_editors_save_it(encoding, here):
 @pytest.mark.pure
 @pytest.mark.parametrize(
     ("content", "said"),
-    [(b"-optf flags", "does one name itself"), (b"-I'a", "quotation mark"), (b"\x7fELF\0", "flags")],
+    [(b"-optf flags", "does one name itself"), (b"-I'a", "unclosed quote"), (b"\x7fELF\0", "is binary")],
 )
 def test_a_bad_options_file(content, said, here):
     (here / "flags").write_bytes(content)

@@ -1,5 +1,6 @@
 """Device links across objects and static libraries, and links with the objects of g++ and nvcc."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -66,17 +67,33 @@ def test_a_shared_library(objects):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "status", "said"),
     [
-        (["linked_main.o"], "Unresolved extern function"),
-        (["linked_main.o", "linked_part.o", "-arch=sm_75"], "it was compiled for sm_80"),
-        (["linked_main.o", "linked_part.o", "-nodlink"], "had no device link"),
-        (["linked_main.o", "linked_part.o", "--cuda", "12"], "A program has one runtime"),
+        (["linked_main.o"], 1, "Unresolved extern function"),
+        (["linked_main.o", "linked_part.o", "-arch=sm_75"], 1, "it was compiled for sm_80"),
+        (["linked_main.o", "linked_part.o", "-nodlink"], 1, "had no device link"),
+        (["linked_main.o", "linked_part.o", "--cuda", "12"], 2, "A program has one runtime"),
+        (["linked_main.o", "linked_part.o", "-dlink", "-cubin", "-arch=compute_80"], 2, "the targets give 0"),
+        (["linked_main.o", "linked_part.o", "-dlink", "-cubin", "--arch=sm_80,sm_86"], 2, "the targets give 2"),
+        (["linked_main.o", "linked_part.o", "-o", "-"], 2, "cannot write to standard output"),
     ],
 )
-def test_a_link_that_cannot_work_says_why(arguments, said, objects):
-    assert said in " ".join(our_nvcc(*arguments, status=(1, 2)).stderr.split())
+def test_a_link_that_cannot_work_says_why(arguments, status, said, objects):
+    assert said in " ".join(our_nvcc(*arguments, status=status).stderr.split())
     assert not Path("a.out").exists()
+
+
+def test_a_device_link_to_a_cubin_says_where_its_objects_disagree(objects):
+    said = our_nvcc("-dc", "-arch=sm_80", "-maxrregcount=40", "-Xptxas=-v", PROGRAMS / "linked_part.cu").stderr
+    assert "give -Xptxas -v to that command" in " ".join(said.split())
+    said = our_nvcc("-dlink", "-cubin", "linked_main.o", "linked_part.o").stderr
+    assert re.findall(r"differ in (\S+),", said) == ["-maxrregcount"]
+    assert images_in("a_dlink.cubin") == {"sm_80"}
+
+
+def test_a_build_system_can_ask_which_linker_it_has(here):
+    Path("main.c").write_text("int main() {}")
+    assert "GNU ld" in our_nvcc("main.c", "-Xlinker", "--version").stdout
 
 
 def test_a_variable_that_no_object_defines(here):
@@ -94,10 +111,11 @@ def test_objects_for_two_runtimes_are_refused(objects):
 def test_nvccs_relocatable_code_is_refused_with_a_way_out(objects):
     peers.nvcc("-dc", "-arch=sm_80", PROGRAMS / "linked_part.cu", "-o", "theirs.o")
     assert "theirs.o has relocatable device code" in our_nvcc("-dlink", "linked_main.o", "theirs.o", status=2).stderr
+    assert "theirs.o has relocatable device code" in our_nvcc("theirs.o", "-shared", "-Xlinker=-zdefs", status=1).stderr
 
 
 def test_check_does_not_pass_an_object_that_is_not_linked_yet(objects):
-    assert "Not judged" in cli("check", "linked_part.o", "--gpu", "a100", status=(1, 2)).stdout
+    assert "Not judged" in cli("check", "linked_part.o", "--gpu", "a100", status=1).stdout
 
 
 def test_our_objects_and_nvccs_launch_each_others_kernels(here):
@@ -115,7 +133,7 @@ def test_our_objects_and_nvccs_launch_each_others_kernels(here):
 
 
 def test_static_variables_of_two_sources_stay_apart(here):
-    """Each is declared before it is defined, and clang then leaves its kernel with a name that nothing defines."""
+    """clang renames a static variable once host code uses it, and leaves earlier kernels with the old name."""
     for name, value in (("first", 1), ("second", 2)):
         Path(f"{name}.cu").write_text(
             f'#include "expect.h"\nstatic __device__ int own = {value};\n'

@@ -66,7 +66,18 @@ def test_a_cxx_source_has_a_depfile_too(here):
     write_files(here, {"a.cpp": b'#include "host.h"', "host.h": b""})
     our_nvcc("-c", "-MD", "-MF", "a.deps", "a.cpp")
     target, files = rule_in(Path("a.deps").read_text())
-    assert (target, {"a.cpp", "host.h"} - files) == ("a.o", set())
+    assert target == "a.o"
+    assert files >= {"a.cpp", "host.h"}
+
+
+def test_the_host_compilers_header_flags_reach_the_device_side(here):
+    source = b'#include "a.h"\n#include <b.h>\n__global__ void k(int *to) { *to = A + B + C; }'
+    headers = {"quoted/a.h": b"#define A 100", "after/b.h": b"#define B 20", "c.h": b"#define C 3"}
+    write_files(here, {"k.cu": source, **headers})
+    flags = ["-ptx", "k.cu", "-o", "-", "-Xcompiler=-iquote,quoted,-idirafterafter,-imacros,c.h"]
+    assert " 123;" in our_nvcc(*flags).stdout
+    write_files(here, {"quoted/a.h": b"#define A 400", "c.h": b"#define C 6"})
+    assert " 426;" in our_nvcc(*flags).stdout
 
 
 def test_preprocessed_text_is_the_device_sides(here):

@@ -34,13 +34,13 @@ def test_that_program_passes_under_nvcc_too(here):
 def test_the_summary_has_the_oldest_driver_and_what_to_ship(here):
     said = our_nvcc("--arch", "sm_35,sm_120", "-rdc=true", *LINKED, "-o", "app").stdout
     assert re.findall(r"([\d.]+) +native +([\d.]+)", said) == [("3.5", "450.80.02"), ("12.0", "570")]
-    library = "/".join(reversed(re.search(r"Ship (\S+) beside app. It is in (.*)", said).groups()))
-    assert library.endswith("/libcudart.so.11.0")
+    name, folder = re.search(r"Ship (\S+) beside app. It is in (.*)", said).groups()
+    assert name == "libcudart.so.11.0"
     cli("check", "app", "--gpu", "k40@470,v100@470,h100,rtx5090")
     for gpu in ("k40@470", "rtx5090"):
         assert run_on(gpu, "./app").stdout == "linked\n"
 
-    shutil.copy(library, here)
+    shutil.copy(f"{folder}/{name}", here)
     assert f"=> {here}/./libcudart.so.11.0" in peers.run("ldd", "./app").stdout
 
 
@@ -69,7 +69,9 @@ def test_a_kernel_that_some_images_lack_is_named(here):
     )
     said = our_nvcc("-c", "k.cu", "--arch", "sm_75,sm_80").stderr
     assert "the host side has ampere, and these images do not" in said
-    assert ("sm_75" in said, "sm_80" in said, "everywhere" in said) == (True, False, False)
+    assert "sm_75" in said
+    assert "sm_80" not in said
+    assert "everywhere" not in said
     (here / "k.o").unlink()
     our_nvcc("-c", "k.cu", "--arch", "sm_75,sm_80", "-Werror", "all-warnings", status=1)
     assert not (here / "k.o").exists()

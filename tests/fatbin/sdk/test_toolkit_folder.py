@@ -1,4 +1,4 @@
-"""The folder of `fatbin sdk`, under CMake, Make and ccache. tests/world has PyTorch's and ggml's builds."""
+"""The folder of `fatbin sdk`, under CMake and ccache. tests/world has PyTorch's build, and benchmarks/ has ggml's."""
 
 import os
 import re
@@ -76,7 +76,8 @@ __global__ void k() {}
     second = compile_object()
     Path("k.cu").write_text(source.replace("ampere = 1", "ampere = 2"))
     misses, objects = zip(first, second, compile_object(), strict=True)
-    assert (misses, len(set(objects))) == ((1, 2, 3), 3)
+    assert misses == (1, 2, 3)
+    assert len(set(objects)) == 3
 
 
 def test_its_version_says_fatbin_first_and_keeps_nvccs_lines(folder):
@@ -98,9 +99,11 @@ def test_its_targets_are_added_and_it_can_be_moved(here):
 
 def test_writing_it_again_keeps_what_the_user_put_there(here):
     cli("sdk", "cuda", "--cuda", "11.8")
-    Path("cuda/include/cudnn.h").write_text("mine")
+    mine = ["cuda/include/cudnn.h", "cuda/include/thrust/mine.h", "cuda/lib64/stubs/libnvidia-ml.so"]
+    write_files(here, dict.fromkeys(mine, b"mine"))
     cli("sdk", "cuda", "--cuda", "13")
-    assert Path("cuda/include/cudnn.h").read_text() == "mine"
+    assert [Path(name).read_text() for name in mine] == ["mine"] * 3
+    assert os.listdir("cuda/include/thrust") == ["mine.h"]
     assert {path.name for path in Path("cuda/lib64").glob("libcudart.so*")} == {"libcudart.so", "libcudart.so.13"}
 
 
