@@ -34,6 +34,7 @@ _LIKE_NVCC = (
     "-Wno-nonnull",
     "-Wno-deprecated-literal-operator",
     "-Wno-cuda-compat",
+    "-Wno-inconsistent-missing-override",
     "-Wno-unknown-warning-option",
     "-Wno-unused-command-line-argument",
 )
@@ -136,6 +137,8 @@ class ClangCommand:
             flags.append("-D__CUDACC_DEBUG__")
         if options.program:
             flags += [_GCC_MANGLING, f"-DFATBIN_NVCC_BUILD={self.toolkit.release.rpartition('.')[2]}"]
+            if "__NVCC__" in options.undefines:
+                flags.append("-DFATBIN_WITHOUT_NVCC_MACRO")
         flags += self._folder_name_flags
         return [*flags, *leading_flags, *options.clang_flags]
 

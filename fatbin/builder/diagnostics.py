@@ -45,6 +45,9 @@ _ADVICE = {
     r"call to __host__ function from|reference to __host__ function": (
         "Device code calls a host function. Mark that function __host__ __device__, or constexpr."
     ),
+    r"private constructor of class '(const )?__cuda_builtin_|deleted constructor of '(const )?__cuda_builtin_": (
+        "To copy threadIdx or the like, name its type, as in `uint3 index = threadIdx`."
+    ),
     r"Unknown modifier|Not a name of any known instruction": "If this is new PTX, try the newest ptxas with --cuda 13.",
 }
 

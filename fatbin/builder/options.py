@@ -36,6 +36,9 @@ class ProgramOptions(NamedTuple):
     host_flags: tuple[str, ...] = ()
     #: The include folders of cuBLAS and the like, which are searched after the toolkit's.
     library_include_dirs: tuple[str, ...] = ()
+    #: nvcc's -device-entity-has-hidden-visibility and -static-global-template-stub.
+    hides_device_entities: bool = False
+    has_static_template_stubs: bool = False
     #: With -rdc, a name that no other source of the program has. It keeps their `static` kernels and variables apart.
     link_id: str | None = None
 

@@ -5,6 +5,7 @@ A patch keeps every line where it is, and the user's file is not touched: clang 
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -24,6 +25,10 @@ _BRACKETS = re.compile(rb"\[[^][]*\]|\([^()]*\)")
 _QUALIFIERS = re.compile(rb"(?:\w+\s*(?:<(?:[^<>;]|<(?:[^<>;]|<[^<>;]*>)*>)*>\s*)?::\s*)*\Z")
 _LONGEST_QUALIFIERS = 2000
 _UNROLL_PRAGMA = re.compile(rb'#[ \t]*pragma[ \t]+(?:no)?unroll\b.*|_Pragma\s*\(\s*"(?:no)?unroll[^"]*"\s*\)')
+_SPACED_OPENING = re.compile(rb"<<[ \t]+<\Z")
+_CLOSING = re.compile(rb">>[ \t]*>(?=\s*\()")
+#: Libraries with one branch for clang, and one for nvcc that clang refuses. Each folder has the header that chooses.
+_CHOOSES_BY_COMPILER = {"/Eigen/src/": "Core/util/Macros.h"}
 _BLANK = re.compile(rb"(?:\s|\\\n|//.*|/\*(?s:.*?)\*/|^[ \t]*#.*)*", re.MULTILINE)
 
 
@@ -83,6 +88,20 @@ def _escape_registers(text: bytes, position: int) -> bytes:
     return text[:start] + _REGISTER_PERCENT.sub(b"%%", rest[0]) + text[rest.end() :]
 
 
+def _respell_launch(text: bytes, position: int) -> bytes:
+    """nvcc takes `<< <` and `>> >`, which some editors make of a launch, and a grid or block in bare braces."""
+    line_start = text.rfind(b"\n", 0, position) + 1
+    opening = _SPACED_OPENING.search(text, line_start, position + 1)
+    closing = _CLOSING.search(text, position)
+    if opening and closing:
+        configuration = text[position + 1 : closing.start()]
+        return text[: opening.start()] + b"<<<" + configuration + b">>>" + text[closing.end() :]
+    statement = text[text.rfind(b";", 0, position) + 1 : position]
+    if text.startswith(b"{", position) and b"<<<" in statement and b">>>" not in statement.rpartition(b"<<<")[2]:
+        return text[:position] + b"dim3" + text[position:]
+    return text
+
+
 class _Patch(NamedTuple):
     #: Takes a file's text and the position of the error. It returns the text unchanged if it cannot help.
     apply: Callable[[bytes, int], bytes]
@@ -103,6 +122,7 @@ _PATCHES = {
         _make_host_and_device, is_for_earlier_declaration=True
     ),
     "expected a for, while, or do-while loop to follow '#pragma (no)?unroll'": _Patch(_drop_unroll_pragma),
+    "expected expression": _Patch(_respell_launch),
 }
 #: A place, and after the lines that quote it, the innermost macro that it was expanded from, if any.
 _PLACE = (
@@ -133,8 +153,21 @@ def _places_to_patch(log: str) -> dict[str, set[tuple[int, int, str]]]:
     return places
 
 
+def _without_nvcc_branches(log: str, patched: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Hide `__NVCC__` from each library of `_CHOOSES_BY_COMPILER` in which an error lies."""
+    headers = set()
+    for error in _ERROR.finditer(log):
+        for folder, header in _CHOOSES_BY_COMPILER.items():
+            if root := error["place"].rpartition(folder)[0]:
+                headers.add(root + folder + header)
+    unpatched = filter(os.path.isfile, headers - patched.keys())
+    return {path: read_file(path).replace(b"__NVCC__", b"FATBIN_NOT_NVCC") for path in unpatched}
+
+
 def patches_for(log: str, patched: Mapping[str, bytes]) -> PatchedFiles | None:
     """What the errors in `log` call for, on top of the files that are `patched` already. None if there is nothing."""
+    if libraries := _without_nvcc_branches(log, patched):
+        return PatchedFiles(libraries, "")
     files = {}
     warnings: list[str] = []
     for path, found in _places_to_patch(log).items():

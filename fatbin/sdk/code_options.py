@@ -26,13 +26,14 @@ _PREPROCESSOR_FLAG = re.compile(r"(-D|-U|-I|-isystem|-include|-std=)(.*)", re.DO
 _HEADER_FLAG = re.compile(r"(-iquote|-idirafter|-imacros)(.*)", re.DOTALL)
 _FOR_BOTH_SIDES = re.compile(
     r"-f(?:no-)?(?:(?:un)?signed-char|short-enums|short-wchar|pack-struct|char8_t|ms-extensions|template-|constexpr-)"
+    r"|-(?:d[MD]|P|CC?)$"  # These shape the text of -E.
 )
 #: They define macros, such as `__AVX2__`, on which a header may base the layout of a type.
-_DEFINES_MACROS = re.compile(r"-m(?!64$)|-fopenmp$")
+_DEFINES_MACROS = re.compile(r"-m(?!64$)")
 #: They are for the link, or change only how the output is shown, stored or optimised.
 _WITHOUT_EFFECT = re.compile(
     r"-(?:Wl,|[lL]|shared$|static|rdynamic$|(?:no-)?pie$|pipe$|gsplit-dwarf$|m64$|Winvalid-pch$)"
-    r"|-f(?:no-)?(?:lto|fat-lto-objects|use-l|diagnostics-|color-diagnostics|gnu-unique)"
+    r"|-f(?:no-)?(?:lto|fat-lto-objects|use-l|diagnostics-|color-diagnostics|gnu-unique|var-tracking|ext-numeric-literals)"
 )
 _NEEDS_GCC = re.compile(r"-M|--coverage$|-f(?:profile-(?:arcs|generate|use)|test-coverage|openacc|plugin)")
 #: The options for NVIDIA's other tools that only hide warnings, or ask for what we do anyway.
@@ -49,11 +50,8 @@ _WARNINGS = {
     "reorder": "reorder",
     "deprecated-declarations": "deprecated-declarations",
 }
-_SUPPORTED_ONLY_AS_FALSE = (
-    "static-global-template-stub",
-    "device-entity-has-hidden-visibility",
-    "device-stack-protector",
-)
+#: GCC's. clang's own, which is later, has omp.h declare device functions that only an OpenMP offload build can have.
+_OPENMP_VERSION = "_OPENMP=201511"
 
 
 @dataclass
@@ -79,6 +77,12 @@ def build_options(line: CommandLine, installation: Installation) -> BuildOptions
     def without_toolkit(folders: Sequence[str]) -> tuple[str, ...]:
         return tuple(folder for folder in folders if os.path.realpath(folder) not in toolkit_folders)
 
+    def setting(name: str, default: bool) -> bool:
+        value = line.boolean(name)
+        return default if value is None else value
+
+    is_cuda_13 = installation.toolkit.version.major >= 13
+    sets_visibility = any(flag.startswith("-fvisibility=") for flag in host.host_side)
     is_optimised = line.choice("dopt", ["on"]) is not None
     return BuildOptions(
         ptx=line.last("embed-ptx") or "auto",
@@ -105,6 +109,8 @@ def build_options(line: CommandLine, installation: Installation) -> BuildOptions
             host_compiler=host_compiler.find_host_compiler(line),
             host_flags=tuple(host.host_side),
             library_include_dirs=tuple(installation.library_include_folders),
+            hides_device_entities=setting("device-entity-has-hidden-visibility", is_cuda_13 and not sets_visibility),
+            has_static_template_stubs=setting("static-global-template-stub", is_cuda_13),
         ),
     )
 
@@ -122,8 +128,9 @@ def link_id(line: CommandLine, source: str) -> str:
 
 def _refuse_unhonoured(line: CommandLine) -> None:
     line.refuse_other_values("machine", ["64"])
-    for name in _SUPPORTED_ONLY_AS_FALSE:
-        line.refuse_other_values(name, ["false"])
+    line.refuse_other_values("device-stack-protector", ["false"])
+    if line.last("std") in ("c++03", "c++98"):
+        raise InputError(f"fatbin nvcc cannot honour -std={line.last('std')} for a CUDA source; use c++11 or later")
     line.refuse_other_values("Werror", _WARNINGS)
     for argument in line.arguments:
         pattern = _HARMLESS_OPTIONS.get(argument.name)
@@ -148,6 +155,11 @@ def _sort_host_flags(words: Sequence[str]) -> _HostFlags:
             )
         elif _FOR_BOTH_SIDES.match(word):
             flags.both_sides.append(word)
+        elif word == "-fopenmp":
+            flags.host_side.append(word)
+            flags.both_sides += ["-U_OPENMP", f"-D{_OPENMP_VERSION}"]
+        elif word.startswith("-fsanitize="):  # GCC lacks the check of function types, and so does its library.
+            flags.host_side += [word, "-fno-sanitize=function"]
         elif not _WITHOUT_EFFECT.match(word):
             flags.host_side.append(word)
     return flags

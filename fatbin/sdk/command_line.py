@@ -217,6 +217,8 @@ def _read(words: Sequence[str], depth: int) -> Iterator[NvccArgument]:
             if word:
                 yield NvccArgument(INPUT, word, word)
             continue
+        if word == "-":
+            raise InputError("fatbin nvcc does not read a source from standard input; put it in a file")
         spelling, value = _split_flag(word)
         flag = nvcc_flags().get(spelling)
         if flag is None:

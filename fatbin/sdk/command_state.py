@@ -43,12 +43,12 @@ class CommandState:
         if "all-warnings" in self.line.values("Werror") and any(item.severity == "warning" for item in diagnostics):
             raise CompileError(f"{name} has warnings, which -Werror all-warnings makes errors")
 
-    def run_host_tool(self, command: Sequence[str], failure: str, advice: Sequence[str] = ()) -> None:
-        """Pass on all that the tool prints. If it fails, raise `failure`, its log and `advice`."""
+    def run_host_tool(self, command: Sequence[str], failure: str, advise: Callable[[], list[str]] = list) -> None:
+        """Pass on all that the tool prints. If it fails, raise `failure`, its log and what `advise` says."""
         finished = self.compiler.runner.run(command)
         self.write(finished.output)
         if not finished.ok:
-            raise CompileError("\n".join([failure, finished.log.rstrip(), *advice]))
+            raise CompileError("\n".join([failure, finished.log.rstrip(), *advise()]))
         if finished.log:
             self.compiler.runner.progress.diagnostic(finished.log.rstrip())
 

@@ -16,7 +16,7 @@ FILE_NAME = "fatbin-sdk.json"
 FORMAT = 1
 
 #: We remove what is listed, so nothing may lead out of the folder.
-_ENTRY = re.compile(r"(?:bin|include|lib64|nvvm)(?:/(?!\.\.?(?:/|\Z))[^/\0]+)+")
+_ENTRY = re.compile(r"(?:bin|include|lib64|nvvm|targets)(?:/(?!\.\.?(?:/|\Z))[^/\0]+)+")
 
 
 class FolderSettings(NamedTuple):

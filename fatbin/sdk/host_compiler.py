@@ -99,7 +99,8 @@ def link_command(
 
 def _runtime_libraries(line: CommandLine, installation: Installation) -> list[str]:
     kind = line.choice("cudart", ("none", "shared", "static"))
-    if kind == "static" and not installation.has_static_runtime:
+    # Build systems ask for a static runtime by default. In a toolkit folder, that name stands for the shared one.
+    if kind == "static" and not installation.has_static_runtime and not installation.folder:
         raise ToolchainError(
             f"fatbin nvcc cannot honour -cudart static: NVIDIA's wheel of CUDA {installation.toolkit.version} has "
             "only the shared runtime. Leave the flag out, or start the targets at sm_50"

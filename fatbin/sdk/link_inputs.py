@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fatbin.errors import InputError, reading
 from fatbin.formats import elf
 from fatbin.formats.buffers import Buffer, cut, starts_with
+from fatbin.formats.device.demangle import demangle
 from fatbin.formats.host.host_file import FATBINS, PRELINK_FATBINS
 from fatbin.formats.host.object_record import LINKED_PREFIX, SECTION, ObjectRecord, read_records
 from fatbin.formats.packages import ar_archive
@@ -19,6 +21,8 @@ from fatbin.targets.target import Version
 from fatbin.toolchain.process import Runner
 
 _RUNTIME_SYMBOL = re.compile(rb"\0(?:__)?cuda[A-Z]")
+#: In a mangled name, `sr` starts a dependent name in an expression.
+_MAY_HAVE_DEPENDENT_NAME = re.compile(rb"\0(_Z\w*?sr\w+)")
 #: How the names start of the functions in LLVM's OpenMP library. clang calls them where GCC would call libgomp's.
 _LLVM_OPENMP_SYMBOL = b"\0__kmpc_"
 
@@ -28,6 +32,8 @@ class LinkedObject(NamedTuple):
     name: str
     #: There are none unless `fatbin nvcc` compiled it.
     records: tuple[ObjectRecord, ...]
+    #: Its string table.
+    symbol_names: bytes
     calls_the_runtime: bool
     needs_llvm_openmp: bool
     #: Whether it has relocatable device code from NVIDIA's nvcc, and is not in a library.
@@ -75,6 +81,13 @@ def runtime_of(objects: Iterable[LinkedObject]) -> tuple[Version, str] | None:
     return next(iter(by_major.values()), None)
 
 
+def mangled_in_two_ways(objects: Iterable[LinkedObject]) -> list[str]:
+    """The functions outside namespace std that the objects know by more than one symbol, demangled."""
+    symbols = {name.decode() for item in objects for name in _MAY_HAVE_DEPENDENT_NAME.findall(item.symbol_names)}
+    counts = Counter(demangle(symbol) for symbol in sorted(symbols) if not symbol.startswith(("_ZSt", "_ZNS", "_ZNKS")))
+    return [name for name, count in counts.items() if count > 1]
+
+
 def _static_libraries(line: CommandLine) -> Iterator[str]:
     """Those that -l names in the user's folders, unless the linker will take a shared one."""
     folders: Sequence[str] = [
@@ -101,6 +114,7 @@ def _object(name: str, data: Buffer, *, is_loose: bool) -> Iterator[LinkedObject
         yield LinkedObject(
             name,
             records,
+            symbol_names,
             calls_the_runtime=_RUNTIME_SYMBOL.search(symbol_names) is not None,
             needs_llvm_openmp=_LLVM_OPENMP_SYMBOL in symbol_names,
             needs_nvlink=is_loose and PRELINK_FATBINS in file.by_name,

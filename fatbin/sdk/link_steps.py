@@ -12,7 +12,7 @@ from fatbin.sdk import host_compiler
 from fatbin.sdk.command_line import INPUT, CommandLine
 from fatbin.sdk.command_state import CommandState
 from fatbin.sdk.compile_steps import image_of, stem_of
-from fatbin.sdk.link_inputs import LinkedObject
+from fatbin.sdk.link_inputs import LinkedObject, mangled_in_two_ways
 from fatbin.sdk.target_choice import with_targets
 from fatbin.support.files import map_file, write_file, writing
 from fatbin.targets.gencode import Gencodes
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 _NEEDS_NVLINK = (
     "has relocatable device code from NVIDIA's nvcc, which only nvlink can link. Compile it with fatbin nvcc; "
     "or run NVIDIA's nvcc -dlink on such objects, and give the result to the final link"
+)
+_MANGLED_APART = (
+    "clang and GCC give different symbols to `{}`, since its signature has an expression such as T::value. "
+    "Move that condition to a default template argument, or compile the C++ source that uses it with -x cu."
 )
 
 
@@ -88,7 +92,7 @@ def link(
         extra.append(installation.llvm_openmp)
 
     command = host_compiler.link_command(line, installation, compiled, extra, output)
-    state.run_host_tool(command, f"{output} does not link", _likely_causes(line, objects))
+    state.run_host_tool(command, f"{output} does not link", lambda: _likely_causes(line, objects))
     if not os.path.isfile(output):
         return None
     needed = open_host_file(memoryview(map_file(output))).needed_libraries("lib")
@@ -113,7 +117,7 @@ def _likely_causes(line: CommandLine, objects: Sequence[LinkedObject]) -> list[s
         return [f"{foreign} {_NEEDS_NVLINK}."]
     if line.has("no-device-link") and (waiting := _unlinked(objects)):
         return [f"{waiting[0].name} was compiled with -rdc, and had no device link."]
-    return []
+    return [_MANGLED_APART.format(name) for name in mangled_in_two_ways(objects)[:1]]
 
 
 def _link_device_code(

@@ -4,11 +4,13 @@ bin/nvcc        a script that runs `fatbin nvcc` with the folder's settings
 include, lib64  copies of the runtime's headers and libraries, and links to those of NVIDIA's installed wheels
 lib64/stubs     the driver's library, for the linker
 nvvm/libdevice  the math library, by which CMake and clang know a toolkit
+targets         links to include and lib64, where Meson looks for them
 """
 
 from __future__ import annotations
 
 import os
+import platform
 import shlex
 import shutil
 import sys
@@ -177,6 +179,8 @@ def _entries(installation: Installation, toolchain: Toolchain, targets: Sequence
 
     entries: dict[str, _Entry] = {name: _Generated(content) for name, content in _PLACEHOLDER_LIBRARIES.items()}
     entries["bin/nvcc"] = _Generated(os.fsencode(_script(toolkit.version, targets)), is_executable=True)
+    entries[f"targets/{_platform()}/include"] = _Symlink("../../include")
+    entries[f"targets/{_platform()}/lib"] = _Symlink("../../lib64")
     for name, (source, kind) in trees.items():
         entries |= {name + path.removeprefix(source): kind(path) for path in _files_at(source)}
     for name, path in installation.libraries.items():
@@ -187,6 +191,12 @@ def _entries(installation: Installation, toolchain: Toolchain, targets: Sequence
             is_runtime = folder == installation.library_folders[0]
             entries[f"lib64/{name}"] = toolkits_kind(path) if is_runtime else _Symlink(path)
     return entries
+
+
+def _platform() -> str:
+    """NVIDIA's name for this machine's."""
+    machine = platform.machine()
+    return "sbsa-linux" if machine == "aarch64" else f"{machine}-linux"
 
 
 def _files_at(path: str) -> list[str]:

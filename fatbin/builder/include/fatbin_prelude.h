@@ -97,7 +97,7 @@ static inline __attribute__((device)) unsigned max(unsigned, unsigned);
 
 // To a whole program and its build system, this is nvcc. CUDA's own libraries have to know it for clang, so the headers
 // in which they look for the compiler are read first.
-#ifdef FATBIN_NVCC_BUILD
+#if defined(FATBIN_NVCC_BUILD) && !defined(FATBIN_WITHOUT_NVCC_MACRO)
 #if __has_include(<nv/target>)
 #include <nv/target>
 #endif

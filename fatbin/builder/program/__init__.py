@@ -7,6 +7,7 @@ targets, and then rewrites that IR:
     host_warnings    drops the warnings that g++ would not give under nvcc
     kernel_stubs     gives each kernel's host function the name that it has under nvcc
     missing_symbols  warns of a kernel or variable that the host side has and an image lacks
+    symbol_linkage   keeps the kernels of two files or libraries apart, though they have one name
     host_managed     makes host code reach a `__managed__` variable through a pointer
     startup          the code that registers the bundle, its kernels and its variables with the CUDA runtime
     host_backend     host IR to an object

@@ -10,7 +10,7 @@ from fatbin.builder.compilation import StageOutput
 from fatbin.builder.diagnostics import HOST, Diagnostic, compile_error, merge
 from fatbin.builder.passes.ir_module import IrModule
 from fatbin.builder.pipeline import left_out_notes, pack, run_jobs, users_inputs, without_suppressed_warnings
-from fatbin.builder.program import host_managed, host_warnings, kernel_stubs, missing_symbols, startup
+from fatbin.builder.program import host_managed, host_warnings, kernel_stubs, missing_symbols, startup, symbol_linkage
 from fatbin.builder.program.device_link import relocatable_code
 from fatbin.builder.program.host_backend import generate_object
 from fatbin.builder.program.host_command import HostCommand
@@ -36,6 +36,7 @@ def compile_object(builder: TargetBuilder, gencodes: Gencodes) -> BuiltObject:
     """With -rdc, `builder` has to be a `RelocatableBuilder`."""
     (source,) = builder.sources
     options = builder.options
+    assert options.program
     compiler = builder.compiler
     command = HostCommand.from_device_command(builder.command(builder.archs[0]))
     host, results = compiler.runner.both(lambda: _host_side(builder, command), lambda: run_jobs(builder, gencodes))
@@ -46,6 +47,10 @@ def compile_object(builder: TargetBuilder, gencodes: Gencodes) -> BuiltObject:
     registrations, warnings = missing_symbols.check_registrations(
         source.name, module, startup.take_registrations(module), device_ir
     )
+    if options.program.hides_device_entities:
+        symbol_linkage.hide(module, registrations)
+    if options.program.has_static_template_stubs and not options.link_id:
+        registrations = symbol_linkage.make_template_stubs_static(module, registrations)
     managed = host_managed.variables(module)
     if managed:
         host_managed.redirect(module, managed)

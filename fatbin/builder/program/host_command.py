@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 from fatbin.builder.command import PLAIN_DIAGNOSTICS, ClangCommand
 from fatbin.builder.options import PER_THREAD_STREAM
-from fatbin.builder.program import host_warnings
+from fatbin.builder.program import host_warnings, symbol_linkage
 from fatbin.builder.sources import Source
 from fatbin.builder.user_text import user_files
 
@@ -48,5 +48,8 @@ class HostCommand(ClangCommand):
         flags = ["--cuda-host-only", f"--cuda-path={self.toolkit.root}", "--no-offload-new-driver"]
         flags += [*PLAIN_DIAGNOSTICS, *_QUIET, "-ffp-contract=fast"]  # As GCC does.
         if any(macro.startswith(PER_THREAD_STREAM) for macro in self.options.macros):
-            flags.append("-fgpu-default-stream=per-thread")  # A launch has to call the renamed function too.
+            # A launch has to call the renamed function too. clang's driver passes this on only for HIP.
+            flags += ["-Xclang", "-fgpu-default-stream=per-thread"]
+        if self.options.program and self.options.program.hides_device_entities:
+            flags += symbol_linkage.MARK_EXPLICIT_VISIBILITY
         return flags

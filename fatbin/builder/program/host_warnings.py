@@ -17,7 +17,6 @@ _NOT_IN_GCC = (
     "c++98-compat-extra-semi",
     "cast-function-type-mismatch",
     "gnu",
-    "inconsistent-missing-override",
     "mismatched-tags",
     "missing-braces",
     "self-assign",

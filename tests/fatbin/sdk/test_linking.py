@@ -132,6 +132,59 @@ def test_our_objects_and_nvccs_launch_each_others_kernels(here):
     assert run_on("a100", "./a.out").stdout == "42"
 
 
+ONE_NAME = """#include <cstdio>
+template <class T> __global__ void implicit() { printf("%d", N); }
+template <class T> __global__ void instantiated() { printf("%d", N); }
+template __global__ void instantiated<int>();
+void LAUNCH() { implicit<int><<<1, 1>>>(); instantiated<int><<<1, 1>>>(); cudaDeviceSynchronize(); }
+"""
+
+
+@pytest.mark.parametrize(("flags", "printed"), [([], "1122"), (["-static-global-template-stub=false"], "1111")])
+def test_template_kernels_of_two_sources_stay_apart_as_under_nvcc_13(flags, printed, here):
+    Path("k.cu").write_text(ONE_NAME)
+    Path("main.cpp").write_text("void first(), second();\nint main() { first(); second(); }")
+    for compile_source in (our_nvcc, peers.nvcc):
+        compile_source("-c", "k.cu", "-DN=1,LAUNCH=first", *flags, "-o", "first.o")
+        compile_source("-c", "k.cu", "-DN=2,LAUNCH=second", *flags, "-o", "second.o")
+        peers.run("g++", "main.cpp", "first.o", "second.o", real_runtime(13))
+        assert run_on("a100", "./a.out").stdout == printed
+
+
+def test_another_source_can_launch_an_explicit_instantiation(here):
+    Path("k.cu").write_text(ONE_NAME)
+    Path("main.cu").write_text(
+        "template <class T> __global__ void instantiated();\n"
+        "int main() { instantiated<int><<<1, 1>>>(); cudaDeviceSynchronize(); }"
+    )
+    our_nvcc("k.cu", "main.cu", "-DN=7", *SHARED)
+    assert run_on("a100", "./a.out").stdout == "7"
+
+
+@pytest.mark.parametrize("flags", [[], ["-device-entity-has-hidden-visibility=false"]])
+def test_a_library_exports_the_kernels_and_variables_that_it_does_under_nvcc_13(flags, here):
+    Path("k.cu").write_text(
+        '#define EXPORT __attribute__((visibility("default")))\nextern "C" {\nvoid my_function() {}\n'
+        "__device__ int my_variable; __managed__ int my_managed; EXPORT __constant__ int my_exported_variable;\n"
+        "__global__ void my_kernel() { my_variable = my_managed + my_exported_variable; }\n"
+        "EXPORT __global__ void my_exported_kernel() {}\n}"
+    )
+
+    def exported_by(compile_source):
+        compile_source("-dc", "k.cu", "-Xcompiler=-fPIC", *flags)
+        return set(re.findall(r"GLOBAL +DEFAULT +\d+ (my_\w+)", peers.run("readelf", "-sW", "k.o").stdout))
+
+    assert exported_by(our_nvcc) == exported_by(peers.nvcc)
+
+
+def test_a_template_that_gcc_mangles_in_another_way_is_named(here):
+    declaration = "#include <type_traits>\ntemplate <class T> std::enable_if_t<std::is_integral<T>::value> launch(T)"
+    Path("k.cu").write_text(f"{declaration} {{}}\ntemplate void launch(int);")
+    Path("main.cpp").write_text(f"{declaration};\nint main() {{ launch(1); }}")
+    assert "clang and GCC give different symbols to" in our_nvcc("k.cu", "main.cpp", status=1).stderr
+    our_nvcc("k.cu", "main.cpp", "-x", "cu")
+
+
 def test_static_variables_of_two_sources_stay_apart(here):
     """clang renames a static variable once host code uses it, and leaves earlier kernels with the old name."""
     for name, value in (("first", 1), ("second", 2)):

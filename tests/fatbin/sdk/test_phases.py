@@ -85,6 +85,7 @@ def test_preprocessed_text_is_the_device_sides(here):
     text = our_nvcc("-E", *FLAGS).stdout
     assert "*to = 42;" in text
     assert "on_the_host" not in text
+    assert "#define ANSWER 42" in our_nvcc("-E", "-Xcompiler=-dM", *FLAGS).stdout
 
 
 @pytest.mark.pure

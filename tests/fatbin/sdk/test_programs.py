@@ -91,14 +91,54 @@ def test_every_side_sees_the_whole_list_of_targets(here):
 def test_c_and_cxx_inputs_the_hosts_flags_and_run(here):
     (here / "one.c").write_text("int one(void) { int class = ONE; return class; }")
     (here / "main.txt").write_text(
-        '#include <cstdio>\nextern "C" int one();\n'
+        '#include <cstdio>\n#include <omp.h>\nextern "C" int one();\n'
         "int main(int, char **words) {\n  int threads = 0;\n#pragma omp parallel num_threads(3) reduction(+:threads)\n"
         '  threads++;\n  std::printf("%d %d %s", one(), threads, words[1]);\n}'
     )
     our_nvcc("-c", "one.c", "-Xcompiler", "-DONE=1,-Wall")
-    said = our_nvcc("-x", "cu", "main.txt", "one.o", "-Xcompiler=-fopenmp", "-run", "-run-args", "word")
+    flags = ["-Xcompiler=-fopenmp,-fsanitize=undefined,-fno-var-tracking-assignments", "-Werror=all-warnings"]
+    said = our_nvcc("-x", "cu", "main.txt", "one.o", *flags, "-run", "-run-args", "word")
     assert said.stdout == "1 3 word"
     assert "Ship libomp.so" in said.stderr
+
+
+def test_a_launch_goes_to_the_per_thread_stream(here):
+    """A graph can be captured only from that default stream, and not from the legacy one."""
+    (here / "k.cu").write_text(
+        '#include "expect.h"\n__global__ void add(int *to) { *to += 1; }\n'
+        "int main() { int *sum = managed<int>(1); cudaGraph_t graph; cudaGraphExec_t replay;\n"
+        "  OK(cudaStreamBeginCapture(0, cudaStreamCaptureModeGlobal)); add<<<1, 1>>>(sum);\n"
+        "  OK(cudaStreamEndCapture(0, &graph)); OK(cudaGraphInstantiateWithFlags(&replay, graph, 0));\n"
+        '  for (int i = 0; i < 3; i++) OK(cudaGraphLaunch(replay, 0));\n  finish(); printf("%d", *sum); }'
+    )
+    our_nvcc("k.cu", f"-I{PROGRAMS}", "--default-stream=per-thread", "-cudart=shared")
+    assert run_on("h100", "./a.out").stdout == "3"
+
+
+def test_launches_as_editors_space_them_and_with_braces(here):
+    (here / "k.cu").write_text(
+        '#include <cstdio>\ntemplate <int N> __global__ void k() { if (!threadIdx.y) printf("%d", N * blockDim.y); }\n'
+        "int main() {\n  k<1> << <8 >> 3, dim3(1, 2) >> > ();\n  k<2><<<{1, 1}, {1, 3}>>>();\n"
+        "  k<3> << < 1,\n    {1, 3} >> >();\n  cudaDeviceSynchronize();\n}"
+    )
+    our_nvcc("k.cu", "-cudart=shared")
+    assert run_on("h100", "./a.out").stdout == "269"
+
+
+def test_eigen_takes_its_branch_for_clang(here):
+    eigen = peers.installed("cmeel-eigen==3.4.0.2") / "cmeel.prefix/include/eigen3"
+    (here / "k.cu").write_text(
+        "#include <Eigen/Core>\n#include <cstdio>\n#ifndef __NVCC__\n#error\n#endif\n"
+        '__global__ void k() { Eigen::Vector3f v(1, 2, 3); printf("%g", v.dot(v)); }\n'
+        "int main() { k<<<1, 1>>>(); cudaDeviceSynchronize(); }"
+    )
+    our_nvcc("k.cu", f"-I{eigen}", "-cudart=shared")
+    assert run_on("h100", "./a.out").stdout == "14"
+
+
+def test_nvccs_macro_can_be_undefined(here):
+    (here / "k.cu").write_text("#ifdef __NVCC__\n#error\n#endif\n__global__ void k() {}")
+    assert our_nvcc("-c", "k.cu", "-U__NVCC__").stderr == ""
 
 
 QUIET_UNDER_NVCC = """struct Grid {

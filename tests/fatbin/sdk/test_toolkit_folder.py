@@ -87,6 +87,13 @@ def test_its_version_says_fatbin_first_and_keeps_nvccs_lines(folder):
     assert "Cuda compilation tools, release 11.8, V11.8.89" in rest
 
 
+def test_it_has_what_meson_asks_for(folder, here):
+    assert (folder / "targets/x86_64-linux/include/cuda.h").samefile(folder / "include/cuda.h")
+    assert (folder / "targets/x86_64-linux/lib/libcudart.so").exists()
+    Path("main.cpp").write_text("#include <cuda_runtime.h>\nint main() { return cudaDeviceSynchronize(); }")
+    assert "Ship libcudart.so.11.0" in run(folder / "bin/nvcc", "main.cpp", "-cudart", "static").stdout
+
+
 def test_its_targets_are_added_and_it_can_be_moved(here):
     cli("sdk", "cuda", "--arch", "sm_70")
     Path("cuda").rename("my cuda")
