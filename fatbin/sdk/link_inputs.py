@@ -22,7 +22,7 @@ from fatbin.toolchain.process import Runner
 
 _RUNTIME_SYMBOL = re.compile(rb"\0(?:__)?cuda[A-Z]")
 #: In a mangled name, `sr` starts a dependent name in an expression.
-_MAY_HAVE_DEPENDENT_NAME = re.compile(rb"\0(_Z\w*?sr\w+)")
+_MAY_HAVE_DEPENDENT_NAME = re.compile(rb"\b_Z\w*?sr\w+")
 #: How the names start of the functions in LLVM's OpenMP library. clang calls them where GCC would call libgomp's.
 _LLVM_OPENMP_SYMBOL = b"\0__kmpc_"
 

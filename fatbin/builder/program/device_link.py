@@ -76,7 +76,7 @@ class RelocatableBuilder(TargetBuilder):
 
 
 class _DeviceLinker(TargetBuilder):
-    """Links the objects' bitcode, and then runs the back end and ptxas. Its `sources` only give it their names."""
+    """Links the objects' bitcode, and then runs the back end and ptxas. Its one source only gives it a name."""
 
     def __init__(self, objects: Sequence[DeviceObject], *builders_arguments: Any) -> None:
         super().__init__(*builders_arguments)
@@ -121,10 +121,10 @@ def relocatable_code(options: BuildOptions, gencodes: Gencodes, results: JobResu
 def link_objects(
     compiler: Compiler, objects: Sequence[DeviceObject], gencodes: Gencodes, options: BuildOptions
 ) -> DeviceLinked:
-    sources = [Source(name, "ir", b"") for name, _ in objects]
+    title = "the device link of " + name_of([Source(name, "ir", b"") for name, _ in objects])
     settings = [code.settings for _, code in objects]
     options = _with_settings(options, settings)
-    linker = make_builder(sources, gencodes, options, compiler, partial(_DeviceLinker, objects))
+    linker = make_builder([Source(title, "ir", b"")], gencodes, options, compiler, partial(_DeviceLinker, objects))
     results = run_jobs(linker, gencodes)
     bundle = pack(linker, results)
 
@@ -134,7 +134,7 @@ def link_objects(
     startup.add_device_link(module, link_ids)
     record = ObjectRecord(command.toolkit.version, linked_ids=link_ids)
     content = generate_object(compiler, command, bytes(module), bundle.data, record)
-    notes = [*left_out_notes(name_of(sources), bundle, results.left_out), *_disagreements(settings)]
+    notes = [*left_out_notes(title, bundle, results.left_out), *_disagreements(settings)]
     return DeviceLinked(content, bundle, without_suppressed_warnings(merge(results.logs), options), notes)
 
 

@@ -69,6 +69,7 @@ def test_a_shared_library(objects):
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
+        (["linked_main.o"], 1, "the device link of linked_main.o does not build"),
         (["linked_main.o"], 1, "Unresolved extern function"),
         (["linked_main.o", "linked_part.o", "-arch=sm_75"], 1, "it was compiled for sm_80"),
         (["linked_main.o", "linked_part.o", "-nodlink"], 1, "had no device link"),
