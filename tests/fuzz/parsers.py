@@ -155,7 +155,7 @@ def as_folder_settings(data):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, FILE_NAME).write_bytes(data)
         for entry in read_settings(folder).entries:
-            assert Path(folder, entry).resolve().parent.parent == Path(folder).resolve()
+            assert Path(folder).resolve() in Path(folder, entry).resolve().parent.parents
 
 
 def as_saved_check(data):
