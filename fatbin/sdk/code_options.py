@@ -50,7 +50,7 @@ _WARNINGS = {
     "reorder": "reorder",
     "deprecated-declarations": "deprecated-declarations",
 }
-#: GCC's. clang's own, which is later, has omp.h declare device functions that only an OpenMP offload build can have.
+#: The value that GCC defines. With clang's later one, omp.h declares functions that do not compile for a CUDA target.
 _OPENMP_VERSION = "_OPENMP=201511"
 
 
@@ -96,7 +96,7 @@ def build_options(line: CommandLine, installation: Installation) -> BuildOptions
         device_debug=line.has("device-debug") and not is_optimised,
         lineinfo=line.has("generate-line-info", "device-debug"),
         fast_math=line.has("use_fast_math"),
-        fmad=line.boolean("fmad") is not False,
+        fmad=setting("fmad", True),
         ftz=line.boolean("ftz"),
         prec_div=line.boolean("prec-div"),
         prec_sqrt=line.boolean("prec-sqrt"),

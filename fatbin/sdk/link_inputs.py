@@ -34,12 +34,18 @@ class LinkedObject(NamedTuple):
     records: tuple[ObjectRecord, ...]
     #: Its string table.
     symbol_names: bytes
-    calls_the_runtime: bool
-    needs_llvm_openmp: bool
     #: Whether it has relocatable device code from NVIDIA's nvcc, and is not in a library.
     needs_nvlink: bool
     #: Whether NVIDIA's nvcc -dlink made it.
     is_from_nvlink: bool
+
+    @property
+    def calls_the_runtime(self) -> bool:
+        return _RUNTIME_SYMBOL.search(self.symbol_names) is not None
+
+    @property
+    def needs_llvm_openmp(self) -> bool:
+        return _LLVM_OPENMP_SYMBOL in self.symbol_names
 
 
 def objects_named_in(line: CommandLine) -> list[LinkedObject]:
@@ -115,8 +121,6 @@ def _object(name: str, data: Buffer, *, is_loose: bool) -> Iterator[LinkedObject
             name,
             records,
             symbol_names,
-            calls_the_runtime=_RUNTIME_SYMBOL.search(symbol_names) is not None,
-            needs_llvm_openmp=_LLVM_OPENMP_SYMBOL in symbol_names,
             needs_nvlink=is_loose and PRELINK_FATBINS in file.by_name,
             is_from_nvlink=has_linked_code,
         )
