@@ -331,6 +331,7 @@ def retarget(
     *,
     fleet: Paths | None = None,
     driver: str | int | None = None,
+    lower_target: bool = False,
     cuda: str | None = None,
     cuda_paths: Paths = (),
     offline: bool = False,
@@ -339,7 +340,7 @@ def retarget(
 ) -> Rewritten:
     """Copy a file or folder with its PTX assembled for these GPUs, as `fatbin retarget` does.
 
-    No `output` is a dry run.
+    No `output` is a dry run. `lower_target` lets PTX for a newer GPU serve; the result's `warnings` say where.
     """
     from fatbin.rewrite.job import RewriteJob
     from fatbin.rewrite.retarget import RetargetPass
@@ -350,9 +351,10 @@ def retarget(
     chosen = _gpus_for_rewriting(path, output, gpus, fleet, driver)
     toolchain = Toolchain(Runner(progress, jobs), _tool_choices(None, cuda_paths, cuda, offline))
     cache = Cache("build")
-    make_pass = partial(RetargetPass, chosen, toolchain, cache)
+    make_pass = partial(RetargetPass, chosen, lower_target, toolchain, cache)
+    options = {"lower_target": True} if lower_target else {}
     try:
-        return _rewrite(path, output, RewriteJob("retarget", {}, chosen, make_pass, toolchain.runner))
+        return _rewrite(path, output, RewriteJob("retarget", options, chosen, make_pass, toolchain.runner))
     finally:
         cache.trim()
 

@@ -9,13 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 
+from fatbin.audit.host_side import HostSide
 from fatbin.audit.labels import ImageLabel
 from fatbin.audit.profile import Emptied, Profile
 from fatbin.audit.units import Labels, Units, ranked
 from fatbin.errors import FormatError
+from fatbin.formats.device.container import OffloadRuntime
 from fatbin.formats.device.image import is_opaque
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing
+from fatbin.targets.openmp import has_new_abi
 from fatbin.targets.ranking import Loader, fit
 from fatbin.targets.reasons import explain
 from fatbin.targets.status import Status
@@ -82,7 +85,7 @@ def cover(profile: Profile, gpu: Gpu, loader: Loader) -> list[Coverage]:
     alone = list(_cover_emptied(profile.emptied))
     pooled: list[Coverage] = []
     for units in profile.units:
-        (pooled if units.shape.pooled else alone).extend(_cover_units(units, gpu, loader))
+        (pooled if units.shape.pooled else alone).extend(_cover_units(units, gpu, loader, profile.host))
     return [coverage for coverage in (*alone, *_merge_by_name(pooled)) if coverage.kernels]
 
 
@@ -103,9 +106,12 @@ def _cover_emptied(emptied: Emptied) -> Iterator[Coverage]:
         yield Coverage(Support.UNVERIFIED, frozenset({"<emptied>"}), lack=Lack.EMPTIED)
 
 
-def _cover_units(units: Units, gpu: Gpu, loader: Loader) -> Iterator[Coverage]:
+def _cover_units(units: Units, gpu: Gpu, loader: Loader, host: HostSide) -> Iterator[Coverage]:
     shape = units.shape
-    coverage = replace(_choose(shape.labels, gpu, loader), units=units)
+    if shape.runtime is OffloadRuntime.OPENMP:
+        coverage = replace(_choose_for_openmp(shape.labels, gpu, host), units=units)
+    else:
+        coverage = replace(_choose(shape.labels, gpu, loader), units=units)
     if coverage.used:
         taken = units.taken(coverage.used[0])
         yield replace(coverage, kernels=taken.kernels, trapping=taken.trapping)
@@ -143,6 +149,20 @@ def _choose(labels: Labels, gpu: Gpu, loader: Loader) -> Coverage:
     if opaque := next((label for label in labels if might_run(label, gpu)), None):
         return Coverage(Support.UNVERIFIED, frozenset(), [Judgement(opaque, gpu, doubt=Doubt.UNKNOWN_KIND)])
     return Coverage(Support.NONE, frozenset(), refused, lack=Lack.NO_IMAGE)
+
+
+def _choose_for_openmp(labels: Labels, gpu: Gpu, host: HostSide) -> Coverage:
+    """As `_choose`, for one image of an OpenMP program. The plugin has to take it before the driver is asked."""
+    (image,) = labels
+    refusal = None
+    if image.target and fit(image.target, gpu.capability) is not Standing.REFUSED:
+        if image.kind == "ptx":
+            refusal = Refusal.OPENMP_HAS_NO_JIT
+        elif image.kind == "cubin" and host.openmp_misreads_new_abi and has_new_abi(image.target, image.toolkit):
+            refusal = Refusal.OPENMP_MISREADS
+    if refusal is None:
+        return _choose(labels, gpu, "driver")
+    return Coverage(Support.NONE, frozenset(), [Judgement(image, gpu, refusal)], lack=Lack.NO_IMAGE)
 
 
 def _encoding_refusal(image: ImageLabel, gpu: Gpu, loader: Loader) -> Refusal | None:

@@ -13,6 +13,7 @@ from fatbin.audit.profile import NotJudged, Profile
 from fatbin.audit.result import Result
 from fatbin.audit.variants import names_another_gpu
 from fatbin.audit.verdict import Assessment, Blocker
+from fatbin.formats.device.container import OffloadRuntime
 from fatbin.formats.device.demangle import listed_kernels
 from fatbin.support.text import counted
 from fatbin.targets.advice import Advice, Remedy
@@ -129,7 +130,7 @@ def _error(assessment: Assessment) -> int | None:
 
 def _reason(assessment: Assessment) -> str:
     if assessment.unserved:
-        return " ".join(_lacks(assessment.unserved, assessment.gpu))
+        return " ".join((*_lacks(assessment.unserved, assessment.gpu), *_sycls_choice(assessment)))
     if not assessment.coverages:
         return "It is a variant: other files of its package serve this GPU." if assessment.variants else ""
     support = max(coverage.support for coverage in assessment.served)
@@ -164,6 +165,13 @@ def _lacks(unserved: Sequence[Coverage], gpu: Gpu) -> Iterable[str]:
             yield f"The {taken} image lacks {kernels} that the images for other GPUs have, as after an #if."
         else:
             yield f"The host registers {kernels} whose container has been emptied, as nvprune does."
+
+
+def _sycls_choice(assessment: Assessment) -> Iterable[str]:
+    """A sentence, if a kernel is missing though one of the program's fatbins would serve."""
+    of_sycl = [unit for unit in assessment.unserved if unit.units and unit.units.shape.runtime is OffloadRuntime.SYCL]
+    if of_sycl and not kernels_of(of_sycl).isdisjoint(kernels_of(assessment.served)):
+        yield "Another of its fatbins would do, but DPC++ takes one without a look at the GPU."
 
 
 def _refused(unserved: Sequence[Coverage]) -> list[Judgement[ImageLabel]]:

@@ -7,8 +7,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
+from fatbin.formats.device.container import OffloadRuntime
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import PRELINK_FATBINS
+from fatbin.formats.host.offload_runtimes import openmp_misreads_new_abi
 from fatbin.formats.locate import ScannedFile
 from fatbin.formats.packages.member import base_name
 from fatbin.support.csv_data import read_table
@@ -41,6 +43,7 @@ class HostSide(NamedTuple):
     is_nvidia_library: bool = False
     #: Whether relocatable code was linked into it by the host's linker alone. It then has an undefined symbol.
     lacks_device_link: bool = False
+    openmp_misreads_new_abi: bool = False
 
     def runs_beside(self, gpu: Gpu) -> bool:
         return not self.processor or not gpu.processor or self.processor == gpu.processor
@@ -59,7 +62,9 @@ def read_host_side(file: ScannedFile) -> HostSide:
     name = linked_elf.soname() if linked_elf else base_name(file.path)
     has_relocatable_code = any(container.section == PRELINK_FATBINS for container in file.containers)
     lacks_device_link = linked_elf is not None and has_relocatable_code and not file.links
-    return HostSide(host.processor, runtime, _is_nvidia_library(name), lacks_device_link)
+    uses_openmp = any(container.runtime is OffloadRuntime.OPENMP for container in file.containers)
+    misreads_new_abi = uses_openmp and openmp_misreads_new_abi(host)
+    return HostSide(host.processor, runtime, _is_nvidia_library(name), lacks_device_link, misreads_new_abi)
 
 
 def _is_nvidia_library(name: str) -> bool:

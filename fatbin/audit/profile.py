@@ -138,6 +138,8 @@ def _can_be_retargeted(file: ScannedFile) -> bool:
     first = file.containers[0]
     if file.enclosure and (file.enclosure != (ZIP,) or first.format == "bare"):
         return False
+    if any(found.runtime and (found.format == "loose" or file.members) for found in file.containers):
+        return False
     if file.host:
         return isinstance(file.host, ElfHost)
     return first.format in ("fatbin", "bare") and first.offset == 0

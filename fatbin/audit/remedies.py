@@ -7,6 +7,7 @@ the binary has been judged; and a command is named only for a file that it works
 from __future__ import annotations
 
 from fatbin.audit.coverage import Lack, Support
+from fatbin.audit.offload_remedies import advise_on_offloading
 from fatbin.audit.verdict import Assessment, Blocker
 from fatbin.targets.advice import Advice, Remedy, advise_on_driver
 from fatbin.targets.arch_list import buildable
@@ -51,6 +52,8 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         if newer_driver:
             return Advice(Remedy.UPDATE_DRIVER, driver=newer_driver)
         return Advice(Remedy.USE_OTHER_RELEASE, (gpu.capability,))
+    if advice := advise_on_offloading(assessment, newer_driver):
+        return advice
     if assessment.unserved:
         return _for_missing(assessment, newer_driver)
     return _for_jit(assessment) if assessment.verdict == "jit" else _for_doubt(assessment)

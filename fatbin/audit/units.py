@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fatbin.audit.labels import ImageKernels, ImageLabel, read_image
 from fatbin.audit.threads import read_parts
-from fatbin.formats.device.container import Container
+from fatbin.formats.device.container import Container, OffloadRuntime
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, PRELINK_FATBINS
 from fatbin.formats.locate import ScannedFile
@@ -38,6 +38,7 @@ class UnitShape(NamedTuple):
     prelink: bool = False
     #: The targets that `prune` took out of it.
     dropped: frozenset[Target] = frozenset()
+    runtime: OffloadRuntime | None = None
 
 
 class ChosenKernels(NamedTuple):
@@ -120,9 +121,12 @@ def ranked(labels: Labels, gpu: Gpu, loader: Loader) -> tuple[Judgement[ImageLab
 
 
 def stands_alone(container: Container) -> bool:
-    """Whether the CUDA runtime loads it by itself. The others form a pool, from which the host's code chooses."""
+    """Whether a runtime loads it by itself. The others form a pool, from which the host's code chooses.
+
+    Of several fatbins with the same kernels, DPC++ takes one without a look at the GPU, so each of them has to load.
+    """
     in_own_file = container.format in ("fatbin", "bare", "recording") and not container.section
-    return in_own_file or container.section in CONTAINER_SECTIONS
+    return in_own_file or container.section in CONTAINER_SECTIONS or container.runtime is OffloadRuntime.SYCL
 
 
 def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[Units]:
@@ -147,7 +151,8 @@ def read_units(file: ScannedFile, gpus: Sequence[Gpu], loader: Loader) -> list[U
                 labels = tuple(label._replace(needs_linking=False) for label in labels)
             inputs = _input_labels(file.links[container]) if container in file.links else None
             is_prelink = container.section == PRELINK_FATBINS
-            shape = UnitShape(labels, not stands_alone(container), inputs, is_prelink, container.dropped)
+            is_pooled = not stands_alone(container)
+            shape = UnitShape(labels, is_pooled, inputs, is_prelink, container.dropped, container.runtime)
             if shape not in by_shape:
                 by_shape[shape] = Units(shape)
             by_shape[shape].contents.append(contents)

@@ -19,6 +19,7 @@ from fatbin.toolchain.parts import toolchain_folder
 from fatbin.toolchain.toolkit import Toolkit
 
 OWN_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
+FALLBACK_HEADERS = f"{OWN_HEADERS}/fallback"
 
 #: That of CUDA 11.8, the oldest ptxas that we fetch.
 _MODEST_ISA = Version(7, 8)
@@ -127,7 +128,7 @@ class ClangCommand:
             flags.append("-fno-strict-bool")
         flags += [f"-I{folder}" for folder in options.include_folders]
         flags += [f"-isystem{folder}" for folder in self._system_folders(extras)]
-        flags += [*self.host.flags, f"-idirafter{OWN_HEADERS}/fallback"]
+        flags += [*self.host.flags, f"-idirafter{FALLBACK_HEADERS}"]
         flags += [f"-D{macro}" for macro in options.early_macros]
         flags += [f"-U{name}" for name in options.undefines]
         flags += ["-fgpu-rdc"] if linked else ["-fuse-cuid=none"]
@@ -187,7 +188,7 @@ class ClangCommand:
 
     def search_path(self, extras: Sequence[str]) -> list[str]:
         """Every folder in which a header may be found, but for those that the user's clang flags add."""
-        ours = [*self._system_folders(extras), f"{OWN_HEADERS}/fallback"]
+        ours = [*self._system_folders(extras), FALLBACK_HEADERS]
         return [*self.options.include_folders, *ours, *self.host.folders]
 
     @property

@@ -6,8 +6,10 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from fatbin.errors import InputError, reading
+from fatbin.formats.buffers import pad
 from fatbin.formats.bundle import Bundle, BundleLike, open_bundle
 from fatbin.formats.device import ptx
+from fatbin.formats.device.bundle_file import BundleFile
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.integrity import read_checked_if_recorded
 from fatbin.formats.device.kernel_info import sizes_of
@@ -39,21 +41,22 @@ def pack(
         raise InputError("an LLVM offload binary cannot be compressed; leave out --compress")
     if isinstance(inputs, Bundle | str | os.PathLike | bytes | bytearray | memoryview):
         inputs = [inputs]
-    images = _distinct_images(inputs)
+    files = list(map(open_bundle, inputs))
+    images = _distinct_images(files)
     if not images:
         raise InputError("there is no image to pack")
     for warning in _mismatches([image for image in images if image.loadable]):
         log.warning("%s", warning)
     if format == "llvm-offload":
-        return Bundle(write_offload(images))
+        return Bundle(_as_offload_binaries(files, images))
     from_ptx = {kernel.name: kernel.params for image in images if image.kind == "ptx" for kernel in image.kernels}
     typed = [_with_types(image, from_ptx) for image in images]
     return Bundle(write_container(typed, compress or "lz4", manifest))
 
 
-def _distinct_images(inputs: Iterable[BundleLike]) -> list[StoredImage]:
+def _distinct_images(files: Sequence[BundleFile]) -> list[StoredImage]:
     distinct: dict[tuple[Target | None, bytes], StoredImage] = {}
-    for file in map(open_bundle, inputs):
+    for file in files:
         if file.trailing_size:
             raise InputError(f"{file.name} has more than one container's bytes; take it apart with fatbin extract")
         with reading(file.name):
@@ -64,6 +67,17 @@ def _distinct_images(inputs: Iterable[BundleLike]) -> list[StoredImage]:
                 _ = image.kernels  # So that any damage is met while the file's name is known.
                 distinct.setdefault((image.target, content), image)
     return list(distinct.values())
+
+
+def _as_offload_binaries(files: Sequence[BundleFile], images: Sequence[StoredImage]) -> bytes:
+    """An input that is in this format already is copied, with every producer, triple and kind as it was."""
+    parts = []
+    for file in files:
+        if file.container.format == "llvm-offload":
+            parts.append(pad(file.data[: file.container.size]))
+        else:
+            parts.append(write_offload([image for image in file.images if image in images]))
+    return b"".join(dict.fromkeys(parts))
 
 
 def _with_types(image: StoredImage, from_ptx: Signatures) -> StoredImage:

@@ -36,6 +36,7 @@ _COMMANDS = (
     "doctor",
     "toolchain",
 )
+_UNLISTED_COMMANDS = ("sdk-tool",)
 
 
 class _Commands(click.Group):
@@ -43,9 +44,9 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in (*_COMMANDS, *_UNLISTED_COMMANDS):
             return None
-        command: click.Command = import_module(f"fatbin.cli.{cmd_name}").command
+        command: click.Command = import_module(f"fatbin.cli.{cmd_name.replace('-', '_')}").command
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -61,7 +62,8 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+        is_known = args[0] in (*_COMMANDS, *_UNLISTED_COMMANDS)
+        if not is_known and not args[0].startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
             message = f"No such command {args[0]!r}."

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 
 import click
 
 from fatbin.api import local_gpus
 from fatbin.cli import output
+from fatbin.cli.compiler_output import CompilerOutput
 from fatbin.sdk import nvcc
 from fatbin.sdk.command_line import CommandLine
 from fatbin.sdk.link_steps import LinkedProgram
@@ -31,28 +31,6 @@ class _NvccCommand(click.Command):
         return []
 
 
-class _CompilerOutput(Progress):
-    """As a compiler does, it prints each message when it arises, and shows no progress."""
-
-    def __init__(self, verbose: bool) -> None:
-        self.verbose = verbose
-        self._lock = threading.Lock()
-
-    def fetching(self, part: str, download: int) -> None:
-        self.diagnostic(output.fetching(part, download))
-
-    def command(self, line: str) -> None:
-        self.diagnostic(f"#$ {line}")
-
-    def diagnostic(self, text: str) -> None:
-        with self._lock:
-            output.note(text)
-
-    def note(self, text: str) -> None:
-        with self._lock:
-            output.note(text, "note")
-
-
 @click.command("nvcc", cls=_NvccCommand, short_help="Compile and link whole programs, with nvcc's command line.")
 @click.argument("arguments", nargs=-1, metavar="NVCC_ARGUMENT...")
 @click.option("--arch", metavar="LIST", help="Targets, as for build. They add to those of -arch and -gencode.")
@@ -72,7 +50,7 @@ def command(line: CommandLine) -> None:
       fatbin nvcc --arch sm_35,sm_70,sm_120 app.cu -o app
       fatbin nvcc -O2 -arch sm_80 -dc solver.cu -MD
     """
-    caller = nvcc.Caller(_CompilerOutput(line.has("verbose")), _write, local_gpus, is_interactive=sys.stderr.isatty())
+    caller = nvcc.Caller(CompilerOutput(line.has("verbose")), _write, local_gpus, is_interactive=sys.stderr.isatty())
     program = nvcc.run(line, caller)
     if program and not line.has("quiet"):
         with output.reporting_on(STANDARD_OUTPUT if line.has("run") else None):

@@ -14,6 +14,11 @@ from fatbin.cli.rewriting import destination, report, rewrite_options
 
 @click.command("retarget", short_help="Add cubins for some GPUs, from a binary's own PTX.")
 @rewrite_options
+@click.option(
+    "--lower-target",
+    is_flag=True,
+    help="Where all the PTX is for newer GPUs, relabel the nearest and assemble that. It keeps their branches.",
+)
 @tool_options
 def command(path: str, out: str | None, dry_run: bool, as_json: bool, verbose: bool, **settings: Any) -> None:
     """Copy a bundle, object, library, program, wheel or folder, with its PTX assembled for the named GPUs, so that

@@ -61,7 +61,12 @@ def report(path: str, result: Rewritten, as_json: bool) -> None:
 def _warn(result: Rewritten) -> None:
     """Name the binaries that lack kernels, unless what was left undone says why; and then that."""
     is_explained = bool(result.left) and not result.ok
-    sentences = result.left if is_explained else (*_unserved(result), *result.left)
+    undone = result.left if is_explained else (*_unserved(result), *result.left)
+    _print_warnings(result.warnings)
+    _print_warnings(undone)
+
+
+def _print_warnings(sentences: Sequence[str]) -> None:
     for sentence in sentences[:_MOST_WARNINGS]:
         output.note(output.one_line(sentence), "warning")
     if rest := sentences[_MOST_WARNINGS:]:
@@ -85,6 +90,7 @@ def _as_json(path: str, result: Rewritten) -> dict[str, object]:
         "size_after": result.size_after,
         "changes": changes,
         "left": result.left,
+        "warnings": result.warnings,
         "ok": result.ok,
         "binaries": [binary._asdict() for binary in result.binaries],
         "stayed": [{**stayed._asdict(), "reason": stayed.reason} for stayed in result.stayed],

@@ -37,6 +37,7 @@ SHT_NOTE = 7
 SHT_NOBITS = 8
 SHT_DYNSYM = 11
 SHT_RELR = 19
+SHF_WRITE = 1
 SHF_ALLOC = 2
 SHF_EXECINSTR = 4
 SHN_LORESERVE = 0xFF00
@@ -45,6 +46,7 @@ PT_LOAD = 1
 PT_DYNAMIC = 2
 PT_INTERP = 3
 PT_PHDR = 6
+PF_W = 2
 PF_R = 4
 #: NVIDIA's own types of section that take memory but no room in the file: global, local and shared.
 _EMPTY_TYPES = {SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}

@@ -9,15 +9,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from fatbin.errors import FormatError
-from fatbin.formats import elf
-from fatbin.formats.buffers import HEAD_SIZE, RECORDING_MAGIC, Buffer, Window
-from fatbin.formats.device import clang_bundle, entry, offload, ptx
+from fatbin.formats import codecs, elf
+from fatbin.formats.buffers import HEAD_SIZE, RECORDING_MAGIC, Buffer, Window, starts_with
+from fatbin.formats.device import clang_bundle, entry, offload, offload_binary, ptx
 from fatbin.formats.device.container import Container, is_container, read_container
 from fatbin.formats.device.image import StoredImage, foreign_kind, identify
 from fatbin.formats.device.loose import find_loose, gaps_in
 from fatbin.formats.host.detect import is_host_file, open_host_file
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, HostFile, Region
+from fatbin.formats.host.offload_runtimes import OPENMP_IMAGES, SYCL_IMAGES, with_runtimes
 
 if TYPE_CHECKING:
     from fatbin.formats.packages.registry import PackageFormat
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 #: Takes the data, an offset in it, and the path and section to note in the containers that it returns.
 _Reader = Callable[[Buffer, int, str, str], list[Container]]
 
-_OFFLOAD_SECTION = ".llvm.offloading"
 _HIP_SECTION = ".hip_fatbin"
 _CLANG_SECTION_PREFIX = clang_bundle.MAGIC.decode()
 _CLANG_BUNDLE_START = re.compile(clang_bundle.MAGIC + b"|" + clang_bundle.COMPRESSED_MAGIC)
@@ -127,7 +127,7 @@ def _reader_for_head(head: bytes) -> _Reader | None:
         return _read_fatbin
     if head.startswith(RECORDING_MAGIC):
         return _read_recording
-    if head.startswith(offload.MAGIC):
+    if head.startswith(offload_binary.MAGIC):
         return offload.read_offload
     if clang_bundle.is_clang_bundle(head):
         return clang_bundle.read_clang_bundle
@@ -168,11 +168,13 @@ def _search_host_file(data: Window, found: ScannedFile) -> None:
         return [container for container in found.containers if region.holds(container.offset)]
 
     for region in host.regions:
-        if region.name in (*CONTAINER_SECTIONS, _OFFLOAD_SECTION):
+        if region.name in (*CONTAINER_SECTIONS, OPENMP_IMAGES):
             if isinstance(host, ElfHost) and not found.failures:
                 _check_covered(data.view, region, inside(region))
         elif region.name == _HIP_SECTION:
             found.containers += _read_hip_section(data.view, region, found.path)
+        elif region.name.startswith(SYCL_IMAGES) and starts_with(data.view[region.offset :], codecs.ZSTD_MAGIC):
+            continue  # DPC++'s --offload-compress puts each fatbin in a frame, which the search for loose images finds.
         elif region.name.startswith(_CLANG_SECTION_PREFIX) and not inside(region):
             found.containers += _read_clang_section(data.view, region, found.path)
     by_offset: dict[int | None, Container] = {container.offset: container for container in found.containers}
@@ -181,6 +183,7 @@ def _search_host_file(data: Window, found: ScannedFile) -> None:
             found.links[linked] = tuple(by_offset[offset] for offset in wrapper.prelinked or () if offset in by_offset)
     regions = host.regions or [Region("", 0, len(data.view), None)]
     _add_loose(data, found, [region for region in regions if region.is_data], with_ptx=True)
+    found.containers = with_runtimes(host, found.containers)
 
 
 def _add_loose(data: Window, found: ScannedFile, regions: list[Region], *, with_ptx: bool) -> None:
@@ -245,10 +248,10 @@ class _Search:
         if any(region.name == FATBINS for region in regions):
             # A second pass over a large CUDA library would cost more than all the rest of `inspect`.
             for region in regions:
-                if region.name == _OFFLOAD_SECTION:
-                    self._between(region.offset, region.end, offload.MAGIC, offload.read_offload)
+                if region.name.startswith(OPENMP_IMAGES):
+                    self._between(region.offset, region.end, offload_binary.MAGIC, offload.read_offload)
         else:
-            self._between(start, end, offload.MAGIC, offload.read_offload)
+            self._between(start, end, offload_binary.MAGIC, offload.read_offload)
         self._between(start, end, entry.MAGIC, _read_fatbin)
         self._found.containers.sort(key=lambda container: container.offset)
 
@@ -271,7 +274,7 @@ class _Search:
         if is_container(head):
             is_header = section in CONTAINER_SECTIONS or entry.has_plausible_entry(head)
         else:
-            is_header = offload.has_plausible_header(head)
+            is_header = offload_binary.has_plausible_header(head)
         if not is_header:
             return 0
         try:

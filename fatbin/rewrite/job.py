@@ -26,6 +26,8 @@ class Proposal(NamedTuple):
     left: Sequence[str]
     #: For a pass that makes files smaller: the bytes of code that it keeps.
     stayed: Mapping[StayCause, int]
+    #: What the user has to know of what it did, a sentence each.
+    warnings: Sequence[str] = ()
 
 
 class RewritePass(Protocol):

@@ -14,7 +14,7 @@ _STAY_REASONS: dict[StayCause, str] = {
     "usable": "is code that the named GPUs can use",
     "undecoded": "is code that fatbin cannot decode, such as LTO-IR, whose label suits a named GPU",
     "last_image": "is for other GPUs, but is the last image of its container, which the host may register or index",
-    "not_in_fatbin": "is for other GPUs, but is a file of its own, lies loose among data, or is in an LLVM format",
+    "not_in_fatbin": "is for other GPUs, but is a file of its own, lies loose among data, or is in an LLVM object",
     "cannot_move": "is zeros where images were, which cannot be cut out of the file; it compresses to nothing",
     "left_whole": "is in files that could not be changed",
 }
@@ -64,6 +64,8 @@ class Rewritten:
     binaries: tuple[BinarySize, ...] = ()
     #: What `prune` did not take out, and why.
     stayed: tuple[Stayed, ...] = ()
+    #: A sentence for each binary and target that `retarget` has assembled from PTX for a newer GPU.
+    warnings: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok

@@ -8,8 +8,8 @@ from typing import Any
 
 from fatbin.audit.coverage import might_run
 from fatbin.audit.units import stands_alone
-from fatbin.formats.device.container import Container
-from fatbin.formats.device.image import StoredImage
+from fatbin.formats.device.container import Container, OffloadRuntime
+from fatbin.formats.device.image import StoredImage, is_opaque
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.job import Proposal
@@ -88,8 +88,22 @@ class PrunePass:
         return not verdicts or served == set(self._gpus)
 
     def _images_to_keep(self, container: Container) -> Collection[StoredImage]:
+        if container.runtime is OffloadRuntime.OPENMP:
+            return self._openmp_images_to_keep(container)
         if container.format != "fatbin" or len(container.images) < 2:
             return container.images
+        return self._used_images(container)
+
+    def _openmp_images_to_keep(self, container: Container) -> Collection[StoredImage]:
+        """Whole offload binaries: a cubin keeps the PTX that follows it. Those for other vendors' devices all stay."""
+        for_nvidia = [image for image in container.images if image.loadable or is_opaque(image.kind)]
+        if not for_nvidia:
+            return container.images
+        used = {image.offload_binary for image in self._used_images(container.with_images(for_nvidia))}
+        dropped = {image.offload_binary for image in for_nvidia} - used
+        return {image for image in container.images if image.offload_binary not in dropped}
+
+    def _used_images(self, container: Container) -> Collection[StoredImage]:
         kept = {image for gpu in self._gpus for image in _used_by(gpu, container)}
         if self._keep_ptx and (future := best(rank(container.images, FUTURE))):
             kept.add(future.image)
@@ -115,7 +129,8 @@ class PrunePass:
     def _count_staying(self, kept: _Kept, contents: Mapping[Container, Entries]) -> Counter[StayCause]:
         stayed: Counter[StayCause] = Counter()
         for container, images in kept.items():
-            new_sizes = {entry.images[0]: entry.size for entry in contents.get(container, ()) if not entry.is_group}
+            entries = contents.get(container, ()) if container.format == "fatbin" else ()
+            new_sizes = {entry.images[0]: entry.size for entry in entries if not entry.is_group}
             for image in images:
                 stayed[self._why_it_stays(image, container)] += new_sizes.get(image, image.stored_size)
         return stayed
@@ -127,7 +142,10 @@ class PrunePass:
         target = image.target if image.loadable else None
         if target and any(fit(target, gpu.capability) is not Standing.REFUSED for gpu in wanted_by):
             return "usable"
-        return "last_image" if container.format == "fatbin" else "not_in_fatbin"
+        if container.runtime is OffloadRuntime.OPENMP and not image.loadable:
+            return "undecoded"
+        can_lose_images = container.format == "fatbin" or container.runtime is OffloadRuntime.OPENMP
+        return "last_image" if can_lose_images else "not_in_fatbin"
 
 
 def _pruned(

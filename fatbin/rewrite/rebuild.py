@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from fatbin.formats.buffers import Buffer
+from fatbin.formats.buffers import Buffer, pad
 from fatbin.formats.device.container import Container
 from fatbin.formats.device.entry import CONTAINER, ENTRY, KIND_GROUP, MAGIC, EntryHeader
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.integrity import check_recorded
 from fatbin.formats.device.manifest import write_manifest
+from fatbin.formats.device.offload_binary import OffloadBinary
 from fatbin.formats.device.packing import with_spare, write_entry, write_group
 from fatbin.formats.device.pruning_note import write_note
 from fatbin.rewrite.patchwork import Pieces, zeros
@@ -18,9 +19,11 @@ from fatbin.targets.target import Target
 
 
 class PackedEntry(NamedTuple):
+    """An entry of a fatbin, or one of an OpenMP program's offload binaries."""
+
     header: Buffer
     payload: Buffer
-    #: One image, or the members of a group.
+    #: One image, the members of a group, or a cubin and the PTX after it.
     images: list[StoredImage]
 
     @classmethod
@@ -28,6 +31,10 @@ class PackedEntry(NamedTuple):
         view = memoryview(whole)
         header_size = EntryHeader.read(view).header_size
         return cls(view[:header_size], view[header_size:], images)
+
+    @classmethod
+    def of_binary(cls, binary: OffloadBinary, images: list[StoredImage]) -> PackedEntry:
+        return cls(b"", pad(bytes(binary.data)), images)
 
     @property
     def size(self) -> int:
@@ -62,6 +69,8 @@ def rebuild(
 
     `repacked` has new entries for some of the kept images.
     """
+    if container.format == "llvm-offload":
+        return [*added, *_binaries_that_hold(container, kept)]
     entries = list(added)
     for entry in entries_of(container):
         members = [image for image in entry.images if image in kept]
@@ -75,6 +84,15 @@ def rebuild(
         else:
             entries.append(entry)
     return entries if container.records is None else _with_manifest(entries)
+
+
+def _binaries_that_hold(container: Container, kept: Collection[StoredImage]) -> Entries:
+    """An offload binary is kept whole, and so keeps its producer, its triple and its kind."""
+    held: dict[OffloadBinary, list[StoredImage]] = {}
+    for image in container.images:
+        assert image.offload_binary
+        held.setdefault(image.offload_binary, []).append(image)
+    return [PackedEntry.of_binary(binary, images) for binary, images in held.items() if set(images) & set(kept)]
 
 
 def with_note(entries: Entries, dropped: Collection[Target]) -> Entries:
@@ -110,6 +128,12 @@ def _split_off_first(group: PackedEntry) -> Entries:
 
 def container_size(entries: Entries) -> int:
     return CONTAINER.size + sum(entry.size for entry in entries)
+
+
+def growth(container: Container, entries: Entries) -> int:
+    """By how many bytes `entries` would make it larger."""
+    header_size = 0 if container.format == "llvm-offload" else CONTAINER.size
+    return header_size + sum(entry.size for entry in entries) - container.size
 
 
 def as_container(entries: Entries, size: int | None = None) -> Pieces:

@@ -4,83 +4,33 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
-from enum import Enum, auto
 from typing import NamedTuple
 
 from fatbin.audit.coverage import Support, cover, kernels_of
 from fatbin.audit.profile import read_profile
 from fatbin.audit.units import stands_alone
-from fatbin.formats.device.container import Container
+from fatbin.formats.device.container import Container, OffloadRuntime
 from fatbin.formats.device.demangle import listed_kernels
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.device.integrity import read_checked_if_recorded
-from fatbin.formats.device.packing import with_record, write_entry
+from fatbin.formats.device.packing import write_entry
 from fatbin.formats.host.host_file import PRELINK_FATBINS
+from fatbin.formats.host.offload_runtimes import openmp_misreads_new_abi
 from fatbin.formats.host.pe_host import PeHost
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.job import Proposal, map_images
+from fatbin.rewrite.new_cubins import CubinMaker, Obstacle, ObstacleCause, PtxasTask
 from fatbin.rewrite.readback import VerdictPair
 from fatbin.rewrite.rebuild import Entries, PackedEntry, rebuild
-from fatbin.support.cache import Cache, make_key
+from fatbin.support.cache import Cache
 from fatbin.support.progress import Meter, Progress
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.judgement import Standing
+from fatbin.targets.lowering import keeps_branches
+from fatbin.targets.openmp import has_new_abi
 from fatbin.targets.ranking import best, fit, rank
 from fatbin.targets.target import Target
-from fatbin.toolchain.ptxas import assemble, stored_options
 from fatbin.toolchain.resolver import Toolchain
-from fatbin.toolchain.toolkit import Toolkit
-
-_RELOCATABLE_OPTIONS = {"-c", "--compile-only"}
-
-
-class _Cause(Enum):
-    """Why no cubin is added."""
-
-    DEVICE_LINKED = auto()
-    RELOCATABLE = auto()
-    CANNOT_GROW = auto()
-    IN_A_DLL = auto()
-    CHOSEN_BY_PROGRAM = auto()
-    WRONG_DRIVER = auto()
-    NO_PTX = auto()
-    NO_PTXAS = auto()
-    REFUSED = auto()
-
-
-_WORDS = {
-    _Cause.DEVICE_LINKED: "it is device-linked code (-rdc), which needs nvlink; build it again",
-    _Cause.RELOCATABLE: "it is relocatable code (-rdc), which needs nvlink; build it again",
-    _Cause.CANNOT_GROW: "its container cannot grow, because not all that refers to it is known",
-    _Cause.IN_A_DLL: "fatbin cannot add to a Windows DLL or program; build it again",
-    _Cause.CHOSEN_BY_PROGRAM: "the program itself chooses among these images, and would not know of a new one",
-    _Cause.WRONG_DRIVER: "{}",
-    _Cause.NO_PTX: "there is no PTX for this GPU or an older one",
-    _Cause.NO_PTXAS: "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes",
-    _Cause.REFUSED: "ptxas {} refuses its PTX ({})",
-}
-
-
-class _Obstacle(NamedTuple):
-    cause: _Cause
-    details: tuple[object, ...] = ()
-
-    def __str__(self) -> str:
-        return _WORDS[self.cause].format(*self.details)
-
-
-class _PtxasTask(NamedTuple):
-    ptx: StoredImage
-    target: Target
-    #: They are tried in this order.
-    toolkits: tuple[Toolkit, ...]
-
-    @property
-    def key(self) -> str:
-        """Equal for equal work, though the images were read at different times."""
-        return make_key(bytes(self.ptx.entry or self.ptx.read()), self.ptx.span, self.target)
 
 
 class _Gap(NamedTuple):
@@ -88,16 +38,18 @@ class _Gap(NamedTuple):
 
     container: Container
     gpu: Gpu
-    task: _PtxasTask | _Obstacle
+    task: PtxasTask | Obstacle
 
 
 class RetargetPass:
-    def __init__(self, gpus: Sequence[Gpu], toolchain: Toolchain, cache: Cache, progress: Progress) -> None:
+    def __init__(
+        self, gpus: Sequence[Gpu], lower_target: bool, toolchain: Toolchain, cache: Cache, progress: Progress
+    ) -> None:
         self._gpus = gpus
-        self._toolchain = toolchain
-        self._cache = cache
+        self._maker = CubinMaker(gpus, lower_target, toolchain, cache)
+        self._runner = toolchain.runner
         self._progress = progress
-        self._assembled: dict[str, PackedEntry | _Obstacle] = {}
+        self._assembled: dict[str, PackedEntry | Obstacle] = {}
 
     def prepare(self, library: ScannedFile) -> None:
         self._assemble_all(self._gaps(library, set(library.containers)))
@@ -106,22 +58,26 @@ class RetargetPass:
         gaps = list(self._gaps(file, growable))
         self._assemble_all(gaps)
         added: dict[Container, list[PackedEntry]] = defaultdict(list)
-        unserved: dict[tuple[Target, _Obstacle], set[str]] = defaultdict(set)
+        unserved: dict[tuple[Target, Obstacle], set[str]] = defaultdict(set)
+        warnings = []
         for container, gpu, task in gaps:
-            outcome = task if isinstance(task, _Obstacle) else self._assembled[task.key]
-            if isinstance(outcome, _Obstacle):
+            outcome = task if isinstance(task, Obstacle) else self._assembled[task.key]
+            if isinstance(outcome, Obstacle):
                 unserved[gpu.target, outcome] |= _some_kernels(container)
             elif outcome not in added[container]:
                 added[container].append(outcome)
+                if isinstance(task, PtxasTask) and task.lowered_from:
+                    warnings.append(f"{file.path}: {keeps_branches(task.lowered_from, task.target)}")
         for gpu in self._gpus:
-            unserved[gpu.target, _Obstacle(_Cause.CHOSEN_BY_PROGRAM)] |= _pooled_kernels_not_native(file, gpu)
+            unserved[gpu.target, Obstacle(ObstacleCause.CHOSEN_BY_PROGRAM)] |= _pooled_kernels_not_native(file, gpu)
         # An obstacle that affects no kernel is not reported.
         left = [
             f"{file.path}: no {target} for {listed_kernels(kernels)}: {obstacle}"
             for (target, obstacle), kernels in unserved.items()
             if kernels
         ]
-        return Proposal({container: _with_added(container, new) for container, new in added.items()}, left, stayed={})
+        contents = {container: _with_added(container, new) for container, new in added.items()}
+        return Proposal(contents, left, stayed={}, warnings=warnings)
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
         return all(pair.after.verdict == "native" for pair in verdicts)
@@ -129,25 +85,29 @@ class RetargetPass:
     def _gaps(self, file: ScannedFile, growable: Collection[Container]) -> Iterator[_Gap]:
         prelinked = file.prelinked
         for container in file.containers:
-            if not stands_alone(container) or container in prelinked:
+            if container.runtime is OffloadRuntime.OPENMP:
+                yield from self._openmp_gaps(file, container)
+            elif stands_alone(container) and container not in prelinked:
+                yield from self._fatbin_gaps(file, container, container in growable)
+
+    def _fatbin_gaps(self, file: ScannedFile, container: Container, can_grow: bool) -> Iterator[_Gap]:
+        for gpu in self._gpus:
+            if _has_cubin_for(gpu, container.images):
                 continue
-            for gpu in self._gpus:
-                if _has_cubin_for(gpu, container):
-                    continue
-                if container in file.links or container.section == PRELINK_FATBINS:
-                    yield _Gap(container, gpu, _Obstacle(_Cause.DEVICE_LINKED))
-                    continue
-                task = self._task(container, gpu)
-                if isinstance(task, _Obstacle):
-                    yield _Gap(container, gpu, task)
-                elif isinstance(file.host, PeHost):
-                    yield _Gap(container, gpu, _Obstacle(_Cause.IN_A_DLL))
-                elif container not in growable:
-                    yield _Gap(container, gpu, _Obstacle(_Cause.CANNOT_GROW))
-                else:
-                    yield _Gap(container, gpu, task)
-                    for later in self._outranked(container, gpu):
-                        yield _Gap(container, later, self._task(container, later))
+            if container in file.links or container.section == PRELINK_FATBINS:
+                yield _Gap(container, gpu, Obstacle(ObstacleCause.DEVICE_LINKED))
+                continue
+            task = self._maker.plan(container.images, gpu)
+            if isinstance(task, Obstacle):
+                yield _Gap(container, gpu, task)
+            elif isinstance(file.host, PeHost):
+                yield _Gap(container, gpu, Obstacle(ObstacleCause.IN_A_DLL))
+            elif not can_grow:
+                yield _Gap(container, gpu, Obstacle(ObstacleCause.CANNOT_GROW))
+            else:
+                yield _Gap(container, gpu, task)
+                for later in self._outranked(container, gpu):
+                    yield _Gap(container, later, self._maker.plan(container.images, later))
 
     def _outranked(self, container: Container, gpu: Gpu) -> Iterator[Gpu]:
         """Later GPUs of its major that have PTX of their own. They would take the new cubin, made from older code."""
@@ -160,27 +120,19 @@ class RetargetPass:
                 if chosen and chosen.image.kind == "ptx":
                     yield later
 
-    def _task(self, container: Container, gpu: Gpu) -> _PtxasTask | _Obstacle:
-        if mismatch := gpu.driver_mismatch():
-            return _Obstacle(_Cause.WRONG_DRIVER, (mismatch,))
-        obstacle = _Obstacle(_Cause.NO_PTX)
-        for judgement in rank(container.images, gpu._replace(driver=FUTURE.driver), cubins=False):
-            ptx = judgement.image
-            if judgement.standing is not Standing.LOADS or not ptx.target or not ptx.ptx_isa:
-                continue
-            if _RELOCATABLE_OPTIONS.intersection(ptx.options.split()):
-                return _Obstacle(_Cause.RELOCATABLE)
-            target = gpu.target._replace(suffix=ptx.target.suffix)
-            # Every named GPU that would choose the new cubin has to be able to load it.
-            users = [other for other in (gpu, *self._gpus) if fit(target, other.capability) is not Standing.REFUSED]
-            drivers = [user.driver for user in users]
-            if toolkits := self._toolchain.assemblers(target, ptx.ptx_isa, drivers):
-                return _PtxasTask(ptx, target, tuple(toolkits))
-            obstacle = _Obstacle(_Cause.NO_PTXAS, (ptx.ptx_isa, min(drivers)))
-        return obstacle
+    def _openmp_gaps(self, file: ScannedFile, container: Container) -> Iterator[_Gap]:
+        assert file.host
+        old_abi = openmp_misreads_new_abi(file.host)
+        has_ptx = any(image.kind == "ptx" for image in container.images)
+        for named in self._gpus:
+            for gpu in _lacking_in_openmp(container, named, old_abi):
+                if has_ptx:
+                    yield _Gap(container, gpu, self._maker.plan(container.images, gpu, old_abi=old_abi))
+                else:
+                    yield _Gap(container, gpu, Obstacle(ObstacleCause.OPENMP_HAS_NO_PTX))
 
     def _assemble_all(self, gaps: Iterable[_Gap]) -> None:
-        tasks = [gap.task for gap in gaps if isinstance(gap.task, _PtxasTask)]
+        tasks = [gap.task for gap in gaps if isinstance(gap.task, PtxasTask)]
         tasks.sort(key=lambda task: task.ptx.size, reverse=True)  # So that no long task is left to run alone.
         by_key = {task.key: task for task in tasks}
         waiting = {key: task for key, task in by_key.items() if key not in self._assembled}
@@ -188,37 +140,37 @@ class RetargetPass:
             return
         meter = Meter(self._progress, "Assembling", {key: task.ptx.size for key, task in waiting.items()})
 
-        def assemble_one(key: str) -> PackedEntry | _Obstacle:
-            outcome = self._assemble(waiting[key])
+        def assemble_one(key: str) -> PackedEntry | Obstacle:
+            outcome = self._maker.make(waiting[key])
             meter.finish(key)
             return outcome
 
-        self._assembled.update(zip(waiting, map_images(self._toolchain.runner, assemble_one, waiting), strict=True))
-
-    def _assemble(self, task: _PtxasTask) -> PackedEntry | _Obstacle:
-        ptx = task.ptx
-        text = read_checked_if_recorded(ptx)
-        options = stored_options(ptx.options)
-        refusals = []
-        for toolkit in task.toolkits:
-            assembly = assemble(toolkit, text, task.target, options, self._toolchain.runner, self._cache)
-            if assembly.cubin:
-                cubin = replace(StoredImage.from_bytes(assembly.cubin), identifier=ptx.identifier, debug=ptx.debug)
-                if ptx.record:
-                    cubin = with_record(cubin, {**ptx.record.tools, "ptxas": toolkit.release}, ptx.record.signatures)
-                return PackedEntry.split(write_entry(cubin, "lz4"), [cubin])
-            first_line = assembly.log.strip().partition("\n")[0]
-            refusals.append(_Obstacle(_Cause.REFUSED, (toolkit.release, " ".join(first_line.split()))))
-        return refusals[-1]
+        self._assembled.update(zip(waiting, map_images(self._runner, assemble_one, waiting), strict=True))
 
 
-def _has_cubin_for(gpu: Gpu, container: Container) -> bool:
-    chosen = best(rank(container.images, gpu, "driver"))
+def _has_cubin_for(gpu: Gpu, images: Sequence[StoredImage]) -> bool:
+    chosen = best(rank(images, gpu, "driver"))
     return chosen is not None and chosen.image.kind == "cubin" and chosen.standing is Standing.LOADS
 
 
+def _lacking_in_openmp(container: Container, gpu: Gpu, old_abi: bool) -> Iterator[Gpu]:
+    """What to make cubins for, so that `gpu` is served.
+
+    The plugin may take any cubin that suits the GPU, and tries no second. So each that would not load is made again.
+    """
+    suits_any = False
+    for image in container.images:
+        if image.kind == "cubin" and image.target and fit(image.target, gpu.capability) is Standing.LOADS:
+            suits_any = True
+            is_misread = old_abi and has_new_abi(image.target, image.toolkit)
+            if is_misread or not _has_cubin_for(gpu, [image]):
+                yield gpu._replace(capability=image.target.capability)
+    if not suits_any:
+        yield gpu
+
+
 def _pooled_kernels_not_native(file: ScannedFile, gpu: Gpu) -> frozenset[str]:
-    pool = ScannedFile(file.path, [container for container in file.containers if not stands_alone(container)])
+    pool = ScannedFile(file.path, [found for found in file.containers if not stands_alone(found) and not found.runtime])
     coverages = cover(read_profile(pool, [gpu], "driver"), gpu, "driver")
     return kernels_of(coverage for coverage in coverages if coverage.support is not Support.NATIVE)
 
@@ -228,7 +180,12 @@ def _with_added(container: Container, added: list[PackedEntry]) -> Entries:
     if container.format == "bare":
         (ptx,) = container.images
         return [*added, PackedEntry.split(write_entry(ptx, "lz4"), [ptx])]
-    return rebuild(container, set(container.images), added)
+    kept = set(container.images)
+    if container.runtime is OffloadRuntime.OPENMP:
+        remade = {entry.images[0].target for entry in added}
+        replaced = {image.offload_binary for image in kept if image.kind == "cubin" and image.target in remade}
+        kept = {image for image in kept if image.offload_binary not in replaced}
+    return rebuild(container, kept, added)
 
 
 def _some_kernels(container: Container) -> frozenset[str]:

@@ -19,7 +19,7 @@ from fatbin.rewrite.job import RewriteJob
 from fatbin.rewrite.outcome import BinarySize, Change, Rewritten, StayCause, Stayed
 from fatbin.rewrite.patchwork import UnsafeError
 from fatbin.rewrite.readback import VerdictPair, compare_verdicts
-from fatbin.rewrite.rebuild import NewContents, container_size
+from fatbin.rewrite.rebuild import NewContents, growth
 from fatbin.support.files import StrPath, map_file, refuse_overwriting, writing
 from fatbin.support.progress import Progress
 from fatbin.support.scratch import scratch_file, scratch_folder
@@ -79,6 +79,7 @@ class Tally:
     def __init__(self) -> None:
         self.verdicts: list[VerdictPair] = []
         self.left: list[str] = []
+        self.warnings: list[str] = []
         self.binaries: list[BinarySize] = []
         self.stayed: Counter[tuple[str, StayCause]] = Counter()
         self.skipped_any = False
@@ -90,6 +91,7 @@ class Tally:
     def add(self, other: Tally) -> None:
         self.verdicts += other.verdicts
         self.left += other.left
+        self.warnings += other.warnings
         self.binaries += other.binaries
         self.stayed.update(other.stayed)
         self.skipped_any = self.skipped_any or other.skipped_any
@@ -110,6 +112,7 @@ class Tally:
             ok=job.make_pass(Progress()).satisfied(self.verdicts) and not self.skipped_any,
             binaries=tuple(self.binaries),
             stayed=tuple(Stayed(path, cause, size) for (path, cause), size in self.stayed.most_common() if size),
+            warnings=tuple(dict.fromkeys(self.warnings)),
         )
 
 
@@ -175,13 +178,14 @@ class Rewriting:
         with reading(source.path):
             proposal = self._pass.propose(source.scanned, can_grow)
         self.tally.left += proposal.left
+        self.tally.warnings += proposal.warnings
         self.tally.stayed.update({(source.binary_path, cause): size for cause, size in proposal.stayed.items()})
         contents = {
             container: entries
             for container, entries in proposal.contents.items()
-            if container in can_edit and (container in can_grow or container_size(entries) <= container.size)
+            if container in can_edit and (container in can_grow or growth(container, entries) <= 0)
         }
-        self._freed[source] = sum(container.size - container_size(entries) for container, entries in contents.items())
+        self._freed[source] = -sum(growth(container, entries) for container, entries in contents.items())
         return contents
 
     def note(self, sentence: str) -> None:

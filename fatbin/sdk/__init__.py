@@ -12,5 +12,5 @@
     link_steps       the work on objects: a device link, a static library, a program
 
 The steps share a `command_state`. `code_options` has the builder's options, and `host_compiler` the flags for g++.
-`toolkit_folder.write` writes the folder.
+`toolkit_folder.write` writes the folder. `tools/` has its ptxas, nvlink and fatbinary, for other compilers.
 """

@@ -11,8 +11,9 @@ from fatbin.errors import FormatError
 from fatbin.support.files import absolute_path, read_file
 from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.target import Target, Version
+from fatbin.toolchain.toolkit import SDK_SETTINGS
 
-FILE_NAME = "fatbin-sdk.json"
+FILE_NAME = SDK_SETTINGS
 FORMAT = 1
 
 #: We remove what is listed, so nothing may lead out of the folder.

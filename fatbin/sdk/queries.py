@@ -12,22 +12,36 @@ from fatbin.sdk.installation import Installation
 from fatbin.support.progress import Progress
 from fatbin.targets.arch_list import buildable
 from fatbin.targets.gencode import Gencodes
-from fatbin.toolchain.toolkit import supports
+from fatbin.toolchain.toolkit import Toolkit, supports
 
+#: For each program of a toolkit folder: what stands in for it, and what NVIDIA's calls itself.
+_DESCRIPTIONS = {
+    "nvcc": ("clang compiles the code, and NVIDIA's ptxas assembles it", "Cuda compiler driver"),
+    "ptxas": ("it runs the oldest of NVIDIA's that takes the code", "Ptx optimizing assembler"),
+    "nvlink": ("it links one module itself, and several with NVIDIA's", "Cuda linker"),
+    "fatbinary": ("it adds the folder's targets, and PTX", "Cuda fat binary constructor"),
+}
 _VERSION_TEXT = """\
-fatbin {version} in place of nvcc: clang compiles the code, and NVIDIA's ptxas assembles it.
+fatbin {version} in place of {tool}: {ours}.
 Build systems look for the lines below. The release is that of the headers and the runtime.
-nvcc: NVIDIA (R) Cuda compiler driver
+{tool}: NVIDIA (R) {theirs}
 Cuda compilation tools, release {cuda}, V{release}
 Build cuda_{cuda}.r{cuda}/fatbin
 """
+
+
+def tool_version(tool: str, toolkit: Toolkit) -> str:
+    ours, theirs = _DESCRIPTIONS[tool]
+    return _VERSION_TEXT.format(
+        version=__version__, tool=tool, ours=ours, theirs=theirs, cuda=toolkit.version, release=toolkit.release
+    )
 
 
 def answer(line: CommandLine, installation: Installation) -> str:
     """Return the text that the command asks for in place of a build. It is empty if the command asks for none."""
     toolkit = installation.toolkit
     if line.has("version"):
-        return _VERSION_TEXT.format(version=__version__, cuda=toolkit.version, release=toolkit.release)
+        return tool_version("nvcc", toolkit)
     targets = [target for target in buildable() if not target.suffix]
     if installation.folder or line.has("cuda"):
         targets = [target for target in targets if supports(toolkit.version, [target])]

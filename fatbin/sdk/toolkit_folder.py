@@ -1,6 +1,7 @@
 """The folder of `fatbin sdk`, which build systems take for a CUDA toolkit.
 
 bin/nvcc        a script that runs `fatbin nvcc` with the folder's settings
+bin/ptxas, ...  scripts that run `tools/`, for clang and DPC++
 include, lib64  copies of the runtime's headers and libraries, and links to those of NVIDIA's installed wheels
 lib64/stubs     the driver's library, for the linker
 nvvm/libdevice  the math library, by which CMake and clang know a toolkit
@@ -20,6 +21,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fatbin import __version__
+from fatbin.builder.command import FALLBACK_HEADERS
 from fatbin.errors import InputError
 from fatbin.formats.packages import ar_archive
 from fatbin.sdk.folder_settings import FILE_NAME, FolderSettings, read_settings
@@ -36,6 +38,8 @@ from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain, ToolChoices
 from fatbin.toolchain.toolkit import supports
 
+#: The programs beside nvcc.
+TOOLS = ("ptxas", "nvlink", "fatbinary")
 #: Small packages of headers that a toolkit has, and that g++ would not fetch for itself.
 _HEADER_PARTS = ("nvtx", "profiler")
 #: CMake cannot do without these libraries, and CUDA 11.8's wheel has neither. The first is needed only by a kernel
@@ -55,7 +59,7 @@ _PROGRAM = """\
 import os, sys
 sys.path[:] = {path!r}
 folder = os.path.dirname(os.path.dirname(os.path.realpath(sys.argv[1])))
-sys.argv[1:2] = ["nvcc", "--sdk", folder]
+sys.argv[1:2] = [*{command!r}, folder]
 from fatbin.cli import main
 main()
 """
@@ -167,6 +171,7 @@ def _entries(installation: Installation, toolchain: Toolchain, targets: Sequence
         f"{toolkit.root}/include": toolkits_kind,
         **{f"{part.folder}/include": _Copy for part in toolchain.require(header_parts)},
         **dict.fromkeys(installation.library_include_folders, _Symlink),
+        FALLBACK_HEADERS: _Copy,
     }
     # The first to have `include/cub` gives all of it, so that two releases of a library are never mixed.
     trees = {"nvvm/libdevice": (os.path.dirname(toolkit.libdevice), toolkits_kind)}
@@ -178,7 +183,10 @@ def _entries(installation: Installation, toolchain: Toolchain, targets: Sequence
         trees["lib64/stubs"] = stubs, _Copy
 
     entries: dict[str, _Entry] = {name: _Generated(content) for name, content in _PLACEHOLDER_LIBRARIES.items()}
-    entries["bin/nvcc"] = _Generated(os.fsencode(_script(toolkit.version, targets)), is_executable=True)
+    commands = {"nvcc": ["nvcc", "--sdk"], **{tool: ["sdk-tool", tool] for tool in TOOLS}}
+    for name, command in commands.items():
+        script = _script(command, toolkit.version, targets)
+        entries[f"bin/{name}"] = _Generated(os.fsencode(script), is_executable=True)
     entries[f"targets/{_platform()}/include"] = _Symlink("../../include")
     entries[f"targets/{_platform()}/lib"] = _Symlink("../../lib64")
     for name, (source, kind) in trees.items():
@@ -217,7 +225,8 @@ def _place(path: str, entry: _Entry) -> None:
             os.chmod(path, os.stat(path).st_mode | 0o111)
 
 
-def _script(cuda: Version, targets: Sequence[Target]) -> str:
+def _script(command: list[str], cuda: Version, targets: Sequence[Target]) -> str:
+    """It runs fatbin's `command`, with the folder's path and then its own arguments."""
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     # The first item is the folder of the script that is running, or the current one.
     search_path = list(dict.fromkeys([*map(os.path.abspath, sys.path[1:]), package_parent]))
@@ -227,7 +236,7 @@ def _script(cuda: Version, targets: Sequence[Target]) -> str:
         digest=own_code()[:12],
         cuda=f"{cuda} and {listed}" if targets else cuda,
         python=shlex.quote(sys.executable),
-        program=shlex.quote(_PROGRAM.format(path=search_path)),
+        program=shlex.quote(_PROGRAM.format(path=search_path, command=command)),
     )
 
 

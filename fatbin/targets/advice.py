@@ -13,6 +13,7 @@ from enum import Enum, auto
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Candidate, Judgement, Refusal
+from fatbin.targets.openmp import FIRST_LLVM_WITH_NEW_ABI
 from fatbin.targets.status import Status
 from fatbin.targets.target import Target, Version
 
@@ -64,6 +65,11 @@ class Remedy(Enum):
     USE_OTHER_RELEASE = auto()
     CHECK_UNSTRIPPED = auto()
     DEVICE_LINK = auto()
+    RETARGET = auto()
+    LOWER_TARGET = auto()
+    ADD_OFFLOAD_ARCH = auto()
+    USE_NEWER_LLVM = auto()
+    REBUILD_THROUGH_FOLDER = auto()
 
 
 _WORDS = {
@@ -98,6 +104,11 @@ _WORDS = {
     Remedy.USE_OTHER_RELEASE: "Use a release of this NVIDIA library that is built for {targets}",
     Remedy.DEVICE_LINK: "Link it with nvcc, or add the object that nvcc -dlink makes",
     Remedy.CHECK_UNSTRIPPED: "Check the file from before it was stripped",
+    Remedy.RETARGET: "Run `fatbin retarget --gpu {gpus} {file} -o new/`",
+    Remedy.LOWER_TARGET: "Rebuild for {oldest}, or run `fatbin retarget --lower-target --gpu {gpus} {file} -o new/`",
+    Remedy.ADD_OFFLOAD_ARCH: "Add {targets} to --offload-arch, and build with the toolkit folder of `fatbin sdk`",
+    Remedy.USE_NEWER_LLVM: f"Build it with LLVM {FIRST_LLVM_WITH_NEW_ABI} or later, and {{targets}} in --offload-arch",
+    Remedy.REBUILD_THROUGH_FOLDER: "Rebuild for {oldest} alone, with the toolkit folder of `fatbin sdk {build}`",
 }
 
 
@@ -131,6 +142,7 @@ class Advice:
         words = _WORDS[self.remedy].format(
             build=build,
             targets=_comma_list(targets),
+            oldest=min((*self.built, *targets), default=None),
             gpus=_comma_list(f"{capability}{at_driver}" for capability in self.capabilities),
             file=shlex.quote(f"./{self.file}" if self.file.startswith("-") else self.file),
             ptx=self.ptx,

@@ -61,6 +61,9 @@ class Refusal(Enum):
     #: PTX that was saved with a byte-order mark, as UTF-16, or with CR alone for line ends.
     NOT_PLAIN_TEXT = auto()
     NOT_ASCII = auto()
+    #: In an OpenMP program: PTX, and a cubin that is newer than the program's plugin can read.
+    OPENMP_HAS_NO_JIT = auto()
+    OPENMP_MISREADS = auto()
     MISLABELLED = auto()
     UNREADABLE = auto()
     #: Its hash is not the one in the manifest.

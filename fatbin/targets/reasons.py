@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing, label
+from fatbin.targets.openmp import FIRST_LLVM_WITH_NEW_ABI
 from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target
@@ -23,6 +24,8 @@ _WORDS: dict[Refusal | Doubt, str] = {
     Refusal.CUBIN_TOO_NEW: "was assembled by CUDA {image.toolkit}, whose cubins this driver does not take",
     Refusal.NOT_PLAIN_TEXT: "has a byte-order mark, UTF-16 or CR line ends, which ptxas and the driver refuse",
     Refusal.NOT_ASCII: "has a character outside ASCII, which ptxas and the driver refuse",
+    Refusal.OPENMP_HAS_NO_JIT: "is PTX, which LLVM's OpenMP plugin does not load",
+    Refusal.OPENMP_MISREADS: f"is in a format that LLVM's OpenMP plugin misreads before LLVM {FIRST_LLVM_WITH_NEW_ABI}",
     Refusal.MISLABELLED: "is mislabelled: {detail}",
     Refusal.UNREADABLE: "cannot be read: {detail}",
     Refusal.CHANGED: "has changed: its SHA-256 is not the one in the manifest",

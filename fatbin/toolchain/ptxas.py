@@ -16,6 +16,7 @@ from fatbin.toolchain.toolkit import Toolkit
 
 #: What ptxas calls its input in messages.
 INPUT_NAME = "input.ptx"
+RELOCATABLE_OPTIONS = frozenset({"-c", "--compile-only"})
 #: Options that shape the code and take a value, and those that take none. No other is taken from a stranger's file:
 #: ptxas can be told to read and write files.
 _WITH_VALUE = (

@@ -16,6 +16,8 @@ from fatbin.targets.target import Target, Version
 from fatbin.toolchain.parts import parts, pinned_toolkits, toolkit_part
 from fatbin.toolchain.query import Origin, query
 
+#: The file that marks a folder of `fatbin sdk`. Its ptxas runs ours, so it must never be taken for a toolkit.
+SDK_SETTINGS = "fatbin-sdk.json"
 _OLDEST_MAJOR = 11
 
 
@@ -34,6 +36,11 @@ class Toolkit(NamedTuple):
     @property
     def ptxas(self) -> str:
         return os.path.join(self.root, "bin", "ptxas")
+
+    @property
+    def nvlink(self) -> str:
+        """Those that we fetch have none."""
+        return os.path.join(self.root, "bin", "nvlink")
 
     @property
     def libdevice(self) -> str:
@@ -77,6 +84,8 @@ def supports(runtime: Version, targets: Iterable[Target]) -> bool:
 def toolkit_at(root: str, origin: Origin) -> Toolkit:
     root = os.path.realpath(root)
     ptxas = os.path.join(root, "bin", "ptxas")
+    if _is_sdk_folder(_root_of(ptxas)):
+        raise ToolchainError(f"{root} has fatbin's own ptxas, and not NVIDIA's. Check --cuda-path and FATBIN_CUDA_PATH")
     if not os.access(ptxas, os.X_OK):
         raise ToolchainError(
             f"{root} is not a CUDA toolkit: it has no bin/ptxas. Check --cuda-path and FATBIN_CUDA_PATH"
@@ -116,7 +125,17 @@ def _usual_roots() -> Iterator[str]:
     if pointed:
         yield from pointed
         return
-    if ptxas := shutil.which("ptxas"):
-        yield os.path.dirname(os.path.dirname(os.path.realpath(ptxas)))
+    on_path = (shutil.which("ptxas", path=folder) for folder in os.get_exec_path())
+    roots = (_root_of(ptxas) for ptxas in on_path if ptxas)
+    if first := next((root for root in roots if not _is_sdk_folder(root)), None):
+        yield first
     yield from sorted(glob.glob("/usr/local/cuda*"))
     yield "/opt/cuda"
+
+
+def _root_of(program: str) -> str:
+    return os.path.dirname(os.path.dirname(os.path.realpath(program)))
+
+
+def _is_sdk_folder(root: str) -> bool:
+    return os.path.exists(os.path.join(root, SDK_SETTINGS))

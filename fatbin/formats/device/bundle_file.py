@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fatbin.errors import FormatError, NotAnImageError, reading
-from fatbin.formats.device import offload
+from fatbin.formats.device import offload, offload_binary
 from fatbin.formats.device.container import Container, is_container, read_container
 from fatbin.formats.device.image import StoredImage
 
@@ -36,7 +36,7 @@ class BundleFile:
 def _read_container(data: bytes, name: str) -> Container:
     if is_container(data):
         return read_container(data, path=name)
-    if data.startswith(offload.MAGIC):
+    if data.startswith(offload_binary.MAGIC):
         containers = offload.read_offload(data, path=name)
         return containers[0].with_images(image for container in containers for image in container.images)
     if not data:

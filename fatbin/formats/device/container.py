@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from fatbin.errors import FormatError
 from fatbin.formats.buffers import MAX_ENTRIES, Buffer, cut, text, unpack
@@ -13,6 +14,13 @@ from fatbin.formats.device.image import Span, StoredImage, Stream
 from fatbin.formats.device.manifest import ManifestRecord
 from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
+
+
+class OffloadRuntime(Enum):
+    #: LLVM's libomptarget. It chooses a cubin itself, and has no use for PTX.
+    OPENMP = auto()
+    #: DPC++'s libsycl. It gives a fatbin to the driver whole.
+    SYCL = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,8 @@ class Container:
     records: tuple[ManifestRecord, ...] | None = field(default=None, repr=False)
     #: The targets that `prune` has noted that it took out.
     dropped: frozenset[Target] = frozenset()
+    #: What its program registers it with, if that is not CUDA's runtime.
+    runtime: OffloadRuntime | None = None
 
     def with_images(self, images: Iterable[StoredImage]) -> Container:
         return replace(self, images=tuple(images))

@@ -28,7 +28,11 @@ _ATTR_LARGE_PARAM = 0x45
 _COMPAT_ARCH_SPECIFIC = 9
 _STT_FUNC = 2
 _SYMBOL_OTHER_FIELD = 5
-#: A value of that field with the bit that marks a kernel.
+#: The bits of that field that say where a variable lies, and two of their values.
+_MEMORY_SPACE = 0xE0
+_GLOBAL_SPACE = 0x20
+_CONSTANT_SPACE = 0x80
+#: A value of the field with the bit that marks a kernel.
 _IS_ENTRY = re.compile(b"[%b]" % re.escape(bytes(value for value in range(256) if value & 0x10)))
 #: Before this target, the flag of an `a` target had another meaning.
 _FIRST_ARCH_SPECIFIC = 90
@@ -195,6 +199,16 @@ class Cubin(Elf):
         """The `__device__` and `__constant__` ones."""
         homes = {index for index, name in enumerate(self.section_names) if name in _VARIABLE_SECTIONS}
         return {name: symbol for name, symbol in self.named_symbols.items() if symbol.section in homes and symbol.size}
+
+    def undefined_variables(self) -> list[str]:
+        """Those that a relocatable cubin leaves to another. Dynamic shared memory is not among them."""
+        symbols, names = self.symbols()
+        undefined = (symbol for symbol in map(Symbol._make, symbols) if not symbol.section)
+        return [
+            c_string(names, symbol.name_offset)
+            for symbol in undefined
+            if symbol.other & _MEMORY_SPACE in (_GLOBAL_SPACE, _CONSTANT_SPACE)
+        ]
 
     def initial_value(self, variable: Symbol) -> bytes:
         """Its bytes before the loader fills in any address. There are none for a variable that starts as zeros."""

@@ -16,6 +16,10 @@ from fatbin.support.text import first_few
 _LISTED_KERNELS = 3
 _LONGEST_LISTED = 60
 _MOST_DEMANGLED = 30
+#: SYCL names a kernel by a type, and DPC++ gives it the symbol of that type's name.
+_SYCL_KERNEL = "_ZTS"
+#: DPC++ adds a second kernel, for launches whose range does not start at 0.
+_WITH_OFFSET = "_with_offset"
 _BRACKET_OR_COMMA = re.compile(r"[][(){}<>,]")
 _OTHER_TYPES = {"float": "f32", "double": "f64", "bool": "bool", "char": "b8", "__half": "f16", "__nv_bfloat16": "bf16"}
 _SIGNED = {"signed char", "short", "int", "long", "long long", "__int128"}
@@ -49,7 +53,17 @@ def demangle(name: str) -> str:
     demangler = _demangler() if name.startswith("_Z") else None
     if demangler is None:
         return name
+    if name.startswith(_SYCL_KERNEL):
+        return _sycl_name(name, demangler)
     return demangler(name) or demangle_with_dependent_params(name, demangler) or name
+
+
+def _sycl_name(symbol: str, demangler: Demangler) -> str:
+    mangled_type = symbol.removeprefix(_SYCL_KERNEL)
+    if name := demangler(mangled_type):
+        return name
+    name = demangler(mangled_type.removesuffix(_WITH_OFFSET))
+    return f"{name} [with offset]" if name else symbol
 
 
 def split_signature(signature: str) -> tuple[str, list[str] | None]:

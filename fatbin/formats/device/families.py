@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-#: Under -rdc, nvcc puts the file's name and a hash in front of a static kernel's symbol.
-_MANGLED_START = re.compile(r"(?:__nv_static_[0-9]+_.*?_)?_Z(?P<nested>N)?")
+#: Under -rdc, nvcc puts the file's name and a hash in front of a static kernel's symbol. SYCL's start with _ZTS.
+_MANGLED_START = re.compile(r"(?:__nv_static_[0-9]+_.*?_)?_Z(?:TS)?(?P<nested>N)?")
 _LENGTH = re.compile(r"L?([1-9][0-9]{0,3})")
 #: Anonymous namespaces, and those in whose names CUB, Thrust and libcu++ spell their version and the build's targets.
 _GENERATED_NAMESPACE = re.compile(r"_GLOBAL__N_|_INTERNAL_|(?:_V|CUB|THRUST)_[0-9]{6}|__[0-9]+$")

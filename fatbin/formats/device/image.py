@@ -6,7 +6,7 @@ Users see it through `fatbin.Image`, which leaves out where it lies and what the
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from fatbin.formats.device import ptx
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.kernel_info import KernelInfo, with_types
 from fatbin.formats.device.manifest import ManifestRecord
+from fatbin.formats.device.offload_binary import OffloadBinary
 from fatbin.formats.elf import EM_AMDGPU, EM_CUDA, machine_of
 from fatbin.targets.judgement import LOADABLE_KINDS
 from fatbin.targets.target import Target, Version
@@ -24,6 +25,8 @@ from fatbin.targets.target import Target, Version
 #: Kinds of image that we cannot look into, but know that no NVIDIA GPU runs.
 _NOT_FOR_NVIDIA = ("amdgpu", "spir-v", "spir", "host-object", "other-device", "index")
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+#: How the identifier ends of a cubin that was assembled from PTX for a newer GPU.
+_LOWERED = re.compile(r"\(lowered from (?P<target>compute_[0-9]{2,3}[af]?)\)$")
 _SPIR_V_MAGIC = b"\x03\x02\x23\x07"
 
 
@@ -76,6 +79,8 @@ class StoredImage:
     record: ManifestRecord | None = field(default=None, repr=False)
     #: Whether it is PTX that was saved in a form that only our own tools take, and has been converted.
     transcoded: bool = field(default=False, repr=False)
+    #: The LLVM offload binary that holds it, if one does.
+    offload_binary: OffloadBinary | None = field(default=None, repr=False)
 
     @classmethod
     def from_bytes(cls, data: Buffer, options: str = "") -> StoredImage:
@@ -101,6 +106,14 @@ class StoredImage:
     @property
     def grouped(self) -> bool:
         return self.span is not None
+
+    @property
+    def lowered_from(self) -> Target | None:
+        mark = _LOWERED.search(self.identifier)
+        return Target.parse(mark["target"]) if mark else None
+
+    def marked_as_lowered(self, written_for: Target) -> StoredImage:
+        return replace(self, identifier=f"{self.identifier} (lowered from {written_for})".lstrip())
 
     @cached_property
     def size(self) -> int:

@@ -48,7 +48,7 @@ class ElfHost(HostFile):
         return [name for name in self.tables.dynamic_names("DT_NEEDED") if containing in name]
 
     def follow(self, offset: int) -> int | None:
-        relocation = self._relocation_at(offset)
+        relocation = self.relocation_at(offset)
         if relocation is None:
             return super().follow(offset)
         if not relocation.symbol:
@@ -60,7 +60,7 @@ class ElfHost(HostFile):
             return self.elf.sections[symbol.section].offset + symbol.value + relocation.addend
         return self.offset_of(symbol.value + relocation.addend)
 
-    def _relocation_at(self, offset: int) -> HostRelocation | None:
+    def relocation_at(self, offset: int) -> HostRelocation | None:
         """A relocation names its place by address; or in an object, by its offset in the section that it applies to."""
         region = self.region_at(offset)
         for table in self._pointer_tables:

@@ -1,7 +1,7 @@
 """Putting changed containers into an ELF object, library or program.
 
 `References` says which containers may move. This module arranges them in their sections, and `layout/` fits the file
-around those.
+around those. The images of OpenMP and SYCL programs have tables of their own, and `offload_sections.py` moves those.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from fatbin.formats.host.detect import is_host_elf
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, FIXED_FATBINS
 from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
+from fatbin.rewrite.editors.offload_sections import OffloadSection, offload_sections
 from fatbin.rewrite.layout.object_layout import lay_out_object
 from fatbin.rewrite.layout.references import NewAddress, References
 from fatbin.rewrite.layout.segments import LinkedLayout
@@ -37,13 +38,18 @@ class ElfEditor(Editor):
         self._patchwork = Patchwork(source.data.view)
         self._contents: NewContents = {}
         self._moved: dict[Container, NewAddress] = {}
+        self._offloaded: list[OffloadSection] = []
 
     @staticmethod
     def matches(head: Buffer) -> bool:
         return is_host_elf(head) and starts_with(head, elf.MAGIC_64_BIT_LITTLE_ENDIAN)
 
     def write(self, output: IO[bytes]) -> bool:
-        self._contents = self.context.new_contents(self.source, self.source.fatbins, self._growable())
+        offloaded = (
+            [] if self._elf.relocatable else [found for found in self.source.scanned.containers if found.runtime]
+        )
+        editable = [*self.source.fatbins, *offloaded]
+        self._contents = self.context.new_contents(self.source, editable, {*self._growable(), *offloaded})
         if not self._contents:
             return False
         try:
@@ -56,7 +62,10 @@ class ElfEditor(Editor):
 
     def check(self, written: InputFile) -> None:
         if not written.scanned.failures:  # The rewriter reports those.
-            check_elf(self._host, self.source.scanned, ElfHost(written.data.view), written.scanned)
+            host = ElfHost(written.data.view)
+            check_elf(self._host, self.source.scanned, host, written.scanned)
+            for section in self._offloaded:
+                section.check(host, written.scanned)
 
     def _growable(self) -> set[Container]:
         """In an object, a container can grow if it comes after every one that stays.
@@ -76,15 +85,19 @@ class ElfEditor(Editor):
         return growable
 
     def _apply(self) -> Pieces:
+        if not self._elf.relocatable:
+            self._offloaded = offload_sections(self._host, self.source.scanned, self._contents)
+        moving = {container for section in self._offloaded for container in section.containers}
         for container, entries in self._contents.items():
-            if container.section not in CONTAINER_SECTIONS:  # It lies among other data, so it keeps its size.
+            lies_among_data = container.section not in CONTAINER_SECTIONS and container not in moving
+            if lies_among_data:  # It keeps its size.
                 self._patchwork.replace(container.offset, container.size, as_container(entries, container.size))
         touched = [
             index
             for index in self._references.sections
             if any(container in self._contents for container in self._references.inside(index))
         ]
-        if not touched:
+        if not touched and not self._offloaded:
             return self._patchwork.pieces()
         return self._apply_to_object(touched) if self._elf.relocatable else self._apply_to_linked(touched)
 
@@ -102,9 +115,13 @@ class ElfEditor(Editor):
                 outgrown = index
                 staying = [container for container in staying if container not in self._references.movable]
             layout.shrink(index, self._arrange(index, staying))
+        for section in self._offloaded:
+            section.shrink(layout)
         if outgrown is not None:
             self._move_to_new_segment(layout, outgrown)
         self._references.update(self._patchwork, self._moved)
+        for section in self._offloaded:
+            section.finish(layout, self._patchwork)
         return layout.finish()
 
     def _arrange(self, index: int, containers: Sequence[Container]) -> Pieces:

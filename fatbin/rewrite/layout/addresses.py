@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fatbin.formats.buffers import align, align_down
-from fatbin.formats.elf import EM_X86_64
+from fatbin.formats.elf import EM_X86_64, ET_EXEC, SHT_RELR, Elf
 
 #: Code is read in parts of this size, which overlap by enough for any sequence that is looked for.
 _PART = 1 << 22
@@ -27,6 +27,11 @@ _ADR_OR_ADRP = (0x1F000000, 0x10000000)
 _ADD_IMMEDIATE = (0xFFC00000, 0x91000000)
 _INSTRUCTION_SIZE = 4
 _PAGE = 4096
+
+
+def are_stored_in(file: Elf) -> bool:
+    """Whether a linked file may hold an address that no ordinary relocation shows."""
+    return file.header.type == ET_EXEC or any(section.type == SHT_RELR for section in file.sections)
 
 
 def stored(data: memoryview, base: int, wanted: Collection[int]) -> Iterator[tuple[int, int]]:

@@ -165,7 +165,7 @@ class References:
         }
         header = self._elf.header
         is_fixed = header.type == elf.ET_EXEC
-        stores_addresses = is_fixed or any(section.type == elf.SHT_RELR for section in self._elf.sections)
+        stores_addresses = addresses.are_stored_in(self._elf)
         for index, section in enumerate(self._elf.sections):
             if index in self.sections or not section.is_loaded or section.type in (elf.SHT_RELA, elf.SHT_DYNSYM):
                 continue

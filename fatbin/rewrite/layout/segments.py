@@ -21,7 +21,12 @@ from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, size_of, ze
 _DYNAMIC = struct.Struct("<qQ")
 #: The dynamic tags that give the hash tables, the symbols, their names and their versions.
 _TABLE_TAGS = {4, 5, 6, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE}
+_DT_RELA = 7
+_DT_RELASZ = 8
 _TABLE_ALIGNMENT = 64
+#: One that is read-only, and one that is writable.
+_MOST_NEW_SEGMENTS = 2
+_MOST_NEW_SECTIONS = 8
 _SMALLEST_PAGE = 4096
 _LARGEST_AARCH64_PAGE = 65536
 _LARGEST_ALIGNMENT = 2 << 20
@@ -45,7 +50,7 @@ class _DynamicEntry(NamedTuple):
 
 
 class LinkedLayout:
-    """Call `shrink` for each section that changes, `append` at most once, and then `finish`.
+    """Call `shrink` for each section that changes, then any of the methods that add to the file, and then `finish`.
 
     Offsets are the input's until `finish`. What is appended counts as lying after the input's end.
     """
@@ -64,6 +69,8 @@ class LinkedLayout:
         #: What each section that has shrunk no longer needs.
         self._freed: dict[int, _Extent] = {}
         self._appended: Pieces = []
+        #: Where the last of the new segments is in `_segments`.
+        self._last_appended: int | None = None
         #: The new table of section names, if a section has been added.
         self._names = b""
         #: Whether there is room for one more program header for each freed extent.
@@ -79,45 +86,84 @@ class LinkedLayout:
         if size < section.size:
             self._freed[index] = _Extent(section.offset + size, section.offset + section.size)
 
-    def append(self, index: int, content: Pieces, old_name: str) -> NewAddress:
+    def append(self, index: int, content: Pieces, old_name: str = "") -> NewAddress:
         """Put `content` in a new segment, under the name of section `index`.
 
         If that section still holds anything, it goes on under `old_name`.
         """
-        tables = self._tables_in_the_way(1 + len(self._freed))
-        offset = align(len(self._file.data), _TABLE_ALIGNMENT)
-        address = align(self._end_address, self._page) + offset % self._page
-        moved_tables = self._move_tables(tables, offset, address)
-        self._has_room_for_headers = True
-        content_start = align(size_of(moved_tables))
-        self._appended = [
-            *zeros(offset - len(self._file.data)),
-            *moved_tables,
-            *zeros(content_start - size_of(moved_tables)),
-            *content,
-        ]
-        size = content_start + size_of(content)
-        last_load = max(place for place, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
-        segment = Segment(elf.PT_LOAD, elf.PF_R, offset, address, address, size, size, self._page)
-        self._segments.insert(last_load + 1, segment)
-
         old = self._sections[index]
-        new = old._replace(
-            flags=elf.SHF_ALLOC,
-            offset=offset + content_start,
-            address=address + content_start,
-            size=size_of(content),
-            alignment=8,
-        )
+        new = self._place(old._replace(flags=elf.SHF_ALLOC), content, elf.PF_R)
         if not old.size:
-            self._sections[index] = new
-            self._move_symbols([index], new.address - old.address, section_symbols_only=True)
+            self._replace_section(index, new)
             return NewAddress(index, new.address)
-        names = bytes(self._file.content(self._sections[self._file.header.shstrndx]))
-        self._names = names + old_name.encode() + b"\0"
-        self._sections[index] = old._replace(name_offset=len(names))
+        self._sections[index] = old._replace(name_offset=self._add_name(old_name))
         self._sections.append(new)
         return NewAddress(len(self._sections) - 1, new.address)
+
+    def add_section(self, name: str, content: Pieces, *, writable: bool = False) -> NewAddress:
+        """A writable one comes after all that are not."""
+        flags = elf.SHF_ALLOC | elf.SHF_WRITE if writable else elf.SHF_ALLOC
+        blank = elf.Section(self._add_name(name), elf.SHT_PROGBITS, flags, 0, 0, 0, 0, 0, 0, 0)
+        self._sections.append(self._place(blank, content, elf.PF_R | elf.PF_W if writable else elf.PF_R))
+        return NewAddress(len(self._sections) - 1, self._sections[-1].address)
+
+    def add_relocations(self, relocations: Pieces) -> None:
+        """Move the table that the dynamic linker applies, with every patch so far, and put these at its end.
+
+        It follows a writable section, and shares its segment: nothing reads the table once the file is loaded.
+        """
+        tags = {entry.tag: entry for entry in self._dynamic_entries()}
+        extent = tuple(tags[tag].value for tag in (_DT_RELA, _DT_RELASZ) if tag in tags)
+        for index, old in enumerate(self._sections):
+            if old.type == elf.SHT_RELA and (old.address, old.size) == extent:
+                content = [*self._patchwork.pieces(old.offset, old.offset + old.size), *relocations]
+                new = self._place(old, content, elf.PF_R | elf.PF_W)
+                self._replace_section(index, new)
+                self._patchwork.put(tags[_DT_RELA].offset, _DYNAMIC.pack(_DT_RELA, new.address))
+                self._patchwork.put(tags[_DT_RELASZ].offset, _DYNAMIC.pack(_DT_RELASZ, new.size))
+                return
+        raise UnsafeError("its dynamic relocations are not in one section, so none can be added")
+
+    def _place(self, section: elf.Section, content: Pieces, permissions: int) -> elf.Section:
+        """Put a section's content at the end of the file, and return its new header."""
+        if self._last_appended is None or self._segments[self._last_appended].flags != permissions:
+            self._last_appended = self._start_segment(permissions)
+        segment = self._segments[self._last_appended]
+        start = align(segment.file_size)
+        size = size_of(content)
+        self._appended += [*zeros(start - segment.file_size), *content]
+        self._segments[self._last_appended] = segment._replace(file_size=start + size, memory_size=start + size)
+        self._end_address = segment.address + start + size
+        return section._replace(offset=segment.offset + start, address=segment.address + start, size=size, alignment=8)
+
+    def _start_segment(self, permissions: int) -> int:
+        """Return its place among the segments. The first takes the tables that are in the way of the new headers."""
+        end = len(self._file.data) + size_of(self._appended)
+        offset = align(end, _TABLE_ALIGNMENT)
+        address = align(self._end_address, self._page) + offset % self._page
+        moved_tables: Pieces = []
+        if not self._has_room_for_headers:
+            tables = self._tables_in_the_way(_MOST_NEW_SEGMENTS + len(self._freed))
+            moved_tables = self._move_tables(tables, offset, address)
+            self._has_room_for_headers = True
+        self._appended += [*zeros(offset - end), *moved_tables]
+        size = size_of(moved_tables)
+        place = 1 + max(place for place, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
+        self._segments.insert(
+            place, Segment(elf.PT_LOAD, permissions, offset, address, address, size, size, self._page)
+        )
+        return place
+
+    def _replace_section(self, index: int, new: elf.Section) -> None:
+        shift = new.address - self._sections[index].address
+        self._sections[index] = new
+        self._move_symbols([index], shift, section_symbols_only=True)
+
+    def _add_name(self, name: str) -> int:
+        """Return its offset in the table of section names."""
+        names = self._names or bytes(self._file.content(self._file.sections[self._file.header.shstrndx]))
+        self._names = names + name.encode() + b"\0"
+        return len(names)
 
     def finish(self) -> Pieces:
         """The file, without the pages that were freed."""
@@ -279,8 +325,10 @@ class LinkedLayout:
 
 def _check_changeable(file: elf.Elf, loads: Sequence[Segment]) -> None:
     header = file.header
-    can_count_another_section = 0 < header.shnum < elf.SHN_LORESERVE - 1 and header.shstrndx != elf.SHN_XINDEX
-    if not loads or not can_count_another_section:
+    can_count_more_sections = (
+        0 < header.shnum < elf.SHN_LORESERVE - _MOST_NEW_SECTIONS and header.shstrndx != elf.SHN_XINDEX
+    )
+    if not loads or not can_count_more_sections:
         raise UnsafeError("it has no loadable segment, or more sections than its header can count")
     loaded_end = max(segment.file_end for segment in loads)
     if loaded_end > len(file.data):

@@ -14,6 +14,7 @@ from fatbin.formats.device import ptx
 from fatbin.formats.device.container import is_container, read_container
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
+from fatbin.formats.device.ptx_trailer import read_trailer
 from fatbin.formats.elf import MAGIC
 from fatbin.targets.status import Status
 from fatbin.targets.tables import architecture, ptx_isa_of
@@ -67,6 +68,8 @@ class Admitted(NamedTuple):
     image: StoredImage
     data: bytes
     neighbours: tuple[StoredImage, ...] = ()
+    #: The PTX that follows a bare cubin. No real driver sees it.
+    trailer: StoredImage | None = None
 
 
 def admit(data: bytes, machine: Machine) -> Admitted:
@@ -75,10 +78,10 @@ def admit(data: bytes, machine: Machine) -> Admitted:
         if is_container(data):
             images = read_container(data).images
             image = _choose(images, machine)
-        else:
-            images = ()
-            image = _bare_image(data, machine)
-        return Admitted(image, _read_checked(image, machine), images)
+            return Admitted(image, _read_checked(image, machine), images)
+        image = _bare_image(data, machine)
+        trailer = read_trailer(data, image.stored_size) if image.kind == "cubin" else None
+        return Admitted(image, _read_checked(image, machine), trailer=trailer)
     except FormatError as error:
         raise RefusedError(Status.INVALID_PTX if ptx.is_ptx(data) else Status.INVALID_IMAGE, str(error)) from None
 

@@ -22,7 +22,7 @@ from fatbin.vgpu.interposer.notes import inputs_of
 def find_ptx(cubin: Admitted, machine: Machine, objects: Sequence[bytes] = ()) -> bytes | None:
     """Return the first of these that there is:
 
-    1. The PTX that the virtual JIT made the cubin from.
+    1. The PTX that the virtual JIT made the cubin from, or that follows the cubin.
     2. The PTX of the container that it came in, or of the `objects` that a device link made it from.
     3. The PTX of a file that the launcher's --bundle names.
     4. The PTX that the interposer saw a compiler make it from.
@@ -31,7 +31,8 @@ def find_ptx(cubin: Admitted, machine: Machine, objects: Sequence[bytes] = ()) -
     assert target
     return (
         carried_ptx(Cubin(cubin.data))
-        or _nearest_ptx(cubin.neighbours, target, machine)
+        or (cubin.trailer.read() if cubin.trailer else None)
+        or _ptx_beside(cubin.image, cubin.neighbours, machine)
         or _ptx_of_inputs(objects, target, machine)
         or _named_ptx(cubin, target, machine)
         or _ptx_of_inputs(_noted_inputs(cubin.data), target, machine)
@@ -77,8 +78,10 @@ def _ptx_of_input(data: bytes, target: Target, machine: Machine) -> bytes | None
 def _named_ptx(cubin: Admitted, target: Target, machine: Machine) -> bytes | None:
     """Return the PTX of a container that holds the cubin, or else of a PTX file with its kernels."""
     for container in _named_containers():
-        if _holds(container, cubin) and (found := _nearest_ptx(container.images, target, machine)):
-            return found
+        for image in container.images:
+            is_the_cubin = image.target == target and image.read() == cubin.data
+            if is_the_cubin and (found := _ptx_beside(image, container.images, machine)):
+                return found
     bare = [container.images[0] for container in _named_containers() if container.format == "bare"]
     with_its_kernels = [image for image in bare if image.kernel_names >= cubin.image.kernel_names]
     return _nearest_ptx(with_its_kernels, target, machine)
@@ -94,8 +97,12 @@ def _named_containers() -> list[Container]:
     return [container for path in paths for file in scan(path) for container in file.containers]
 
 
-def _holds(container: Container, cubin: Admitted) -> bool:
-    return any(image.target == cubin.image.target and image.read() == cubin.data for image in container.images)
+def _ptx_beside(cubin: StoredImage, images: Sequence[StoredImage], machine: Machine) -> bytes | None:
+    """Among the images of its container. PTX for a newer GPU serves only a cubin that was lowered from it."""
+    assert cubin.target
+    if cubin.lowered_from:
+        return next((image.read() for image in images if image.target == cubin.lowered_from), None)
+    return _nearest_ptx(images, cubin.target, machine)
 
 
 def _nearest_ptx(images: Iterable[StoredImage], wanted: Target, machine: Machine) -> bytes | None:

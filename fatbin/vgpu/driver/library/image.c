@@ -2,6 +2,9 @@
 #include "vgpu.h"
 
 #include <elf.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* A host program's wrapper holds a pointer to its fatbin. A fatbin's header holds the length of what follows it. */
 #define WRAPPER_MAGIC "\xb1\x43\x62\x46"
@@ -24,6 +27,23 @@ static size_t elf_length(const char *image) {
   return segments_end > sections_end ? segments_end : sections_end; /* NVIDIA's tools put these two tables last. */
 }
 
+/* PTX may follow a cubin (formats/device/ptx_trailer.py). So may the end of the memory, and the kernel then refuses to
+   copy the header where reading it here would crash. A sanitizer would object to write(), and not to syscall(). */
+static size_t length_with_trailer(const char *cubin, size_t size) {
+  struct {
+    char magic[8];
+    uint32_t version, size;
+  } header;
+  size_t start = (size + 7) / 8 * 8;
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC)) return size;
+  bool is_read = syscall(SYS_write, ends[1], cubin + start, sizeof header) == sizeof header &&
+                 read(ends[0], &header, sizeof header) == sizeof header;
+  close(ends[0]);
+  close(ends[1]);
+  return is_read && !memcmp(header.magic, "FATBINPX", sizeof header.magic) ? start + sizeof header + header.size : size;
+}
+
 /* The driver's interface gives no length, so it comes from the image's own headers. */
 static Blob measure_image(const void *pointer) {
   const char *image = pointer;
@@ -33,7 +53,7 @@ static Blob measure_image(const void *pointer) {
     memcpy(&size, image + FATBIN_LENGTH_OFFSET, sizeof size);
     size += FATBIN_HEADER_SIZE;
   } else if (!strncmp(image, ELFMAG, SELFMAG)) {
-    size = elf_length(image);
+    size = length_with_trailer(image, elf_length(image));
   } else {
     size = strlen(image); /* PTX. */
   }
