@@ -33,7 +33,8 @@ def wheel_for_a_gate():
 
 def build_with_cmake(text):
     Path("CMakeLists.txt").write_text(text)
-    shutil.copy(ROOT / "examples/plugin/plugin.c", ".")
+    for name in ("plugin.c", "launch.h"):
+        shutil.copy(ROOT / "examples/plugin" / name, ".")
     run(system_tool("cmake"), "-GNinja", "-Bout")
     run("ninja", "-Cout")
     cli("verify", "out/saxpy.fatbin")

@@ -7,3 +7,6 @@ fatbin_add_bundle(saxpy SOURCES ../../fixtures/kernels/saxpy.cu ARCHITECTURES sm
 add_executable(plugin plugin.c)
 fatbin_embed(plugin BUNDLE saxpy SYMBOL saxpy_bundle)
 target_link_libraries(plugin PRIVATE fatbin::loader)
+
+add_library(sycl_plugin MODULE sycl_plugin.c)
+target_link_libraries(sycl_plugin PRIVATE fatbin::loader)

@@ -1,10 +1,10 @@
-"""What to do about an OpenMP or SYCL program that lacks an image. Their compilers do not take our --arch."""
+"""What to do about an OpenMP or SYCL program that lacks a cubin. Their compilers do not take our --arch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fatbin.audit.coverage import Lack
+from fatbin.audit.coverage import Lack, Support
 from fatbin.audit.labels import ImageLabel
 from fatbin.audit.units import Labels
 from fatbin.audit.verdict import Assessment
@@ -19,10 +19,11 @@ from fatbin.targets.ranking import best, rank
 
 
 def advise_on_offloading(assessment: Assessment, newer_driver: Driver | None) -> Advice | None:
-    """Return None if the missing kernels are not all of one such runtime, or if the usual advice will do."""
+    """Return None if the kernels that are served worst are not all of one such runtime."""
     gpu = assessment.gpu
     profile = assessment.profile
-    shapes = [unit.units.shape for unit in assessment.unserved if unit.units and unit.lack is Lack.NO_IMAGE]
+    worst = assessment.unserved or [unit for unit in assessment.served if unit.support is Support.JIT]
+    shapes = [unit.units.shape for unit in worst if unit.units and unit.lack is not Lack.REMOVED]
     runtimes = {shape.runtime for shape in shapes}
     if len(runtimes) != 1 or None in runtimes or gpu.target not in buildable():
         return None

@@ -14,7 +14,7 @@ _STAY_REASONS: dict[StayCause, str] = {
     "usable": "is code that the named GPUs can use",
     "undecoded": "is code that fatbin cannot decode, such as LTO-IR, whose label suits a named GPU",
     "last_image": "is for other GPUs, but is the last image of its container, which the host may register or index",
-    "not_in_fatbin": "is for other GPUs, but is a file of its own, lies loose among data, or is in an LLVM object",
+    "not_in_fatbin": "is for other GPUs, but is a file of its own, lies loose among data, or is in an LLVM format",
     "cannot_move": "is zeros where images were, which cannot be cut out of the file; it compresses to nothing",
     "left_whole": "is in files that could not be changed",
 }

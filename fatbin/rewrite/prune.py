@@ -9,7 +9,7 @@ from typing import Any
 from fatbin.audit.coverage import might_run
 from fatbin.audit.units import stands_alone
 from fatbin.formats.device.container import Container, OffloadRuntime
-from fatbin.formats.device.image import StoredImage, is_opaque
+from fatbin.formats.device.image import StoredImage, is_for_nvidia
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.job import Proposal
@@ -96,7 +96,7 @@ class PrunePass:
 
     def _openmp_images_to_keep(self, container: Container) -> Collection[StoredImage]:
         """Whole offload binaries: a cubin keeps the PTX that follows it. Those for other vendors' devices all stay."""
-        for_nvidia = [image for image in container.images if image.loadable or is_opaque(image.kind)]
+        for_nvidia = list(filter(is_for_nvidia, container.images))
         if not for_nvidia:
             return container.images
         used = {image.offload_binary for image in self._used_images(container.with_images(for_nvidia))}
@@ -142,10 +142,8 @@ class PrunePass:
         target = image.target if image.loadable else None
         if target and any(fit(target, gpu.capability) is not Standing.REFUSED for gpu in wanted_by):
             return "usable"
-        if container.runtime is OffloadRuntime.OPENMP and not image.loadable:
-            return "undecoded"
-        can_lose_images = container.format == "fatbin" or container.runtime is OffloadRuntime.OPENMP
-        return "last_image" if can_lose_images else "not_in_fatbin"
+        is_openmps_own = container.runtime is OffloadRuntime.OPENMP and image.loadable
+        return "last_image" if container.format == "fatbin" or is_openmps_own else "not_in_fatbin"
 
 
 def _pruned(

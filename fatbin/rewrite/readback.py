@@ -110,6 +110,7 @@ def _check_loading(host: ElfHost) -> None:
         with elftools_errors():
             file = open_elf(host.data)
             loads = [segment.header for segment in file.iter_segments("PT_LOAD")]
+            tables = [segment.header for segment in file.iter_segments("PT_PHDR")]
             sections = list(file.iter_sections())
     except FormatError as error:
         raise UnsafeError(f"pyelftools cannot read the result: {error}") from None
@@ -117,6 +118,9 @@ def _check_loading(host: ElfHost) -> None:
         raise UnsafeError("the result's segments would overlap")
     if any((load.p_vaddr - load.p_offset) % max(load.p_align, 1) for load in loads):
         raise UnsafeError("a segment of the result would not be aligned")
+    for table in tables:
+        if not any(load.p_offset <= table.p_offset <= load.p_offset + load.p_filesz - table.p_filesz for load in loads):
+            raise UnsafeError("the result's program headers would not be loaded")
     for section in sections:
         header = section.header
         is_loaded_from_file = header.sh_flags & elf.SHF_ALLOC and header.sh_size and header.sh_type != "SHT_NOBITS"

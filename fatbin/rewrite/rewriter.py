@@ -12,6 +12,7 @@ from dataclasses import replace
 from fatbin.errors import FormatError, InputError, reading
 from fatbin.formats.buffers import Buffer, Window
 from fatbin.formats.device.container import Container
+from fatbin.formats.device.image import is_for_nvidia
 from fatbin.formats.packages.registry import why_unsupported
 from fatbin.rewrite.editors.choice import editor_for
 from fatbin.rewrite.editors.editor import InputFile
@@ -172,7 +173,8 @@ class Rewriting:
     ) -> NewContents:
         can_edit = set(editable)
         can_grow = set(growable)
-        others = {found.format for found in source.scanned.containers if found not in can_edit} - {"bare", "loose"}
+        for_nvidia = (found for found in source.scanned.containers if any(map(is_for_nvidia, found.images)))
+        others = {found.format for found in for_nvidia if found not in can_edit} - {"bare", "loose"}
         if others:
             self.note(f"{source.path}: its images in {' and '.join(sorted(others))} format were left as they were")
         with reading(source.path):

@@ -105,7 +105,10 @@ _WORDS = {
     Remedy.DEVICE_LINK: "Link it with nvcc, or add the object that nvcc -dlink makes",
     Remedy.CHECK_UNSTRIPPED: "Check the file from before it was stripped",
     Remedy.RETARGET: "Run `fatbin retarget --gpu {gpus} {file} -o new/`",
-    Remedy.LOWER_TARGET: "Rebuild for {oldest}, or run `fatbin retarget --lower-target --gpu {gpus} {file} -o new/`",
+    Remedy.LOWER_TARGET: (
+        "Run `fatbin retarget --lower-target --gpu {gpus} {file} -o new/`, "
+        "or rebuild for {oldest} with the toolkit folder of `fatbin sdk`"
+    ),
     Remedy.ADD_OFFLOAD_ARCH: "Add {targets} to --offload-arch, and build with the toolkit folder of `fatbin sdk`",
     Remedy.USE_NEWER_LLVM: f"Build it with LLVM {FIRST_LLVM_WITH_NEW_ABI} or later, and {{targets}} in --offload-arch",
     Remedy.REBUILD_THROUGH_FOLDER: "Rebuild for {oldest} alone, with the toolkit folder of `fatbin sdk {build}`",

@@ -194,6 +194,10 @@ class StoredImage:
         return self._padded()
 
 
+def is_for_nvidia(image: StoredImage) -> bool:
+    return image.kind not in _NOT_FOR_NVIDIA
+
+
 def is_opaque(kind: str) -> bool:
     """Whether it is code that an NVIDIA GPU may run, and that we cannot look into."""
     return kind not in (*LOADABLE_KINDS, *_NOT_FOR_NVIDIA)

@@ -41,14 +41,15 @@ class OpenmpSection:
         self.containers = [container]
         self._entries = entries
         self._content = b"".join(part for entry in entries for part in (entry.header, entry.payload))
-        self._fits = len(self._content) <= section.size
+        self._stays = len(self._content) <= section.size
 
     def shrink(self, layout: LinkedLayout) -> None:
-        layout.shrink(self._index, [self._content] if self._fits else [])
+        self._stays = self._stays and not layout.follows_headers(self._index)
+        layout.shrink(self._index, [self._content] if self._stays else [])
 
     def finish(self, layout: LinkedLayout, output: Patchwork) -> None:
         """It comes after all else that changes a relocation, since it may copy their table."""
-        if self._fits:
+        if self._stays:
             home = NewAddress(self._index, self._host.elf.sections[self._index].address)
         else:
             home = layout.append(self._index, [self._content])
@@ -117,14 +118,14 @@ class SyclSection:
         self._is_their_own = containers[0].section.startswith(SYCL_IMAGES)
         if self._is_their_own and not _holds_nothing_else(host, section.offset, section.size, containers):
             raise UnsafeError(f"section {containers[0].section} holds more than fatbins")
-        self._fits = self._is_their_own and size_of(self._content) <= section.size
+        self._stays = self._is_their_own and size_of(self._content) <= section.size
 
     def shrink(self, layout: LinkedLayout) -> None:
         if self._is_their_own:
-            layout.shrink(self._index, self._content if self._fits else [])
+            layout.shrink(self._index, self._content if self._stays else [])
 
     def finish(self, layout: LinkedLayout, output: Patchwork) -> None:
-        if self._fits:
+        if self._stays:
             home = NewAddress(self._index, self._host.elf.sections[self._index].address)
         elif self._is_their_own:
             home = layout.append(self._index, self._content)

@@ -27,6 +27,8 @@ _TABLE_ALIGNMENT = 64
 #: One that is read-only, and one that is writable.
 _MOST_NEW_SEGMENTS = 2
 _MOST_NEW_SECTIONS = 8
+#: Enough for the program headers that several rewrites add.
+_SPARE_FOR_HEADERS = 16 * elf.SEGMENT.size
 _SMALLEST_PAGE = 4096
 _LARGEST_AARCH64_PAGE = 65536
 _LARGEST_ALIGNMENT = 2 << 20
@@ -75,6 +77,14 @@ class LinkedLayout:
         self._names = b""
         #: Whether there is room for one more program header for each freed extent.
         self._has_room_for_headers = False
+        #: The start of an emptied section that follows the program headers, which may grow into it.
+        self._left_to_headers = _Extent(0, 0)
+
+    def follows_headers(self, index: int) -> bool:
+        """Whether the program headers might have to grow into this section. lld puts OpenMP's images there."""
+        header = self._file.header
+        headers_end = header.phoff + header.phnum * elf.SEGMENT.size
+        return headers_end <= self._file.sections[index].offset < headers_end + _SPARE_FOR_HEADERS
 
     def shrink(self, index: int, content: Pieces) -> None:
         """Give a section content that is no larger than it was."""
@@ -83,8 +93,13 @@ class LinkedLayout:
         if size:
             self._patchwork.replace(section.offset, size, content)
         self._sections[index] = section._replace(size=size)
-        if size < section.size:
-            self._freed[index] = _Extent(section.offset + size, section.offset + section.size)
+        freed = _Extent(section.offset + size, section.offset + section.size)
+        if not size and self.follows_headers(index):
+            left_to_headers = min(freed.size, _SPARE_FOR_HEADERS)
+            self._left_to_headers = _Extent(freed.start, freed.start + left_to_headers)
+            freed = _Extent(self._left_to_headers.end, freed.end)
+        if freed.size:
+            self._freed[index] = freed
 
     def append(self, index: int, content: Pieces, old_name: str = "") -> NewAddress:
         """Put `content` in a new segment, under the name of section `index`.
@@ -182,7 +197,11 @@ class LinkedLayout:
             self._patchwork.put(header.shoff, section_table)
 
         segments = [self._final_segment(segment, cuts) for segment in self._segments]
-        self._patchwork.put(header.phoff, b"".join(elf.SEGMENT.pack(*segment) for segment in segments))
+        segment_table = b"".join(elf.SEGMENT.pack(*segment) for segment in segments)
+        self._patchwork.put(header.phoff, segment_table)
+        unused = _Extent(max(header.phoff + len(segment_table), self._left_to_headers.start), self._left_to_headers.end)
+        if unused.size > 0:
+            self._patchwork.replace(unused.start, unused.size, zeros(unused.size))
         header = header._replace(shoff=_after_cuts(header.shoff, cuts), phnum=len(segments))
         self._patchwork.put(0, elf.HEADER.pack(*header))
         return [*self._patchwork.pieces(), *self._appended]
@@ -239,7 +258,7 @@ class LinkedLayout:
 
     def _split_segment(self, whole: Segment, freed: _Extent) -> None:
         """The first part ends with the last section before `freed`, and the second starts with the first after it."""
-        first_size = 0
+        first_size = max(self._left_to_headers.end - whole.offset, 0)
         second_start = whole.memory_size
         for section in self._sections:
             start = section.address - whole.address
