@@ -30,7 +30,7 @@ _LIBRARIES_SHOWN = 8
 @click.option("--cuda", metavar="VERSION", help="Its runtime and headers: 11.8, 12.9, 13.  [default: see above]")
 @click.option("--offline", is_flag=True, help="Never download; say what is missing.  [env: FATBIN_OFFLINE]")
 def command(folder: str, arch: tuple[str, ...], cuda: str | None, offline: bool) -> None:
-    """Write a CUDA toolkit into FOLDER, whose bin/nvcc is `fatbin nvcc`.
+    """Write a CUDA toolkit into FOLDER, whose bin/nvcc is `fatbin nvcc`. It serves clang and DPC++ too.
 
     Its runtime is the newest that supports --arch. With no --arch, it is that of NVIDIA's wheels if any are installed,
     as they are with PyTorch, and otherwise 11.8, which reaches every GPU. cuBLAS and the like come from those wheels.
@@ -64,6 +64,7 @@ def _summarise(written: WrittenFolder, name: str) -> None:
         "Runtime": "" if written.has_static_runtime else _SHARED_ONLY,
         "For CMake": f"-DCMAKE_CUDA_COMPILER={path}/bin/nvcc -DCUDAToolkit_ROOT={path}",
         "For PyTorch": f"CUDA_HOME={path}",
+        "For clang": f"--cuda-path={path}, and for OpenMP -foffload-lto",
     }
     output.say(f"{name}: CUDA {settings.cuda}, {_CAUSES[written.cause]}")
     for label, value in rows.items():

@@ -34,21 +34,29 @@ from fatbin.formats.device.demangle import demangle
 from fatbin.formats.device.entry import EntryHeader, read_extension
 from fatbin.formats.device.launch_needs import launch_needs
 from fatbin.formats.device.offload import write_offload
+from fatbin.formats.device.offload_binary import OffloadLabel, write_binary
 from fatbin.formats.device.packing import join_entries, with_spare, write_entry
+from fatbin.formats.device.ptx_trailer import with_trailer
 from fatbin.formats.device.ptx_variables import read_variables
 from fatbin.formats.exclusions import Exclusions
 from fatbin.formats.host.object_record import SECTION, ObjectRecord, read_records, write_record
 from fatbin.formats.recording import Recording
 from fatbin.formats.scan import Scanner
+from fatbin.rewrite.job import Proposal, RewriteJob
+from fatbin.rewrite.rebuild import rebuild
+from fatbin.rewrite.rewriter import rewrite_file
 from fatbin.sdk.command_line import CommandLine, InputKind, Phase
 from fatbin.sdk.folder_settings import FILE_NAME, read_settings
 from fatbin.sdk.host_compiler import code_flags
 from fatbin.sdk.target_choice import asked_for
+from fatbin.sdk.tools.fatbinary_tool import path_in_spec
+from fatbin.sdk.tools.tool_line import ToolLine
 from fatbin.support.progress import Progress
-from fatbin.targets.arch_list import parse_arch
+from fatbin.targets.arch_list import buildable, parse_arch
 from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpus
 from fatbin.targets.target import Version
+from fatbin.toolchain.process import Runner
 from fatbin.vgpu.ptx.data import global_variables, initial_bytes
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.translate import translate
@@ -95,6 +103,28 @@ def as_file(data):
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(data)
         fatbin.prune(file.name, None, GPUS[:1])
+
+
+class _Doubling:
+    """A pass that makes each container grow, as `retarget` does, with no need of ptxas."""
+
+    def prepare(self, library):
+        pass
+
+    def propose(self, file, growable):
+        kept = {found: rebuild(found, found.images) for found in growable if found.images}
+        return Proposal({found: entries * 2 for found, entries in kept.items()}, left=(), stayed={})
+
+    def satisfied(self, verdicts):
+        return True
+
+
+def as_offload_program(data):
+    with suppress(FatbinError):
+        as_file(data)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        rewrite_file(file.name, None, RewriteJob("grow", {}, GPUS[:1], lambda _: _Doubling(), Runner()))
 
 
 def as_ptx(data):
@@ -149,6 +179,15 @@ def as_command_line(data):
     code_flags(line)
     line.inputs(*InputKind)
     assert line.phase in Phase
+
+
+def as_tool_line(data):
+    line = ToolLine("ptxas", data.decode("utf-8", "surrogateescape").split(" "))
+    line.take_flag("-v", "-64")
+    for spec in line.take_values("--image", "--image3"):
+        assert path_in_spec(spec, line) in spec
+    line.take_last("-o", "--create")
+    assert line.take_target("-arch", "--gpu-name") in (None, *buildable())
 
 
 def as_folder_settings(data):
@@ -211,6 +250,25 @@ def _host_files():
         return [Path(folder, name).read_bytes() for name in ("a.o", "a.so", "a.dll", "a.a")]
 
 
+def _offload_programs():
+    """Small linked files with the tables of OpenMP and of SYCL, whose cubins are followed by their PTX."""
+    openmp = """.section .llvm.offloading,"a"\n.balign 8\nfirst: .incbin "first"\nsecond: .incbin "second"\nend:
+        .data\nrows: .quad first, second, kernels, kernels, second, end, kernels, kernels
+        .quad 2, rows, kernels, kernels\nkernels: .quad 0\n"""
+    sycl = """.section "__CLANG_OFFLOAD_BUNDLE__sycl-nvptx64","a"\n.balign 16\nstart: .incbin "fatbin"\nend:
+        .section .tgtimg,"aw"\n.quad start, end - start\n.data\n.quad 0x40002, 0, 0, 0, 0, 0, start, end\n"""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, target in (("first", "70"), ("second", "80")):
+            content = with_trailer(image(f"sm_{target}", "k").read(), image(f"compute_{target}", "k"))
+            Path(folder, name).write_bytes(write_binary(OffloadLabel(1, 1, 0, {"arch": f"sm_{target}"}), content))
+        Path(folder, "fatbin").write_bytes(container("sm_70", "sm_80", "compute_70", compress="none"))
+        for source in (openmp, sycl):
+            run("as", "-o", "a.o", input=source, cwd=folder)
+            for kind in ("-shared", "-no-pie"):
+                run("ld", kind, "-z", "noseparate-code", "-z", "norelro", "a.o", "-o", "a", cwd=folder)
+                yield Path(folder, "a").read_bytes()
+
+
 def _archives():
     yield _host_files()[-1]
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -270,6 +328,7 @@ PARSERS = {
     "ptx-program": (as_program, _programs),
     "offload": (as_bundle, _offload),
     "host-file": (as_file, lambda: _host_files()[:-1]),
+    "offload-program": (as_offload_program, _offload_programs),
     "archive": (as_file, _archives),
     "package": (as_file, _packages),
     "loose": (as_file, _loose),
@@ -288,6 +347,13 @@ PARSERS = {
         lambda: [
             b'-dc -x cu k.cpp -O3 -DA=1,B -I"my folder" -Xcompiler "-fPIC -Wall",-g \\\n-o k.o --arch sm_70',
             b"-gencode arch=compute_80,code=[sm_80,compute_80] -arch=compute_70 -code=sm_75 -dlink a.o -lm",
+        ],
+    ),
+    "tool-line": (
+        as_tool_line,
+        lambda: [
+            b"-m64 -O2 --gpu-name sm_90a -o k.o k.s -v",
+            b"-64 --create b -arch=sm_35 --image=profile=sm_35,file=k.o --image3=kind=ptx,file=a,b.s,sm=35",
         ],
     ),
     "object-record": (lambda data: list(read_records(data)), _object_records),

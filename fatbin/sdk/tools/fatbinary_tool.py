@@ -31,7 +31,7 @@ _NO_EFFECT = (
 
 def run(line: ToolLine, context: ToolContext) -> None:
     output = line.take_last("--create", "-create")
-    paths = [_path_in(spec, line) for spec in line.take_values("--image", "-image", "--image3", "-image3", "-im")]
+    paths = [path_in_spec(spec, line) for spec in line.take_values("--image", "-image", "--image3", "-image3", "-im")]
     is_debug = line.take_flag("-g", "--debug")
     identifier = line.take_last("--ident", "-ident") or ""
     is_plain = line.take_last("--compress", "-compress") == "false"
@@ -50,7 +50,7 @@ def run(line: ToolLine, context: ToolContext) -> None:
     write_file(output, write_container(images, "none" if is_plain else "lz4"))
 
 
-def _path_in(spec: str, line: ToolLine) -> str:
+def path_in_spec(spec: str, line: ToolLine) -> str:
     if match := _FILE_IN_SPEC.search(spec):
         return match["path"]
     raise line.error(f"the image {spec!r} names no file, as profile=sm_80,file=a.cubin does")

@@ -31,7 +31,7 @@ _VERBOSE = ("-v", "--verbose")
 _NO_EFFECT = ("-g", "--debug", "-m64", "--suppress-stack-size-warning", "-suppress-stack-size-warning")
 
 
-class _Module(NamedTuple):
+class _LinkInput(NamedTuple):
     """An input that the folder's ptxas wrote."""
 
     path: str
@@ -46,7 +46,7 @@ def run(line: ToolLine, context: ToolContext) -> None:
         raise line.error("it needs both -o FILE and -arch TARGET")
     files = list(filter(os.path.isfile, line.words))
     refuse_overwriting(output, files)
-    modules = [module for module in map(_read_module, files) if module]
+    modules = [module for module in map(_read_input, files) if module]
     words = list(line.words)
 
     is_verbose = line.take_flag(*_VERBOSE)
@@ -58,17 +58,17 @@ def run(line: ToolLine, context: ToolContext) -> None:
         _link_with_nvlink(words, modules, target, output, context)
 
 
-def _read_module(path: str) -> _Module | None:
+def _read_input(path: str) -> _LinkInput | None:
     data = read_file(path)
     if machine_of(data) != EM_CUDA:
         return None
     with reading(path):
         cubin = Cubin(data)
         ptx = read_trailer(data, cubin.length)
-    return _Module(path, cubin, ptx) if ptx else None
+    return _LinkInput(path, cubin, ptx) if ptx else None
 
 
-def _link_alone(module: _Module, target: Target, is_verbose: bool, context: ToolContext) -> bytes:
+def _link_alone(module: _LinkInput, target: Target, is_verbose: bool, context: ToolContext) -> bytes:
     # ptxas refuses a function that is not defined, but would only warn of a variable, and give it zeros.
     if undefined := module.cubin.undefined_variables():
         raise CompileError(f"nvlink: undefined reference to {', '.join(map(demangle, undefined))} in {module.path}")
@@ -87,7 +87,7 @@ def _fetch_ptxas_with_old_abi(target: Target, context: ToolContext) -> None:
 
 
 def _link_with_nvlink(
-    words: Sequence[str], modules: Sequence[_Module], target: Target, output: str, context: ToolContext
+    words: Sequence[str], modules: Sequence[_LinkInput], target: Target, output: str, context: ToolContext
 ) -> None:
     """nvlink takes only its own release's cubins for certain, so the ptxas beside it makes them again."""
     is_openmp = any(name.startswith("__omp_offloading") for item in modules for name in item.ptx.kernel_names)
@@ -112,7 +112,9 @@ def _link_with_nvlink(
         context.progress.note(f"the {target} image has no PTX for `fatbin retarget`; -foffload-lto would give it some")
 
 
-def _toolkit_with_nvlink(modules: Sequence[_Module], target: Target, context: ToolContext, *, old_abi: bool) -> Toolkit:
+def _toolkit_with_nvlink(
+    modules: Sequence[_LinkInput], target: Target, context: ToolContext, *, old_abi: bool
+) -> Toolkit:
     """`old_abi` asks for one whose cubins every OpenMP plugin reads."""
     for toolkit in context.toolchain.available():
         knows_the_ptx = all(module.ptx.ptx_isa and module.ptx.ptx_isa <= toolkit.ptx_isa for module in modules)

@@ -51,3 +51,21 @@ def test_llvms_packager_reads_ours_and_we_read_its(here):
     flags = [f"--image=file={name},triple=nvptx64-nvidia-cuda,arch=sm_70" for name in ("70.cubin", "b.fatbin")]
     run(packager, *flags, "-o", "theirs.bin")
     assert targets(fatbin.Bundle.open("theirs.bin")) == ["sm_70", *targets(bundle)]
+
+
+def test_llvms_format_comes_back_exactly(here):
+    saxpy().save("b.fatbin")
+    for name, content in {"a.cubin": image("sm_70").read(), "a.o": image("sm_70").read(), "amd.o": b"other"}.items():
+        (here / name).write_bytes(content)
+    specs = [
+        "file=a.cubin,triple=nvptx64-nvidia-cuda,arch=sm_70,kind=cuda,feature=+ptx78",
+        "file=a.o,triple=nvptx64-unknown-unknown,arch=sm_70,kind=openmp",
+        "file=amd.o,triple=amdgcn-amd-amdhsa,arch=gfx90a,kind=hip",
+        "file=b.fatbin,triple=nvptx64-nvidia-cuda,kind=cuda",
+    ]
+    run(system_tool("clang-offload-packager-19"), *(f"--image={spec}" for spec in specs), "-o", "theirs.bin")
+    theirs = (here / "theirs.bin").read_bytes()
+    assert bytes(fatbin.pack("theirs.bin", format="llvm-offload")) == theirs
+    joined = fatbin.pack(["theirs.bin", image("sm_90").read(), "theirs.bin"], format="llvm-offload")
+    assert bytes(joined).startswith(theirs)
+    assert len(joined.images) == len(fatbin.Bundle(theirs).images) + 1

@@ -11,6 +11,7 @@ import dispatch
 from fatbin.formats.device import ptx
 from tests.support import raw_driver
 from tests.support.making import ROOT, assorted, cli, saxpy
+from tests.support.openmp import ON_THE_DEVICE, run_openmp
 from tests.support.virtual import in_child
 
 MIB = 1 << 20
@@ -182,8 +183,7 @@ def test_llvms_plugin_runs_an_openmp_program(gpu, openmp_program):
         if ptx.is_ptx(path.read_bytes())
         for flag in ("--bundle", path)
     ]
-    finished = cli("vgpu", "--gpu", gpu, *kept, "--", openmp_program, env={"OMP_TARGET_OFFLOAD": "MANDATORY"})
-    assert finished.stdout == "hello from the device\nsum 50005000, on the device: 1\n"
+    assert run_openmp(gpu, openmp_program, *kept).stdout == ON_THE_DEVICE
 
 
 def test_the_demo_on_one_core(here):
