@@ -17,12 +17,23 @@ typedef struct {
   int32_t flags, reserved;
 } Kernel;
 
+/* What --offload-new-driver writes in its place. */
+enum { NEW_KERNEL_VERSION = 1, NEW_KERNEL_KIND = 8 };
+typedef struct {
+  uint64_t reserved;
+  uint16_t version, kind;
+  uint32_t flags;
+  void *address;
+  const char *name;
+  uint64_t size, data, other_address;
+} NewKernel;
+
 typedef struct {
   uint16_t version;
   uint8_t kind, format;
   const char *target, *compile_options, *link_options, *manifest, *manifest_end;
   const unsigned char *start, *end;
-  const Kernel *kernels, *kernels_end;
+  const void *kernels, *kernels_end;
   const void *properties, *properties_end;
 } DeviceImage;
 
@@ -35,8 +46,12 @@ typedef struct {
 static const char SAXPY[] = "_ZTS5saxpy";
 
 static int has_saxpy(const DeviceImage *image) {
-  for (const Kernel *kernel = image->kernels; kernel < image->kernels_end; kernel++)
-    if (!strcmp(kernel->name, SAXPY)) return 1;
+  for (const char *next = image->kernels; next != image->kernels_end;) {
+    const NewKernel *kernel = (const NewKernel *)next;
+    int is_new = kernel->version == NEW_KERNEL_VERSION && kernel->kind == NEW_KERNEL_KIND && !kernel->flags;
+    if (!strcmp(is_new ? kernel->name : ((const Kernel *)next)->name, SAXPY)) return 1;
+    next += is_new ? sizeof(NewKernel) : sizeof(Kernel);
+  }
   return 0;
 }
 

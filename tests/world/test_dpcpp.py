@@ -61,7 +61,7 @@ def test_a_build_through_the_folder(flags, build, sdk_folder):
 def test_an_ordinary_build_is_mended(cuda, flags, build, dpcpp):
     build(ordinary_cuda(cuda), *flags)
     assert verdicts("app") == ["fails", "fails", "jit"]
-    cli("retarget", "app", "--gpu", GPUS, "--lower-target", "-o", "mended")
+    cli("retarget", "app", "--gpu", f"{GPUS}@470", "--lower-target", "-o", "mended")
     assert verdicts("mended") == ["native"] * 3
     assert images_that_run(GPUS, stripped("mended")) == NATIVE
     run(dpcpp / "bin/compiler/clang-offload-extract", "mended")

@@ -26,9 +26,9 @@ OPENMP_COUNT = struct.Struct("<I4x")
 
 #: `sycl_device_binary_struct` starts with its version and its kind.
 _SYCL_RECORD = struct.Struct("<HB")
-_SYCL_KIND = 4
-#: For each version, where it has the start of its image. The end follows.
-_SYCL_IMAGE_FIELD = {1: 48, 2: 48, 3: 32}
+_SYCL_VERSION_AND_KIND = (2, 4)
+#: Where it has the start of its image. The end follows.
+_SYCL_IMAGE_FIELD = 48
 
 
 class OpenmpTable(NamedTuple):
@@ -131,10 +131,8 @@ def find_sycl_slots(host: ElfHost, section: int, containers: Sequence[Container]
 
 
 def _is_in_sycl_record(host: ElfHost, pointer: int) -> bool:
-    return any(
-        pointer >= field and _SYCL_RECORD.unpack_from(host.data, pointer - field) == (version, _SYCL_KIND)
-        for version, field in _SYCL_IMAGE_FIELD.items()
-    )
+    record = pointer - _SYCL_IMAGE_FIELD
+    return record >= 0 and _SYCL_RECORD.unpack_from(host.data, record) == _SYCL_VERSION_AND_KIND
 
 
 def _is_in_any(address: int, extents: Sequence[range]) -> bool:
