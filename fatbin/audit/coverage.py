@@ -18,7 +18,7 @@ from fatbin.formats.device.container import OffloadRuntime
 from fatbin.formats.device.image import is_opaque
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing
-from fatbin.targets.openmp import has_new_abi
+from fatbin.targets.openmp import plugin_refusal
 from fatbin.targets.ranking import Loader, fit
 from fatbin.targets.reasons import explain
 from fatbin.targets.status import Status
@@ -63,6 +63,8 @@ class Coverage:
     units: Units | None = None
     lack: Lack | None = None
     trapping: frozenset[str] = frozenset()
+    #: Whether its image does not load, and the runtime may take it though another with the same kernels would.
+    may_be_taken_instead: bool = False
 
     @property
     def refusals(self) -> set[Refusal]:
@@ -154,15 +156,11 @@ def _choose(labels: Labels, gpu: Gpu, loader: Loader) -> Coverage:
 def _choose_for_openmp(labels: Labels, gpu: Gpu, host: HostSide) -> Coverage:
     """As `_choose`, for one image of an OpenMP program. The plugin has to take it before the driver is asked."""
     (image,) = labels
-    refusal = None
-    if image.target and fit(image.target, gpu.capability) is not Standing.REFUSED:
-        if image.kind == "ptx":
-            refusal = Refusal.OPENMP_HAS_NO_JIT
-        elif image.kind == "cubin" and host.openmp_misreads_new_abi and has_new_abi(image.target, image.toolkit):
-            refusal = Refusal.OPENMP_MISREADS
-    if refusal is None:
-        return _choose(labels, gpu, "driver")
-    return Coverage(Support.NONE, frozenset(), [Judgement(image, gpu, refusal)], lack=Lack.NO_IMAGE)
+    refusal = plugin_refusal(image, gpu.capability, needs_old_abi=host.openmp_misreads_new_abi)
+    if refusal in (Refusal.OPENMP_HAS_NO_JIT, Refusal.OPENMP_MISREADS):
+        return Coverage(Support.NONE, frozenset(), [Judgement(image, gpu, refusal)], lack=Lack.NO_IMAGE)
+    coverage = _choose(labels, gpu, "driver")
+    return replace(coverage, may_be_taken_instead=refusal is None and coverage.support is Support.NONE)
 
 
 def _encoding_refusal(image: ImageLabel, gpu: Gpu, loader: Loader) -> Refusal | None:
@@ -192,15 +190,15 @@ def _link_again(linked: Coverage, inputs: Sequence[Labels], gpu: Gpu, loader: Lo
 
 
 def _merge_by_name(pooled: list[Coverage]) -> Iterator[Coverage]:
-    """Each kernel counts once, for the best of the containers that have it."""
+    """Each kernel counts once: for the best of the containers that have it, unless a bad one may be taken instead."""
 
-    def preference(coverage: Coverage) -> tuple[Support, int]:
+    def preference(coverage: Coverage) -> tuple[bool, Support, int]:
         target = coverage.used[0].target if coverage.used else None
         newest_first = -target.number if target else 0
-        return coverage.support, newest_first
+        return not coverage.may_be_taken_instead, coverage.support, newest_first
 
-    served: set[str] = set()
+    settled: set[str] = set()
     for coverage in sorted(pooled, key=preference):
-        yield replace(coverage, kernels=coverage.kernels - served, trapping=coverage.trapping - served)
-        if coverage.support is not Support.NONE:
-            served |= coverage.kernels
+        yield replace(coverage, kernels=coverage.kernels - settled, trapping=coverage.trapping - settled)
+        if coverage.support is not Support.NONE or coverage.may_be_taken_instead:
+            settled |= coverage.kernels

@@ -130,7 +130,7 @@ def _error(assessment: Assessment) -> int | None:
 
 def _reason(assessment: Assessment) -> str:
     if assessment.unserved:
-        return " ".join((*_lacks(assessment.unserved, assessment.gpu), *_sycls_choice(assessment)))
+        return " ".join((*_lacks(assessment.unserved, assessment.gpu), *_on_runtimes_choice(assessment)))
     if not assessment.coverages:
         return "It is a variant: other files of its package serve this GPU." if assessment.variants else ""
     support = max(coverage.support for coverage in assessment.served)
@@ -167,11 +167,13 @@ def _lacks(unserved: Sequence[Coverage], gpu: Gpu) -> Iterable[str]:
             yield f"The host registers {kernels} whose container has been emptied, as nvprune does."
 
 
-def _sycls_choice(assessment: Assessment) -> Iterable[str]:
-    """A sentence, if a kernel is missing though one of the program's fatbins would serve."""
+def _on_runtimes_choice(assessment: Assessment) -> Iterable[str]:
+    """A sentence, if a kernel is missing whatever the program's other images would do."""
     of_sycl = [unit for unit in assessment.unserved if unit.units and unit.units.shape.runtime is OffloadRuntime.SYCL]
     if of_sycl and not kernels_of(of_sycl).isdisjoint(kernels_of(assessment.served)):
-        yield "Another of its fatbins would do, but DPC++ takes one without a look at the GPU."
+        yield "Another of its fatbins would do, but DPC++ takes one without checking the GPU."
+    if any(unit.may_be_taken_instead for unit in assessment.unserved):
+        yield "LLVM's OpenMP plugin may take that cubin, and tries no other."
 
 
 def _refused(unserved: Sequence[Coverage]) -> list[Judgement[ImageLabel]]:
@@ -181,13 +183,16 @@ def _refused(unserved: Sequence[Coverage]) -> list[Judgement[ImageLabel]]:
 def _refusals(refused: Iterable[Judgement[ImageLabel]], gpu: Gpu) -> list[str]:
     targets_by_cause: dict[str, list[str]] = {}
     for_other_gpus = set()
+    on_unused_ptx = []
     for judgement in refused:
         if judgement.refusal is Refusal.OTHER_GPU and judgement.image.target:
             for_other_gpus.add(judgement.image.target)
+        elif judgement.refusal is Refusal.OPENMP_HAS_NO_JIT:
+            on_unused_ptx = [f"{label(judgement.image)} {explain(judgement)}"]
         else:
             targets_by_cause.setdefault(explain(judgement), []).append(label(judgement.image))
     clauses = [f"{' or '.join(dict.fromkeys(targets))} {cause}" for cause, targets in targets_by_cause.items()]
-    return clauses + _other_targets(sorted(for_other_gpus), gpu, follow_others=bool(clauses))
+    return clauses + _other_targets(sorted(for_other_gpus), gpu, follow_others=bool(clauses)) + on_unused_ptx
 
 
 def _other_targets(targets: Sequence[Target], gpu: Gpu, follow_others: bool) -> list[str]:

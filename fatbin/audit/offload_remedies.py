@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fatbin.audit.coverage import Lack, Support
-from fatbin.audit.labels import ImageLabel
 from fatbin.audit.units import Labels
 from fatbin.audit.verdict import Assessment
 from fatbin.formats.device.container import OffloadRuntime
 from fatbin.targets.advice import Advice, Remedy
-from fatbin.targets.arch_list import buildable
+from fatbin.targets.cubin_abi import has_new_abi
 from fatbin.targets.driver_version import Driver
-from fatbin.targets.gpu import FUTURE, Gpu
-from fatbin.targets.lowering import may_lower, nearest_newer_ptx
-from fatbin.targets.openmp import has_new_abi
-from fatbin.targets.ranking import best, rank
+from fatbin.targets.gpu import Gpu
+from fatbin.targets.lowering import find_lowering, suitable_ptx
 
 
 def advise_on_offloading(assessment: Assessment, newer_driver: Driver | None) -> Advice | None:
@@ -25,7 +22,7 @@ def advise_on_offloading(assessment: Assessment, newer_driver: Driver | None) ->
     worst = assessment.unserved or [unit for unit in assessment.served if unit.support is Support.JIT]
     shapes = [unit.units.shape for unit in worst if unit.units and unit.lack is not Lack.REMOVED]
     runtimes = {shape.runtime for shape in shapes}
-    if len(runtimes) != 1 or None in runtimes or gpu.target not in buildable():
+    if len(runtimes) != 1 or None in runtimes:
         return None
     wanted = (gpu.capability,)
     is_openmp = OffloadRuntime.OPENMP in runtimes
@@ -34,7 +31,8 @@ def advise_on_offloading(assessment: Assessment, newer_driver: Driver | None) ->
 
     containers = [shape.labels for shape in shapes]
     if is_openmp:  # Each of its images is a unit.
-        containers = [tuple(label for labels in containers for label in labels)]
+        of_openmp = [units.shape for units in profile.units if units.shape.runtime is OffloadRuntime.OPENMP]
+        containers = [tuple(label for shape in of_openmp for label in shape.labels)]
     remedy = _retargeting(containers, gpu) if profile.file_to_retarget else None
     if remedy:
         driver = None if gpu.driver_assumed else gpu.driver
@@ -49,15 +47,12 @@ def _retargeting(containers: Sequence[Labels], gpu: Gpu) -> Remedy | None:
     """How `retarget` could serve them all, if it could."""
     remedy = Remedy.RETARGET
     for labels in containers:
-        suitable = best(rank(labels, gpu._replace(driver=FUTURE.driver), cubins=False))
-        # A driver takes cubins from every ptxas of its major version, and so code of every minor ISA version.
-        if suitable and suitable.image.ptx_isa and suitable.image.ptx_isa.major <= gpu.driver.ptx_isa.major:
-            continue
-        if not suitable and not _can_lower(nearest_newer_ptx(labels, gpu.capability), gpu):
+        if suitable := suitable_ptx(labels, gpu.capability):
+            # A driver takes cubins from every ptxas of its major version, and so code of every minor ISA version.
+            if all(ptx.ptx_isa and ptx.ptx_isa.major > gpu.driver.ptx_isa.major for ptx in suitable):
+                remedy = Remedy.LOWER_TARGET
+        elif (lowering := find_lowering(labels, gpu.target)) and lowering.is_allowed:
+            remedy = Remedy.LOWER_TARGET
+        else:
             return None
-        remedy = Remedy.LOWER_TARGET
     return remedy
-
-
-def _can_lower(ptx: ImageLabel | None, gpu: Gpu) -> bool:
-    return ptx is not None and ptx.target is not None and may_lower(ptx.target, gpu.target)

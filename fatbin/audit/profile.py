@@ -11,10 +11,12 @@ from typing import NamedTuple
 from fatbin.audit.host_side import HostSide, read_host_side
 from fatbin.audit.units import Units, read_units
 from fatbin.errors import FormatError
+from fatbin.formats.device.container import Container, OffloadRuntime
 from fatbin.formats.device.image import is_opaque
 from fatbin.formats.device.integrity import check_recorded
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import FATBINS
+from fatbin.formats.host.offload_runtimes import OPENMP_IMAGES, is_compressed_by_dpcpp
 from fatbin.formats.host.registration import registered_kernels
 from fatbin.formats.locate import ReadFailure, ScannedFile
 from fatbin.formats.packages.registry import ZIP
@@ -138,11 +140,18 @@ def _can_be_retargeted(file: ScannedFile) -> bool:
     first = file.containers[0]
     if file.enclosure and (file.enclosure != (ZIP,) or first.format == "bare"):
         return False
-    if any(found.runtime and (found.format == "loose" or file.members) for found in file.containers):
+    if any(found.runtime and not _may_move(found, file) for found in file.containers):
         return False
     if file.host:
-        return isinstance(file.host, ElfHost)
+        return isinstance(file.host, ElfHost) and not file.host.keeps_link_relocations
     return first.format in ("fatbin", "bare") and first.offset == 0
+
+
+def _may_move(container: Container, file: ScannedFile) -> bool:
+    """For the images of OpenMP or SYCL. Only `retarget` looks at their tables."""
+    is_linked = file.host is not None and not file.host.is_object and not file.members
+    is_from_partial_link = container.runtime is OffloadRuntime.OPENMP and container.section != OPENMP_IMAGES
+    return is_linked and not is_from_partial_link and not is_compressed_by_dpcpp(container)
 
 
 def _why_aside(units: Units, is_linked: bool) -> NotJudged | None:

@@ -11,15 +11,12 @@ from fatbin.audit.offload_remedies import advise_on_offloading
 from fatbin.audit.verdict import Assessment, Blocker
 from fatbin.targets.advice import Advice, Remedy, advise_on_driver
 from fatbin.targets.arch_list import buildable
-from fatbin.targets.driver_version import Driver
+from fatbin.targets.driver_version import OLDEST_PTXAS, Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Doubt, Refusal
 from fatbin.targets.ranking import best, rank
 from fatbin.targets.tables import architectures
-from fatbin.targets.target import Target, Version
-
-#: fatbin's oldest ptxas makes cubins that need a driver of this major version.
-_OLDEST_CUDA = Version(11, 8)
+from fatbin.targets.target import Target
 
 
 def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | None:
@@ -52,7 +49,7 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         if newer_driver:
             return Advice(Remedy.UPDATE_DRIVER, driver=newer_driver)
         return Advice(Remedy.USE_OTHER_RELEASE, (gpu.capability,))
-    if advice := advise_on_offloading(assessment, newer_driver):
+    if _can_build_for(gpu) and (advice := advise_on_offloading(assessment, newer_driver)):
         return advice
     if assessment.unserved:
         return _for_missing(assessment, newer_driver)
@@ -108,7 +105,7 @@ def _rebuild(assessment: Assessment, remedy: Remedy, newer_driver: Driver | None
 
 
 def _can_build_for(gpu: Gpu) -> bool:
-    return gpu.target in buildable() and gpu.driver.loads_cubins_of(_OLDEST_CUDA)
+    return gpu.target in buildable() and gpu.driver.loads_cubins_of(OLDEST_PTXAS)
 
 
 def _outranks_and_fails(target: Target, gpu: Gpu) -> bool:

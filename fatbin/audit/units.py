@@ -123,7 +123,7 @@ def ranked(labels: Labels, gpu: Gpu, loader: Loader) -> tuple[Judgement[ImageLab
 def stands_alone(container: Container) -> bool:
     """Whether a runtime loads it by itself. The others form a pool, from which the host's code chooses.
 
-    Of several fatbins with the same kernels, DPC++ takes one without a look at the GPU, so each of them has to load.
+    Of several fatbins with the same kernels, DPC++ takes one without checking the GPU, so each of them has to load.
     """
     in_own_file = container.format in ("fatbin", "bare", "recording") and not container.section
     return in_own_file or container.section in CONTAINER_SECTIONS or container.runtime is OffloadRuntime.SYCL

@@ -15,6 +15,7 @@ from fatbin.formats.device.integrity import read_checked_if_recorded
 from fatbin.formats.device.kernel_info import sizes_of
 from fatbin.formats.device.manifest import Signatures
 from fatbin.formats.device.offload import write_offload
+from fatbin.formats.device.offload_binary import read_binaries
 from fatbin.formats.device.packing import with_record, write_container
 from fatbin.support.log import log
 from fatbin.support.text import first_few
@@ -70,14 +71,17 @@ def _distinct_images(files: Sequence[BundleFile]) -> list[StoredImage]:
 
 
 def _as_offload_binaries(files: Sequence[BundleFile], images: Sequence[StoredImage]) -> bytes:
-    """An input that is in this format already is copied, with every producer, triple and kind as it was."""
-    parts = []
+    """A binary of an input is copied, with its producer, triple and kind, unless an earlier input has the same."""
+    parts: list[bytes] = []
     for file in files:
         if file.container.format == "llvm-offload":
-            parts.append(pad(file.data[: file.container.size]))
+            content = file.data[: file.container.size]
         else:
-            parts.append(write_offload([image for image in file.images if image in images]))
-    return b"".join(dict.fromkeys(parts))
+            content = write_offload([image for image in file.images if image in images])
+        earlier = set(parts)
+        binaries = [pad(bytes(binary.data)) for binary in read_binaries(content)]
+        parts += [binary for binary in binaries if binary not in earlier]
+    return b"".join(parts)
 
 
 def _with_types(image: StoredImage, from_ptx: Signatures) -> StoredImage:

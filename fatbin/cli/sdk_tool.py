@@ -25,12 +25,16 @@ def command(tool: str, folder: str, words: tuple[str, ...]) -> None:
     settings = read_settings(folder)
     line = ToolLine(tool, words)
     runner = Runner(CompilerOutput(verbose=False), may_keep_files=False)
-    if line.take_flag("--version", "-V", "--help", "-h"):
+    module = import_module(f"fatbin.sdk.tools.{tool}_tool")
+    if line.take_flag("--help", "-h"):
+        click.echo(f"Usage: {module.USAGE}\n\nThis is fatbin's {tool}, which takes what clang and DPC++ give it.")
+        return
+    if line.take_flag("--version", "-V"):
         toolkit = Toolchain(runner, ToolChoices(cuda=str(settings.cuda))).runtime([])
         click.echo(tool_version(tool, toolkit), nl=False)
         return
     cache = Cache("build")
     try:
-        import_module(f"fatbin.sdk.tools.{tool}_tool").run(line, ToolContext(settings, Toolchain(runner), cache))
+        module.run(line, ToolContext(settings, Toolchain(runner), cache))
     finally:
         cache.trim()

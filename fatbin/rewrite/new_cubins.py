@@ -15,12 +15,12 @@ from fatbin.formats.device.packing import with_record, write_entry
 from fatbin.formats.device.ptx_trailer import with_trailer
 from fatbin.rewrite.rebuild import PackedEntry
 from fatbin.support.cache import Cache, make_key
-from fatbin.targets import lowering
-from fatbin.targets.driver_version import Driver
-from fatbin.targets.gpu import FUTURE, Gpu
+from fatbin.targets.cubin_abi import FIRST_LLVM_WITH_NEW_ABI, LAST_CUDA_WITH_OLD_ABI, has_new_abi
+from fatbin.targets.driver_version import OLDEST_PTXAS, Driver
+from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Standing
-from fatbin.targets.openmp import FIRST_LLVM_WITH_NEW_ABI, LAST_CUDA_WITH_OLD_ABI, has_new_abi
-from fatbin.targets.ranking import fit, rank
+from fatbin.targets.lowering import find_lowering, suitable_ptx
+from fatbin.targets.ranking import fit
 from fatbin.targets.target import Target
 from fatbin.toolchain.ptxas import RELOCATABLE_OPTIONS, assemble, stored_options
 from fatbin.toolchain.resolver import Toolchain
@@ -42,6 +42,7 @@ class ObstacleCause(Enum):
     OPENMP_HAS_NO_PTX = auto()
     OPENMP_MISREADS = auto()
     NO_PTXAS = auto()
+    ISA_TOO_NEW = auto()
     REFUSED = auto()
 
 
@@ -62,6 +63,9 @@ _WORDS = {
         f"its OpenMP plugin would misread such a cubin; build it again with LLVM {FIRST_LLVM_WITH_NEW_ABI} or later"
     ),
     ObstacleCause.NO_PTXAS: "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes",
+    ObstacleCause.ISA_TOO_NEW: (
+        "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes; --lower-target would try a lower ISA"
+    ),
     ObstacleCause.REFUSED: "ptxas {} refuses its PTX ({})",
 }
 
@@ -79,12 +83,14 @@ class PtxasTask(NamedTuple):
     target: Target
     #: They are tried in this order.
     toolkits: tuple[Toolkit, ...]
+    needs_old_abi: bool
 
     @property
     def key(self) -> str:
         """Equal for equal work, though the images were read at different times."""
         is_for_openmp = self.ptx.offload_binary is not None
-        return make_key(bytes(self.ptx.entry or self.ptx.read()), self.ptx.span, self.target, is_for_openmp)
+        content = bytes(self.ptx.entry or self.ptx.read())
+        return make_key(content, self.ptx.span, self.target, is_for_openmp, self.needs_old_abi)
 
     @property
     def lowered_from(self) -> Target | None:
@@ -102,50 +108,48 @@ class CubinMaker:
         self._toolchain = toolchain
         self._cache = cache
 
-    def plan(self, images: Sequence[StoredImage], gpu: Gpu, *, old_abi: bool = False) -> PtxasTask | Obstacle:
-        """`old_abi` is for an OpenMP program whose plugin misreads the new one."""
+    def plan(self, images: Sequence[StoredImage], gpu: Gpu, *, needs_old_abi: bool = False) -> PtxasTask | Obstacle:
+        """`needs_old_abi` is for an OpenMP program whose plugin misreads the new one."""
         if mismatch := gpu.driver_mismatch():
             return Obstacle(ObstacleCause.WRONG_DRIVER, (mismatch,))
-        if old_abi and has_new_abi(gpu.target):
+        if needs_old_abi and has_new_abi(gpu.target):
             return Obstacle(ObstacleCause.OPENMP_MISREADS)
-        judgements = rank(images, gpu._replace(driver=FUTURE.driver), cubins=False)
-        suitable = [judgement.image for judgement in judgements if judgement.standing is Standing.LOADS]
-        if not suitable:
-            return self._plan_lowering(images, gpu, old_abi)
-        for ptx in suitable:
+        obstacle = None
+        for ptx in suitable_ptx(images, gpu.capability):
             assert ptx.target
-            outcome = self._task(ptx, gpu.target._replace(suffix=ptx.target.suffix), gpu, old_abi)
+            outcome = self._task(ptx, gpu.target._replace(suffix=ptx.target.suffix), gpu, needs_old_abi)
             if isinstance(outcome, PtxasTask) or outcome.cause is ObstacleCause.RELOCATABLE:
-                break
-        return outcome
+                return outcome
+            obstacle = outcome
+        return obstacle or self._plan_lowering(images, gpu, needs_old_abi)
 
-    def _plan_lowering(self, images: Sequence[StoredImage], gpu: Gpu, old_abi: bool) -> PtxasTask | Obstacle:
-        ptx = lowering.nearest_newer_ptx(images, gpu.capability)
-        if ptx is None or ptx.target is None:
-            return Obstacle(ObstacleCause.NO_PTX)
-        if lowering.may_lower(ptx.target, gpu.target):
-            if self._lower_target:
-                return self._task(ptx, gpu.target, gpu, old_abi)
-            return Obstacle(ObstacleCause.ONLY_NEWER_PTX, (ptx.target,))
-        if self._lower_target:
-            return Obstacle(ObstacleCause.SCHEDULING_DIFFERS, (lowering.scheduling_differs(ptx.target),))
+    def _plan_lowering(self, images: Sequence[StoredImage], gpu: Gpu, needs_old_abi: bool) -> PtxasTask | Obstacle:
+        lowering = find_lowering(images, gpu.target)
+        if lowering and self._lower_target:
+            if lowering.is_allowed:
+                return self._task(lowering.ptx, gpu.target, gpu, needs_old_abi)
+            return Obstacle(ObstacleCause.SCHEDULING_DIFFERS, (lowering.why_not_allowed,))
+        if lowering and lowering.is_allowed:
+            return Obstacle(ObstacleCause.ONLY_NEWER_PTX, (lowering.written_for,))
         return Obstacle(ObstacleCause.NO_PTX)
 
-    def _task(self, ptx: StoredImage, target: Target, gpu: Gpu, old_abi: bool) -> PtxasTask | Obstacle:
+    def _task(self, ptx: StoredImage, target: Target, gpu: Gpu, needs_old_abi: bool) -> PtxasTask | Obstacle:
         assert ptx.ptx_isa
         if RELOCATABLE_OPTIONS.intersection(ptx.options.split()):
             return Obstacle(ObstacleCause.RELOCATABLE)
         # Every named GPU that would choose the new cubin has to be able to load it.
         users = [other for other in (gpu, *self._gpus) if fit(target, other.capability) is not Standing.REFUSED]
         drivers = [user.driver for user in users]
-        if old_abi:
-            drivers.append(Driver.for_cuda(LAST_CUDA_WITH_OLD_ABI))
-        toolkits = self._toolchain.assemblers(target, ptx.ptx_isa, drivers)
+        # A plugin that needs the old ABI takes the cubins that a driver of that time does.
+        limits = [*drivers, Driver.for_cuda(LAST_CUDA_WITH_OLD_ABI)] if needs_old_abi else drivers
+        toolkits = self._toolchain.assemblers(target, ptx.ptx_isa, limits)
         if not toolkits and self._lower_target:
-            toolkits = self._toolchain.assemblers(target, drivers=drivers)
-        if not toolkits:
-            return Obstacle(ObstacleCause.NO_PTXAS, (ptx.ptx_isa, min(drivers)))
-        return PtxasTask(ptx, target, tuple(toolkits))
+            toolkits = self._toolchain.assemblers(target, drivers=limits)
+        if toolkits:
+            return PtxasTask(ptx, target, tuple(toolkits), needs_old_abi)
+        may_lower_isa = not self._lower_target and all(driver.loads_cubins_of(OLDEST_PTXAS) for driver in drivers)
+        cause = ObstacleCause.ISA_TOO_NEW if may_lower_isa else ObstacleCause.NO_PTXAS
+        return Obstacle(cause, (ptx.ptx_isa, min(drivers) if min(drivers) == min(limits) else "its OpenMP plugin"))
 
     def make(self, task: PtxasTask) -> PackedEntry | Obstacle:
         text = read_checked_if_recorded(task.ptx)

@@ -11,6 +11,7 @@ from fatbin.audit.units import stands_alone
 from fatbin.formats.device.container import Container, OffloadRuntime
 from fatbin.formats.device.image import StoredImage, is_for_nvidia
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS
+from fatbin.formats.host.offload_runtimes import openmp_misreads_new_abi
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.job import Proposal
 from fatbin.rewrite.outcome import StayCause
@@ -22,6 +23,7 @@ from fatbin.support.text import counted
 from fatbin.targets.driver_version import ZSTD_SINCE
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.judgement import Refusal, Standing
+from fatbin.targets.openmp import plugin_refusal
 from fatbin.targets.ranking import LOADERS, best, fit, rank
 from fatbin.toolchain.process import Runner
 
@@ -56,7 +58,7 @@ class PrunePass:
         pass
 
     def propose(self, file: ScannedFile, growable: Collection[Container]) -> Proposal:
-        kept = {container: self._images_to_keep(container) for container in file.containers}
+        kept = {container: self._images_to_keep(file, container, growable) for container in file.containers}
         repacked = self._repack(kept)
         contents = {}
         too_tight = 0
@@ -77,7 +79,7 @@ class PrunePass:
             waiting = next((gpu for gpu in self._gpus if _waits_for_lz4(gpu, file)), None)
             if waiting:
                 left.append(f"{file.path}: {waiting.with_driver} cannot read its zstd images; add --compress lz4")
-        return Proposal(contents, left, self._count_staying(kept, contents))
+        return Proposal(contents, left, self._count_staying(kept, contents, growable))
 
     def satisfied(self, verdicts: Sequence[VerdictPair]) -> bool:
         if self._codec == "lz4" and any(pair.refusals & _CURED_BY_LZ4 for pair in verdicts):
@@ -87,20 +89,28 @@ class PrunePass:
         }
         return not verdicts or served == set(self._gpus)
 
-    def _images_to_keep(self, container: Container) -> Collection[StoredImage]:
-        if container.runtime is OffloadRuntime.OPENMP:
-            return self._openmp_images_to_keep(container)
+    def _images_to_keep(
+        self, file: ScannedFile, container: Container, growable: Collection[Container]
+    ) -> Collection[StoredImage]:
+        if _is_movable_openmp(container, growable):
+            assert file.host
+            return self._openmp_images_to_keep(container, openmp_misreads_new_abi(file.host))
         if container.format != "fatbin" or len(container.images) < 2:
             return container.images
         return self._used_images(container)
 
-    def _openmp_images_to_keep(self, container: Container) -> Collection[StoredImage]:
+    def _openmp_images_to_keep(self, container: Container, needs_old_abi: bool) -> Collection[StoredImage]:
         """Whole offload binaries: a cubin keeps the PTX that follows it. Those for other vendors' devices all stay."""
         for_nvidia = list(filter(is_for_nvidia, container.images))
         if not for_nvidia:
             return container.images
-        used = {image.offload_binary for image in self._used_images(container.with_images(for_nvidia))}
-        dropped = {image.offload_binary for image in for_nvidia} - used
+        used = set(self._used_images(container.with_images(for_nvidia)))
+        for gpu in self._gpus:  # The plugin may pass over the image that the driver would choose.
+            taken = [
+                image for image in for_nvidia if not plugin_refusal(image, gpu.capability, needs_old_abi=needs_old_abi)
+            ]
+            used.update(_used_by(gpu, container.with_images(taken)))
+        dropped = {image.offload_binary for image in for_nvidia} - {image.offload_binary for image in used}
         return {image for image in container.images if image.offload_binary not in dropped}
 
     def _used_images(self, container: Container) -> Collection[StoredImage]:
@@ -126,24 +136,36 @@ class PrunePass:
         ]
         return repack(images, self._codec, self._runner, self._progress)
 
-    def _count_staying(self, kept: _Kept, contents: Mapping[Container, Entries]) -> Counter[StayCause]:
+    def _count_staying(
+        self, kept: _Kept, contents: Mapping[Container, Entries], growable: Collection[Container]
+    ) -> Counter[StayCause]:
         stayed: Counter[StayCause] = Counter()
         for container, images in kept.items():
             entries = contents.get(container, ()) if container.format == "fatbin" else ()
             new_sizes = {entry.images[0]: entry.size for entry in entries if not entry.is_group}
-            for image in images:
-                stayed[self._why_it_stays(image, container)] += new_sizes.get(image, image.stored_size)
+            is_prunable = container.format == "fatbin" or _is_movable_openmp(container, growable)
+            causes = {image: self._why_it_stays(image, is_prunable) for image in images}
+            # A cubin stays for the sake of the PTX that follows it, and the other way round.
+            usable = {image.offload_binary for image, cause in causes.items() if cause == "usable"} - {None}
+            for image, cause in causes.items():
+                size = new_sizes.get(image, image.stored_size)
+                stayed["usable" if image.offload_binary in usable else cause] += size
         return stayed
 
-    def _why_it_stays(self, image: StoredImage, container: Container) -> StayCause:
+    def _why_it_stays(self, image: StoredImage, is_prunable: bool) -> StayCause:
         if any(might_run(image, gpu) for gpu in self._gpus):
             return "undecoded"
         wanted_by = [*self._gpus, FUTURE] if self._keep_ptx else self._gpus
         target = image.target if image.loadable else None
         if target and any(fit(target, gpu.capability) is not Standing.REFUSED for gpu in wanted_by):
             return "usable"
-        is_openmps_own = container.runtime is OffloadRuntime.OPENMP and image.loadable
-        return "last_image" if container.format == "fatbin" or is_openmps_own else "not_in_fatbin"
+        is_for_other_vendor = image.offload_binary is not None and not image.loadable
+        return "last_image" if is_prunable and not is_for_other_vendor else "not_in_fatbin"
+
+
+def _is_movable_openmp(container: Container, growable: Collection[Container]) -> bool:
+    """An OpenMP program can lose an image only if the others can move, which is also what lets it gain one."""
+    return container.runtime is OffloadRuntime.OPENMP and container in growable
 
 
 def _pruned(

@@ -27,7 +27,7 @@ from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import FUTURE, Gpu
 from fatbin.targets.judgement import Standing
 from fatbin.targets.lowering import keeps_branches
-from fatbin.targets.openmp import has_new_abi
+from fatbin.targets.openmp import plugin_refusal
 from fatbin.targets.ranking import best, fit, rank
 from fatbin.targets.target import Target
 from fatbin.toolchain.resolver import Toolchain
@@ -86,7 +86,7 @@ class RetargetPass:
         prelinked = file.prelinked
         for container in file.containers:
             if container.runtime is OffloadRuntime.OPENMP:
-                yield from self._openmp_gaps(file, container)
+                yield from self._openmp_gaps(file, container, container in growable)
             elif stands_alone(container) and container not in prelinked:
                 yield from self._fatbin_gaps(file, container, container in growable)
 
@@ -120,16 +120,18 @@ class RetargetPass:
                 if chosen and chosen.image.kind == "ptx":
                     yield later
 
-    def _openmp_gaps(self, file: ScannedFile, container: Container) -> Iterator[_Gap]:
+    def _openmp_gaps(self, file: ScannedFile, container: Container, can_grow: bool) -> Iterator[_Gap]:
         assert file.host
-        old_abi = openmp_misreads_new_abi(file.host)
+        needs_old_abi = openmp_misreads_new_abi(file.host)
         has_ptx = any(image.kind == "ptx" for image in container.images)
         for named in self._gpus:
-            for gpu in _lacking_in_openmp(container, named, old_abi):
-                if has_ptx:
-                    yield _Gap(container, gpu, self._maker.plan(container.images, gpu, old_abi=old_abi))
-                else:
+            for gpu in _lacking_in_openmp(container, named, needs_old_abi):
+                if not has_ptx:
                     yield _Gap(container, gpu, Obstacle(ObstacleCause.OPENMP_HAS_NO_PTX))
+                elif not can_grow:
+                    yield _Gap(container, gpu, Obstacle(ObstacleCause.CANNOT_GROW))
+                else:
+                    yield _Gap(container, gpu, self._maker.plan(container.images, gpu, needs_old_abi=needs_old_abi))
 
     def _assemble_all(self, gaps: Iterable[_Gap]) -> None:
         tasks = [gap.task for gap in gaps if isinstance(gap.task, PtxasTask)]
@@ -153,17 +155,13 @@ def _has_cubin_for(gpu: Gpu, images: Sequence[StoredImage]) -> bool:
     return chosen is not None and chosen.image.kind == "cubin" and chosen.standing is Standing.LOADS
 
 
-def _lacking_in_openmp(container: Container, gpu: Gpu, old_abi: bool) -> Iterator[Gpu]:
-    """What to make cubins for, so that `gpu` is served.
-
-    The plugin may take any cubin that suits the GPU, and tries no second. So each that would not load is made again.
-    """
+def _lacking_in_openmp(container: Container, gpu: Gpu, needs_old_abi: bool) -> Iterator[Gpu]:
+    """What to make cubins for, so that `gpu` is served. Each cubin that suits it and would not load is made again."""
     suits_any = False
     for image in container.images:
         if image.kind == "cubin" and image.target and fit(image.target, gpu.capability) is Standing.LOADS:
             suits_any = True
-            is_misread = old_abi and has_new_abi(image.target, image.toolkit)
-            if is_misread or not _has_cubin_for(gpu, [image]):
+            if plugin_refusal(image, gpu.capability, needs_old_abi=needs_old_abi) or not _has_cubin_for(gpu, [image]):
                 yield gpu._replace(capability=image.target.capability)
     if not suits_any:
         yield gpu

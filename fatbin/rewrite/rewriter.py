@@ -187,7 +187,8 @@ class Rewriting:
             for container, entries in proposal.contents.items()
             if container in can_edit and (container in can_grow or growth(container, entries) <= 0)
         }
-        self._freed[source] = -sum(growth(container, entries) for container, entries in contents.items())
+        if proposal.stayed:
+            self._freed[source] = -sum(growth(container, entries) for container, entries in contents.items())
         return contents
 
     def note(self, sentence: str) -> None:

@@ -13,7 +13,6 @@ from fatbin.targets.arch_list import parse_arch
 from fatbin.targets.target import Target, Version
 from fatbin.toolchain.toolkit import SDK_SETTINGS
 
-FILE_NAME = SDK_SETTINGS
 FORMAT = 1
 
 #: We remove what is listed, so nothing may lead out of the folder.
@@ -39,7 +38,7 @@ class FolderSettings(NamedTuple):
 
 
 def read_settings(folder: str) -> FolderSettings:
-    path = os.path.join(folder, FILE_NAME)
+    path = os.path.join(folder, SDK_SETTINGS)
     data = read_file(path)
     try:
         fields = json.loads(data)

@@ -24,7 +24,7 @@ from fatbin import __version__
 from fatbin.builder.command import FALLBACK_HEADERS
 from fatbin.errors import InputError
 from fatbin.formats.packages import ar_archive
-from fatbin.sdk.folder_settings import FILE_NAME, FolderSettings, read_settings
+from fatbin.sdk.folder_settings import FolderSettings, read_settings
 from fatbin.sdk.installation import Installation
 from fatbin.sdk.nvidia_wheels import installed_runtime_major
 from fatbin.sdk.target_choice import expand
@@ -36,7 +36,7 @@ from fatbin.targets.target import Target, Version
 from fatbin.toolchain.parts import parts, pinned_toolkits
 from fatbin.toolchain.process import Runner
 from fatbin.toolchain.resolver import Toolchain, ToolChoices
-from fatbin.toolchain.toolkit import supports
+from fatbin.toolchain.toolkit import SDK_SETTINGS, supports
 
 #: The programs beside nvcc.
 TOOLS = ("ptxas", "nvlink", "fatbinary")
@@ -124,7 +124,7 @@ def write(
         ours = tuple(name for name in sorted(entries) if not os.path.lexists(f"{folder}/{name}"))
         settings = FolderSettings(folder, version, tuple(targets), ours)
         # The list comes first, so that the next run can clear up after one that was cut short.
-        write_file(f"{folder}/{FILE_NAME}", settings.to_json())
+        write_file(f"{folder}/{SDK_SETTINGS}", settings.to_json())
         for name in ours:
             _place(f"{folder}/{name}", entries[name])
     except OSError as error:
@@ -155,7 +155,7 @@ def _runtime_to_take(
 
 
 def _earlier_entries(folder: str) -> tuple[str, ...]:
-    if os.path.exists(f"{folder}/{FILE_NAME}"):
+    if os.path.exists(f"{folder}/{SDK_SETTINGS}"):
         return read_settings(folder).entries
     if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
         raise InputError(f"{folder} exists, and fatbin sdk did not write it; name a new folder, or an empty one")

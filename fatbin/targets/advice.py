@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from fatbin.targets.cubin_abi import FIRST_LLVM_WITH_NEW_ABI
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.gpu import Gpu
 from fatbin.targets.judgement import Candidate, Judgement, Refusal
-from fatbin.targets.openmp import FIRST_LLVM_WITH_NEW_ABI
 from fatbin.targets.status import Status
 from fatbin.targets.target import Target, Version
 
@@ -107,9 +107,11 @@ _WORDS = {
     Remedy.RETARGET: "Run `fatbin retarget --gpu {gpus} {file} -o new/`",
     Remedy.LOWER_TARGET: (
         "Run `fatbin retarget --lower-target --gpu {gpus} {file} -o new/`, "
-        "or rebuild for {oldest} with the toolkit folder of `fatbin sdk`"
+        "or rebuild for {targets} with the toolkit folder of `fatbin sdk`"
     ),
-    Remedy.ADD_OFFLOAD_ARCH: "Add {targets} to --offload-arch, and build with the toolkit folder of `fatbin sdk`",
+    Remedy.ADD_OFFLOAD_ARCH: (
+        "Rebuild with the toolkit folder of `fatbin sdk`, -foffload-lto, and {targets} in --offload-arch"
+    ),
     Remedy.USE_NEWER_LLVM: f"Build it with LLVM {FIRST_LLVM_WITH_NEW_ABI} or later, and {{targets}} in --offload-arch",
     Remedy.REBUILD_THROUGH_FOLDER: "Rebuild for {oldest} alone, with the toolkit folder of `fatbin sdk {build}`",
 }

@@ -14,6 +14,8 @@ from fatbin.targets.target import Version
 ZSTD_SINCE = Version(12, 4)
 #: The newest driver known to ignore group entries. Which one first reads them is not published.
 GROUPS_IGNORED_THROUGH = Version(13, 0)
+#: The version of fatbin's oldest ptxas. No cubin can be made for a driver that does not take its cubins.
+OLDEST_PTXAS = Version(11, 8)
 #: A number below this is a CUDA version, and any other is a driver's own.
 _LOWEST_BRANCH = 20
 

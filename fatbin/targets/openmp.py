@@ -1,16 +1,24 @@
-"""The cubins that LLVM's OpenMP plugin can read. It finds a cubin's target in flags that ELF ABI 8 has moved."""
+"""Which images LLVM's OpenMP plugin hands to the driver. `check`, `prune` and `retarget` all ask here.
+
+The plugin takes one cubin that suits the GPU, and tries no second. Its version decides which, so each has to load.
+"""
 
 from __future__ import annotations
 
-from fatbin.targets.target import Target, Version
-
-FIRST_LLVM_WITH_NEW_ABI = 21
-#: Every cubin of a later major version has the new ABI, and so has every cubin for `_FIRST_TARGET_WITH_NEW_ABI` on.
-LAST_CUDA_WITH_OLD_ABI = Version(12, 9)
-_FIRST_TARGET_WITH_NEW_ABI = 100
+from fatbin.targets.cubin_abi import has_new_abi
+from fatbin.targets.judgement import Candidate, Refusal, Standing
+from fatbin.targets.ranking import fit
+from fatbin.targets.target import Version
 
 
-def has_new_abi(target: Target, toolkit: Version | None = None) -> bool:
-    """With no `toolkit`: whether every cubin for `target` has."""
-    is_new_toolkit = toolkit is not None and toolkit.major > LAST_CUDA_WITH_OLD_ABI.major
-    return is_new_toolkit or target.number >= _FIRST_TARGET_WITH_NEW_ABI
+def plugin_refusal(image: Candidate, capability: Version, *, needs_old_abi: bool) -> Refusal | None:
+    """Why the plugin passes over an image. Return None for one that it may take."""
+    if image.target is None or image.kind not in ("cubin", "ptx"):
+        return Refusal.UNKNOWN_KIND
+    if fit(image.target, capability) is Standing.REFUSED:
+        return Refusal.OTHER_GPU
+    if image.kind == "ptx":
+        return Refusal.OPENMP_HAS_NO_JIT
+    if needs_old_abi and has_new_abi(image.target, image.toolkit):
+        return Refusal.OPENMP_MISREADS
+    return None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
+from fatbin.targets.cubin_abi import FIRST_LLVM_WITH_NEW_ABI
 from fatbin.targets.judgement import Candidate, Doubt, Judgement, Refusal, Standing, label
-from fatbin.targets.openmp import FIRST_LLVM_WITH_NEW_ABI
 from fatbin.targets.ranking import fit
 from fatbin.targets.tables import architectures
 from fatbin.targets.target import Target

@@ -46,7 +46,7 @@ from fatbin.rewrite.job import Proposal, RewriteJob
 from fatbin.rewrite.rebuild import rebuild
 from fatbin.rewrite.rewriter import rewrite_file
 from fatbin.sdk.command_line import CommandLine, InputKind, Phase
-from fatbin.sdk.folder_settings import FILE_NAME, read_settings
+from fatbin.sdk.folder_settings import read_settings
 from fatbin.sdk.host_compiler import code_flags
 from fatbin.sdk.target_choice import asked_for
 from fatbin.sdk.tools.fatbinary_tool import path_in_spec
@@ -57,6 +57,7 @@ from fatbin.targets.gencode import parse_gencode
 from fatbin.targets.gpu import parse_gpus
 from fatbin.targets.target import Version
 from fatbin.toolchain.process import Runner
+from fatbin.toolchain.toolkit import SDK_SETTINGS
 from fatbin.vgpu.ptx.data import global_variables, initial_bytes
 from fatbin.vgpu.ptx.parser import PtxModule
 from fatbin.vgpu.ptx.translate import translate
@@ -192,7 +193,7 @@ def as_tool_line(data):
 
 def as_folder_settings(data):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, FILE_NAME).write_bytes(data)
+        Path(folder, SDK_SETTINGS).write_bytes(data)
         for entry in read_settings(folder).entries:
             assert Path(folder).resolve() in Path(folder, entry).resolve().parent.parents
 
@@ -357,7 +358,7 @@ PARSERS = {
         ],
     ),
     "object-record": (lambda data: list(read_records(data)), _object_records),
-    "toolkit-folder": (as_folder_settings, lambda: [(FIXTURES / "formats/sdk-v1" / FILE_NAME).read_bytes()]),
+    "toolkit-folder": (as_folder_settings, lambda: [(FIXTURES / "formats/sdk-v1" / SDK_SETTINGS).read_bytes()]),
     "saved-check": (as_saved_check, _saved_checks),
     "policy": (
         lambda data: parse_policy(data.decode("utf-8", "replace"), "input"),

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import os
+import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -12,6 +14,7 @@ from pathlib import Path
 import lief
 
 import fatbin
+from tests.support.making import cli
 from tests.support.peers import run, system_tool
 
 lief.logging.disable()
@@ -69,3 +72,8 @@ def wrong_in_records(site):
         )
 
     return [str(file) for file in hashed if file.locate().exists() and actual(file) != (file.hash.value, file.size)]
+
+
+def follow_advice(result):
+    """Run the command that a result of `check` names."""
+    cli(*shlex.split(re.search("`fatbin (.*?)`", result.fix)[1]))

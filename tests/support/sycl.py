@@ -31,14 +31,14 @@ def nvidias_tools():
     return toolkit("11.8").ptxas, from_conda("cuda-nvcc-tools-12.9.86-he02047a_2") / "bin/fatbinary"
 
 
-def stand_in(output, *flags, tools=None, section=SYCL_SECTION):
+def build_program(output, *flags, tools=None, section=SYCL_SECTION):
     tools = tools or nvidias_tools()
     as_dpcpp_does(tools, "other.fatbin", ptx_text("sm_50", "_ZTS5other", isa="7.8"))
     as_dpcpp_does(tools, "saxpy.fatbin", saxpy_ptx())
-    link_stand_in(output, *flags, section=section)
+    link_program(output, *flags, section=section)
 
 
-def link_stand_in(output, *flags, section=SYCL_SECTION):
+def link_program(output, *flags, section=SYCL_SECTION):
     defines = ['-DFIRST="other.fatbin"', '-DSECOND="saxpy.fatbin"', f'-DSECTION="{section}"']
     runtime = plugin()
     run("cc", *defines, FIXTURES / "kernels/sycl_tables.c", *flags, "-Wl,--no-as-needed", runtime, "-o", output)

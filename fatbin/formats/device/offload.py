@@ -17,7 +17,7 @@ from fatbin.formats.device.offload_binary import (
     read_binaries,
     write_binary,
 )
-from fatbin.formats.device.ptx_trailer import read_trailer
+from fatbin.formats.device.ptx_trailer import read_trailer_if_sound
 from fatbin.targets.target import Target
 
 _IMAGE_KINDS = {"bitcode": 2, "cubin": 3, "ptx": 5}
@@ -45,7 +45,7 @@ def _images_of(entry: OffloadEntry) -> list[StoredImage]:
     """Its image, and the PTX that may follow a cubin."""
     strings = entry.label.strings
     image = identify(entry.content, strings.get("arch", ""), strings.get("triple", ""))
-    ptx = read_trailer(entry.content, image.stored_size) if image.kind == "cubin" else None
+    ptx = read_trailer_if_sound(entry.content, image.stored_size) if image.kind == "cubin" else None
     return [image, ptx] if ptx else [image]
 
 

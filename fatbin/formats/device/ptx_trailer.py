@@ -38,3 +38,11 @@ def read_trailer(data: Buffer, cubin_size: int) -> StoredImage | None:
     if [image.kind for image in images] != ["ptx"]:
         raise FormatError("the PTX after a cubin is damaged")
     return images[0]
+
+
+def read_trailer_if_sound(data: Buffer, cubin_size: int) -> StoredImage | None:
+    """For a reader whose concern is the cubin, which runs whatever follows it."""
+    try:
+        return read_trailer(data, cubin_size)
+    except FormatError:
+        return None

@@ -37,6 +37,12 @@ class ElfHost(HostFile):
     def is_object(self) -> bool:
         return self.elf.relocatable
 
+    @property
+    def keeps_link_relocations(self) -> bool:
+        """Whether it is linked with --emit-relocs, for a later tool that would use them."""
+        is_linked = not self.is_object
+        return is_linked and any(part.type == elf.SHT_RELA and not part.is_loaded for part in self.elf.sections)
+
     def soname(self) -> str:
         return "".join(self.tables.dynamic_names("DT_SONAME")[:1])
 

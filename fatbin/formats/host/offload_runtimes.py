@@ -10,7 +10,7 @@ from dataclasses import replace
 from fatbin.formats.device.container import Container, OffloadRuntime
 from fatbin.formats.device.offload_binary import PRODUCER_OPENMP
 from fatbin.formats.host.host_file import HostFile
-from fatbin.targets.openmp import FIRST_LLVM_WITH_NEW_ABI
+from fatbin.targets.cubin_abi import FIRST_LLVM_WITH_NEW_ABI
 
 OPENMP_IMAGES = ".llvm.offloading"
 SYCL_IMAGES = "__CLANG_OFFLOAD_BUNDLE__sycl-nvptx64"
@@ -39,6 +39,11 @@ def openmp_misreads_new_abi(host: HostFile) -> bool:
     """Whether it loads a libomptarget that takes the cubins of ELF ABI 8 for those of no GPU."""
     versions = (_LIBOMPTARGET.match(name) for name in host.needed_libraries("libomptarget"))
     return any(int(version["major"]) < FIRST_LLVM_WITH_NEW_ABI for version in versions if version)
+
+
+def is_compressed_by_dpcpp(container: Container) -> bool:
+    """With --offload-compress, each fatbin is in a zstd frame, which is found as loose device code."""
+    return container.runtime is OffloadRuntime.SYCL and container.format == "loose"
 
 
 def sycl_index_rows(host: HostFile) -> Iterator[int]:

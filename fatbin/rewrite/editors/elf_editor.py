@@ -1,7 +1,7 @@
 """Putting changed containers into an ELF object, library or program.
 
 `References` says which containers may move. This module arranges them in their sections, and `layout/` fits the file
-around those. The images of OpenMP and SYCL programs have tables of their own, and `offload_sections.py` moves those.
+around those. The images of OpenMP and SYCL programs have tables of their own, and `offload/` moves those.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ from fatbin.formats.host.detect import is_host_elf
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.host.host_file import CONTAINER_SECTIONS, FATBINS, FIXED_FATBINS
 from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
-from fatbin.rewrite.editors.offload_sections import OffloadSection, offload_sections
 from fatbin.rewrite.layout.object_layout import lay_out_object
 from fatbin.rewrite.layout.references import NewAddress, References
 from fatbin.rewrite.layout.segments import LinkedLayout
+from fatbin.rewrite.offload.sections import OffloadSection, check_sections, find_sections
 from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, zeros
 from fatbin.rewrite.readback import check_elf
 from fatbin.rewrite.rebuild import Entries, NewContents, as_container, container_size, entries_of
@@ -34,22 +34,21 @@ class ElfEditor(Editor):
         self._elf = host.elf
         self._host = host
         with reading(source.path):
-            self._references = References(host, source.fatbins)
+            self._offload = find_sections(host, source.scanned)
+            self._references = References(host, source.fatbins, self._offload.end_pointers)
         self._patchwork = Patchwork(source.data.view)
         self._contents: NewContents = {}
         self._moved: dict[Container, NewAddress] = {}
-        self._offloaded: list[OffloadSection] = []
 
     @staticmethod
     def matches(head: Buffer) -> bool:
         return is_host_elf(head) and starts_with(head, elf.MAGIC_64_BIT_LITTLE_ENDIAN)
 
     def write(self, output: IO[bytes]) -> bool:
-        offloaded = (
-            [] if self._elf.relocatable else [found for found in self.source.scanned.containers if found.runtime]
-        )
-        editable = [*self.source.fatbins, *offloaded]
-        self._contents = self.context.new_contents(self.source, editable, {*self._growable(), *offloaded})
+        for refusal in self._offload.refusals:
+            self.context.note(f"{self.source.path}: {refusal}")
+        editable = [*self.source.fatbins, *(found for found in self.source.scanned.containers if found.runtime)]
+        self._contents = self.context.new_contents(self.source, editable, self._growable() | self._offload.containers)
         if not self._contents:
             return False
         try:
@@ -64,8 +63,7 @@ class ElfEditor(Editor):
         if not written.scanned.failures:  # The rewriter reports those.
             host = ElfHost(written.data.view)
             check_elf(self._host, self.source.scanned, host, written.scanned)
-            for section in self._offloaded:
-                section.check(host, written.scanned)
+            check_sections(self._offload, host, written.scanned)
 
     def _growable(self) -> set[Container]:
         """In an object, a container can grow if it comes after every one that stays.
@@ -85,9 +83,8 @@ class ElfEditor(Editor):
         return growable
 
     def _apply(self) -> Pieces:
-        if not self._elf.relocatable:
-            self._offloaded = offload_sections(self._host, self.source.scanned, self._contents)
-        moving = {container for section in self._offloaded for container in section.containers}
+        offloaded = [section for section in self._offload.movable if section.has_to_move(self._contents)]
+        moving = {container for section in offloaded for container in section.containers}
         for container, entries in self._contents.items():
             lies_among_data = container.section not in CONTAINER_SECTIONS and container not in moving
             if lies_among_data:  # It keeps its size.
@@ -97,16 +94,16 @@ class ElfEditor(Editor):
             for index in self._references.sections
             if any(container in self._contents for container in self._references.inside(index))
         ]
-        if not touched and not self._offloaded:
+        if not touched and not offloaded:
             return self._patchwork.pieces()
-        return self._apply_to_object(touched) if self._elf.relocatable else self._apply_to_linked(touched)
+        return self._apply_to_object(touched) if self._elf.relocatable else self._apply_to_linked(touched, offloaded)
 
     def _apply_to_object(self, sections: Sequence[int]) -> Pieces:
         new_sections = {index: self._arrange(index, self._references.inside(index)) for index in sections}
         self._references.update(self._patchwork, self._moved)
         return lay_out_object(self._elf, self._patchwork, new_sections)
 
-    def _apply_to_linked(self, sections: Sequence[int]) -> Pieces:
+    def _apply_to_linked(self, sections: Sequence[int], offloaded: Sequence[OffloadSection]) -> Pieces:
         layout = LinkedLayout(self._host, self._patchwork)
         outgrown = None
         for index in sections:
@@ -115,12 +112,12 @@ class ElfEditor(Editor):
                 outgrown = index
                 staying = [container for container in staying if container not in self._references.movable]
             layout.shrink(index, self._arrange(index, staying))
-        for section in self._offloaded:
-            section.shrink(layout)
+        for section in offloaded:
+            section.shrink(layout, self._contents)
         if outgrown is not None:
             self._move_to_new_segment(layout, outgrown)
         self._references.update(self._patchwork, self._moved)
-        for section in self._offloaded:
+        for section in offloaded:
             section.finish(layout, self._patchwork)
         return layout.finish()
 

@@ -29,7 +29,7 @@ _INSTRUCTION_SIZE = 4
 _PAGE = 4096
 
 
-def are_stored_in(file: Elf) -> bool:
+def has_unrelocated_addresses(file: Elf) -> bool:
     """Whether a linked file may hold an address that no ordinary relocation shows."""
     return file.header.type == ET_EXEC or any(section.type == SHT_RELR for section in file.sections)
 

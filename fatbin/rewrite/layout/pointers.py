@@ -25,12 +25,12 @@ class Pointers:
         self._elf = host.elf
         if self._elf.header.machine not in _RELATIVE:
             raise UnsafeError("fatbin moves images only in files for x86-64 and AArch64")
-        if any(section.type == elf.SHT_RELA and not section.is_loaded for section in self._elf.sections):
-            raise UnsafeError("it is linked with --emit-relocs, for a later tool that would use those relocations")
+        if host.keeps_link_relocations:
+            raise UnsafeError("a later tool would use the relocations that --emit-relocs has kept; link without it")
 
     @property
-    def need_relocations(self) -> bool:
-        """Whether the file may be loaded at any address."""
+    def is_position_independent(self) -> bool:
+        """If so, each new pointer needs a relocation."""
         return self._elf.header.type != elf.ET_EXEC
 
     def read(self, offset: int) -> int | None:
@@ -41,6 +41,9 @@ class Pointers:
             return int(value)
         is_relative = not relocation.symbol and relocation.type == _RELATIVE[self._elf.header.machine]
         return relocation.addend if is_relative else None
+
+    def read_pair(self, offset: int) -> tuple[int | None, int | None]:
+        return self.read(offset), self.read(offset + POINTER.size)
 
     def write(self, output: Patchwork, offset: int, address: int) -> None:
         """Change a pointer that `read` knows the value of."""
@@ -59,9 +62,9 @@ class Pointers:
                 for relocation in self._host.tables.relocations_into(index, span):
                     offset = self._host.offset_of(relocation.place)
                     if offset is None:
-                        raise UnsafeError("a variable that starts as zeros is relocated to lead to its images")
+                        raise UnsafeError("a variable that starts as zeros is relocated to lead to them")
                     found[offset] = relocation.addend
-        if addresses.are_stored_in(self._elf):
+        if addresses.has_unrelocated_addresses(self._elf):
             for section in self._searchable(span):
                 if not section.flags & elf.SHF_EXECINSTR:
                     stored = addresses.stored(self._elf.content(section), section.address, starts)
@@ -71,8 +74,9 @@ class Pointers:
     def is_any_computed(self, span: range, starts: Collection[int]) -> bool:
         """Whether an instruction forms one of `starts`, which lie in `span`."""
         machine = self._elf.header.machine
+        is_fixed = not self.is_position_independent
         return any(
-            any(addresses.computed(self._elf.content(code), code.address, machine, starts, not self.need_relocations))
+            any(addresses.computed(self._elf.content(code), code.address, machine, starts, is_fixed))
             for code in self._searchable(span)
             if code.flags & elf.SHF_EXECINSTR
         )

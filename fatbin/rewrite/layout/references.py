@@ -7,7 +7,7 @@ that code could have used, and no instruction that computes its address.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fatbin.formats import elf
@@ -43,8 +43,11 @@ class _Reference(NamedTuple):
 
 
 class References:
-    def __init__(self, host: ElfHost, containers: Sequence[Container]) -> None:
+    """`end_pointers` are the offsets of pointers to the end of something else, where a container may well start."""
+
+    def __init__(self, host: ElfHost, containers: Sequence[Container], end_pointers: Collection[int] = ()) -> None:
         self._host = host
+        self._end_pointers = end_pointers
         self._elf = host.elf
         self._containers = [found for found in containers if found.section in CONTAINER_SECTIONS]
         self._offsets = [found.offset for found in self._containers]
@@ -65,7 +68,7 @@ class References:
         self._fillers: dict[int, _Reference] = {}
         self._labels: dict[HostSymbol, Container] = {}
         self.movable: set[Container] = set()
-        if self._pointers and self._elf.header.machine in _POINTER_RELOCATIONS:
+        if self._pointers and self._elf.header.machine in _POINTER_RELOCATIONS and not host.keeps_link_relocations:
             self.movable = set(self._pointers.values())
             symbols = host.tables.symbols_in(self.sections)
             self._read_symbols(symbols)
@@ -125,14 +128,11 @@ class References:
         for index, table in enumerate(self._elf.sections):
             if table.type != elf.SHT_RELA:
                 continue
-            if not self._elf.relocatable and not table.is_loaded:
-                self.movable.clear()  # Linked with --emit-relocs, for a later tool that would use them.
-                continue
             for reference in self._references_in(index, symbols):
                 place = self._offset_of_place(reference.relocation)
                 if place is not None and place in self._pointers and reference.relocation.type in pointer_types:
                     self._fillers[place] = reference
-                else:
+                elif place not in self._end_pointers:
                     reach = _ADDEND_BIAS + 1 if self._elf.relocatable else 1
                     self._pin(reference.section, reference.address, reach)
 
@@ -165,7 +165,7 @@ class References:
         }
         header = self._elf.header
         is_fixed = header.type == elf.ET_EXEC
-        stores_addresses = addresses.are_stored_in(self._elf)
+        stores_addresses = addresses.has_unrelocated_addresses(self._elf)
         for index, section in enumerate(self._elf.sections):
             if index in self.sections or not section.is_loaded or section.type in (elf.SHT_RELA, elf.SHT_DYNSYM):
                 continue
@@ -175,5 +175,6 @@ class References:
                     self.movable.discard(by_address[address])
             elif stores_addresses:
                 for position, address in addresses.stored(content, section.address, by_address):
-                    if section.offset + position not in self._pointers:
+                    offset = section.offset + position
+                    if offset not in self._pointers and offset not in self._end_pointers:
                         self.movable.discard(by_address[address])

@@ -24,8 +24,9 @@ _TABLE_TAGS = {4, 5, 6, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE}
 _DT_RELA = 7
 _DT_RELASZ = 8
 _TABLE_ALIGNMENT = 64
-#: One that is read-only, and one that is writable.
+#: A rewrite adds at most one read-only segment, and one writable.
 _MOST_NEW_SEGMENTS = 2
+#: More than any rewrite adds. The ELF header has to be able to count them.
 _MOST_NEW_SECTIONS = 8
 #: Enough for the program headers that several rewrites add.
 _SPARE_FOR_HEADERS = 16 * elf.SEGMENT.size
@@ -78,7 +79,7 @@ class LinkedLayout:
         #: Whether there is room for one more program header for each freed extent.
         self._has_room_for_headers = False
         #: The start of an emptied section that follows the program headers, which may grow into it.
-        self._left_to_headers = _Extent(0, 0)
+        self._reserved_for_headers = _Extent(0, 0)
 
     def follows_headers(self, index: int) -> bool:
         """Whether the program headers might have to grow into this section. lld puts OpenMP's images there."""
@@ -95,9 +96,9 @@ class LinkedLayout:
         self._sections[index] = section._replace(size=size)
         freed = _Extent(section.offset + size, section.offset + section.size)
         if not size and self.follows_headers(index):
-            left_to_headers = min(freed.size, _SPARE_FOR_HEADERS)
-            self._left_to_headers = _Extent(freed.start, freed.start + left_to_headers)
-            freed = _Extent(self._left_to_headers.end, freed.end)
+            reserved = min(freed.size, _SPARE_FOR_HEADERS)
+            self._reserved_for_headers = _Extent(freed.start, freed.start + reserved)
+            freed = _Extent(self._reserved_for_headers.end, freed.end)
         if freed.size:
             self._freed[index] = freed
 
@@ -116,7 +117,7 @@ class LinkedLayout:
         return NewAddress(len(self._sections) - 1, new.address)
 
     def add_section(self, name: str, content: Pieces, *, writable: bool = False) -> NewAddress:
-        """A writable one comes after all that are not."""
+        """Add the read-only sections first: each change of permissions starts a segment."""
         flags = elf.SHF_ALLOC | elf.SHF_WRITE if writable else elf.SHF_ALLOC
         blank = elf.Section(self._add_name(name), elf.SHT_PROGBITS, flags, 0, 0, 0, 0, 0, 0, 0)
         self._sections.append(self._place(blank, content, elf.PF_R | elf.PF_W if writable else elf.PF_R))
@@ -199,7 +200,8 @@ class LinkedLayout:
         segments = [self._final_segment(segment, cuts) for segment in self._segments]
         segment_table = b"".join(elf.SEGMENT.pack(*segment) for segment in segments)
         self._patchwork.put(header.phoff, segment_table)
-        unused = _Extent(max(header.phoff + len(segment_table), self._left_to_headers.start), self._left_to_headers.end)
+        reserved = self._reserved_for_headers
+        unused = _Extent(max(header.phoff + len(segment_table), reserved.start), reserved.end)
         if unused.size > 0:
             self._patchwork.replace(unused.start, unused.size, zeros(unused.size))
         header = header._replace(shoff=_after_cuts(header.shoff, cuts), phnum=len(segments))
@@ -258,7 +260,7 @@ class LinkedLayout:
 
     def _split_segment(self, whole: Segment, freed: _Extent) -> None:
         """The first part ends with the last section before `freed`, and the second starts with the first after it."""
-        first_size = max(self._left_to_headers.end - whole.offset, 0)
+        first_size = max(self._reserved_for_headers.end - whole.offset, 0)
         second_start = whole.memory_size
         for section in self._sections:
             start = section.address - whole.address

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fatbin.errors import CompileError, reading
@@ -14,12 +14,11 @@ from fatbin.formats.device.ptx_trailer import read_trailer
 from fatbin.sdk.tools.tool_context import ToolContext
 from fatbin.sdk.tools.tool_line import ToolLine
 from fatbin.support.files import read_file, refuse_overwriting, write_file
-from fatbin.targets import lowering
-from fatbin.targets.judgement import Standing
-from fatbin.targets.ranking import fit
+from fatbin.targets.lowering import find_lowering, keeps_branches, suitable_ptx
 from fatbin.targets.target import Target
 from fatbin.toolchain.ptxas import RELOCATABLE_OPTIONS, stored_options
 
+USAGE = "fatbinary --create FILE --image=profile=TARGET,file=CUBIN_OR_PTX... [--ident=NAME] [--compress=false] [-g]"
 #: `profile=sm_50,file=a.o` before CUDA 13, and `kind=elf,sm=50,file=a.o` since. The content shows the rest.
 _FILE_IN_SPEC = re.compile(r"(?:^|,)file=(?P<path>.+?)(?=,(?:profile|kind|sm)=|$)", re.DOTALL)
 #: The images show whether they are relocatable. All are compressed with LZ4, which suits every driver.
@@ -34,8 +33,8 @@ def run(line: ToolLine, context: ToolContext) -> None:
     paths = [path_in_spec(spec, line) for spec in line.take_values("--image", "-image", "--image3", "-image3", "-im")]
     is_debug = line.take_flag("-g", "--debug")
     identifier = line.take_last("--ident", "-ident") or ""
-    is_plain = line.take_last("--compress", "-compress") == "false"
-    is_plain = line.take_last("--compress-mode", "-compress-mode") == "none" or is_plain
+    compress = line.take_last("--compress", "-compress")
+    compress_mode = line.take_last("--compress-mode", "-compress-mode")
     line.take_flag(*_NO_EFFECT)
     if line.words:
         raise line.error(f"{line.words[0]} is not supported; this one takes what clang and DPC++ give it")
@@ -44,10 +43,11 @@ def run(line: ToolLine, context: ToolContext) -> None:
     refuse_overwriting(output, paths)
 
     images = [replace(image, identifier=identifier) for image in _read_images(paths, context)]
-    images += _added_cubins(images, context)
+    images += _added_cubins(images, f"the PTX for {output}", context)
     if is_debug:
         images = [replace(image, debug=True) for image in images]
-    write_file(output, write_container(images, "none" if is_plain else "lz4"))
+    codec = "none" if compress == "false" or compress_mode == "none" else "lz4"
+    write_file(output, write_container(images, codec))
 
 
 def path_in_spec(spec: str, line: ToolLine) -> str:
@@ -76,58 +76,51 @@ def _read_images(paths: Sequence[str], context: ToolContext) -> list[StoredImage
         options = carried[target].options.split() if target in carried else []
         # The ptxas step has done this already, so the cache has the answer.
         carried[target] = context.assemble(ptx, target.as_cubin, options, path).ptx
-    return [*cubins, *(replace(ptx, options=_for_the_driver(ptx.options)) for ptx in carried.values())]
+    return [*cubins, *(replace(ptx, options=_options_to_store(ptx.options)) for ptx in carried.values())]
 
 
-def _for_the_driver(options: str) -> str:
-    """Its JIT reads the options that are stored with PTX, so only those that shape code are."""
+def _options_to_store(options: str) -> str:
+    """The driver's JIT reads the options that are stored with PTX, so store only those that shape the code."""
     relocatable = [word for word in options.split() if word in RELOCATABLE_OPTIONS]
     return " ".join([*stored_options(options), *relocatable])
 
 
-def _added_cubins(images: Sequence[StoredImage], context: ToolContext) -> list[StoredImage]:
+def _added_cubins(images: Sequence[StoredImage], ptx_name: str, context: ToolContext) -> list[StoredImage]:
+    """`ptx_name` is what an error calls the PTX."""
     served = {image.target.capability for image in images if image.kind == "cubin" and image.target}
     wanted = {
         target.as_cubin
         for target in context.folder.targets
-        if target.capability not in served and not (target.virtual and _nearest_ptx(images, target))
+        if target.capability not in served and not (target.virtual and suitable_ptx(images, target.capability))
     }
-    return context.toolchain.runner.map(lambda target: _cubin_for(target, images, context), sorted(wanted))
+    return context.toolchain.runner.map(lambda target: _cubin_for(target, images, ptx_name, context), sorted(wanted))
 
 
-def _nearest_ptx(images: Iterable[StoredImage], target: Target) -> StoredImage | None:
-    suitable = {
-        image.target: image
-        for image in images
-        if image.kind == "ptx" and image.target and fit(image.target, target.capability) is Standing.LOADS
-    }
-    return suitable[max(suitable)] if suitable else None
-
-
-def _cubin_for(target: Target, images: Sequence[StoredImage], context: ToolContext) -> StoredImage:
-    if ptx := _nearest_ptx(images, target):
+def _cubin_for(target: Target, images: Sequence[StoredImage], ptx_name: str, context: ToolContext) -> StoredImage:
+    if suitable := suitable_ptx(images, target.capability):
+        ptx = suitable[0]
         assert ptx.target
-        return _assemble(ptx, target._replace(suffix=ptx.target.suffix or target.suffix), context)
+        return _assemble(ptx, target._replace(suffix=ptx.target.suffix or target.suffix), ptx_name, context)
     refusal = f"the toolkit folder {context.folder.path} adds {target}, but"
     fix = f"Compile for {target}, or write the folder again without that target"
-    ptx = lowering.nearest_newer_ptx(images, target.capability)
-    if ptx is None or ptx.target is None:
+    lowering = find_lowering(images, target)
+    if lowering is None:
         raise CompileError(f"{refusal} this code has no PTX that suits it. {fix}")
-    if not lowering.may_lower(ptx.target, target):
-        raise CompileError(f"{refusal} {lowering.scheduling_differs(ptx.target)}. {fix}")
+    if not lowering.is_allowed:
+        raise CompileError(f"{refusal} {lowering.why_not_allowed}. {fix}")
+    ptx, written_for = lowering.ptx, lowering.written_for
     assert ptx.ptx_isa
     relabelled = StoredImage.from_bytes(ptx_text.with_header(ptx.read(), ptx.ptx_isa, target), ptx.options)
     try:
-        cubin = _assemble(replace(relabelled, identifier=ptx.identifier), target, context)
+        cubin = _assemble(replace(relabelled, identifier=ptx.identifier), target, ptx_name, context)
     except CompileError as error:
-        raise CompileError(f"{refusal} this code is compiled for {ptx.target.as_cubin}. {fix}.\n{error}") from None
-    context.progress.diagnostic(
-        f"fatbinary: warning: {lowering.keeps_branches(ptx.target, target)}, or compile for {target} instead"
-    )
-    return cubin.marked_as_lowered(ptx.target)
+        raise CompileError(f"{refusal} this code is compiled for {written_for.as_cubin}. {fix}.\n{error}") from None
+    warning = f"{keeps_branches(written_for, target)}, or compile for {target} instead"
+    context.progress.diagnostic(f"fatbinary: warning: {warning}")
+    return cubin.marked_as_lowered(written_for)
 
 
-def _assemble(ptx: StoredImage, target: Target, context: ToolContext) -> StoredImage:
-    assembled = context.assemble(ptx, target, ptx.options.split(), "its PTX")
+def _assemble(ptx: StoredImage, target: Target, ptx_name: str, context: ToolContext) -> StoredImage:
+    assembled = context.assemble(ptx, target, ptx.options.split(), ptx_name)
     context.report(assembled.log)
     return replace(StoredImage.from_bytes(assembled.cubin), identifier=ptx.identifier)

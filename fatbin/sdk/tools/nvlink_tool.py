@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from fatbin.errors import CompileError, ToolchainError, reading
@@ -19,13 +20,14 @@ from fatbin.formats.elf import EM_CUDA, machine_of
 from fatbin.sdk.tools.tool_context import ToolContext
 from fatbin.sdk.tools.tool_line import ToolLine
 from fatbin.support.files import read_file, refuse_overwriting, write_file
+from fatbin.targets.cubin_abi import FIRST_LLVM_WITH_NEW_ABI, LAST_CUDA_WITH_OLD_ABI, has_new_abi
 from fatbin.targets.driver_version import Driver
-from fatbin.targets.openmp import LAST_CUDA_WITH_OLD_ABI, has_new_abi
 from fatbin.targets.target import Target
 from fatbin.toolchain.ptxas import RELOCATABLE_OPTIONS, assemble
 from fatbin.toolchain.resolver import MissingPartError
 from fatbin.toolchain.toolkit import Toolkit
 
+USAGE = "nvlink -o FILE -arch TARGET [-v] CUBIN..."
 _VERBOSE = ("-v", "--verbose")
 #: In a link of one module, these change nothing. ptxas was told of the debugging information.
 _NO_EFFECT = ("-g", "--debug", "-m64", "--suppress-stack-size-warning", "-suppress-stack-size-warning")
@@ -38,6 +40,10 @@ class _LinkInput(NamedTuple):
     cubin: Cubin
     ptx: StoredImage
 
+    @property
+    def is_openmp(self) -> bool:
+        return any(name.startswith("__omp_offloading") for name in self.ptx.kernel_names)
+
 
 def run(line: ToolLine, context: ToolContext) -> None:
     output = line.take_last("-o", "--output-file")
@@ -47,15 +53,31 @@ def run(line: ToolLine, context: ToolContext) -> None:
     files = list(filter(os.path.isfile, line.words))
     refuse_overwriting(output, files)
     modules = [module for module in map(_read_input, files) if module]
-    words = list(line.words)
+    original_words = list(line.words)
 
     is_verbose = line.take_flag(*_VERBOSE)
     line.take_flag(*_NO_EFFECT)
     line.take_values("-L", "--library-path")
-    if len(modules) == 1 and [word for word in line.words if not word.startswith("-L")] == [modules[0].path]:
+    rest = [word for word in line.words if not word.startswith("-L")]
+    _refuse_missing_inputs(line, rest)
+    is_single_module = len(modules) == 1 and rest == [modules[0].path]
+    if is_single_module:
         write_file(output, _link_alone(modules[0], target, is_verbose, context))
-    else:
-        _link_with_nvlink(words, modules, target, output, context)
+        return
+    needs_old_abi = any(module.is_openmp for module in modules) and not has_new_abi(target)
+    toolkit = _toolkit_with_nvlink(modules, target, context, needs_old_abi=needs_old_abi)
+    if toolkit is None:
+        raise _no_nvlink(rest, target, needs_old_abi=needs_old_abi)
+    _link_with_nvlink(toolkit, original_words, modules, target, output, context)
+
+
+def _refuse_missing_inputs(line: ToolLine, words: Sequence[str]) -> None:
+    """A word that follows a flag may be that flag's value. Any other has to be a file."""
+    if not words:
+        raise line.error("it needs a file to link")
+    for before, word in pairwise(["", *words]):
+        if not (word.startswith("-") or before.startswith("-") or os.path.isfile(word)):
+            raise line.error(f"{word}: no such file")
 
 
 def _read_input(path: str) -> _LinkInput | None:
@@ -77,6 +99,11 @@ def _link_alone(module: _LinkInput, target: Target, is_verbose: bool, context: T
     options = [word for word in module.ptx.options.split() if word not in (*RELOCATABLE_OPTIONS, *_VERBOSE)]
     assembled = context.assemble(module.ptx, target, [*options, "-v"] if is_verbose else options, module.path)
     context.report(assembled.log)
+    if module.is_openmp and not has_new_abi(target) and has_new_abi(target, Cubin(assembled.cubin).toolkit):
+        context.progress.diagnostic(
+            f"nvlink: warning: before LLVM {FIRST_LLVM_WITH_NEW_ABI}, OpenMP's plugin misreads this {target} cubin, "
+            f"since no ptxas of CUDA {LAST_CUDA_WITH_OLD_ABI} or older made it; `fatbin toolchain fetch` gets one"
+        )
     return with_trailer(assembled.cubin, assembled.ptx)
 
 
@@ -87,11 +114,14 @@ def _fetch_ptxas_with_old_abi(target: Target, context: ToolContext) -> None:
 
 
 def _link_with_nvlink(
-    words: Sequence[str], modules: Sequence[_LinkInput], target: Target, output: str, context: ToolContext
+    toolkit: Toolkit,
+    words: Sequence[str],
+    modules: Sequence[_LinkInput],
+    target: Target,
+    output: str,
+    context: ToolContext,
 ) -> None:
     """nvlink takes only its own release's cubins for certain, so the ptxas beside it makes them again."""
-    is_openmp = any(name.startswith("__omp_offloading") for item in modules for name in item.ptx.kernel_names)
-    toolkit = _toolkit_with_nvlink(modules, target, context, old_abi=is_openmp and not has_new_abi(target))
     runner = context.toolchain.runner
     with runner.scratch() as folder:
         remade = {}
@@ -108,21 +138,31 @@ def _link_with_nvlink(
     if not finished.ok:
         raise CompileError(f"{toolkit.nvlink} failed:\n{log.rstrip()}")
     context.report(log)
-    if is_openmp:
+    if any(module.is_openmp for module in modules):
         context.progress.note(f"the {target} image has no PTX for `fatbin retarget`; -foffload-lto would give it some")
 
 
 def _toolkit_with_nvlink(
-    modules: Sequence[_LinkInput], target: Target, context: ToolContext, *, old_abi: bool
-) -> Toolkit:
-    """`old_abi` asks for one whose cubins every OpenMP plugin reads."""
+    modules: Sequence[_LinkInput], target: Target, context: ToolContext, *, needs_old_abi: bool
+) -> Toolkit | None:
+    """`needs_old_abi` asks for one whose cubins every OpenMP plugin reads."""
     for toolkit in context.toolchain.available():
         knows_the_ptx = all(module.ptx.ptx_isa and module.ptx.ptx_isa <= toolkit.ptx_isa for module in modules)
-        is_too_new = old_abi and has_new_abi(target, toolkit.version)
+        is_too_new = needs_old_abi and has_new_abi(target, toolkit.version)
         if toolkit.builds(target) and knows_the_ptx and not is_too_new and os.access(toolkit.nvlink, os.X_OK):
             return toolkit
-    release = f" of CUDA {LAST_CUDA_WITH_OLD_ABI} or older" if old_abi else ""
-    raise ToolchainError(
-        f"a link of several modules for {target} needs NVIDIA's nvlink{release}, and none is installed. "
-        "Compile and link with -foffload-lto, which needs none"
-    )
+    return None
+
+
+def _no_nvlink(words: Sequence[str], target: Target, *, needs_old_abi: bool) -> ToolchainError:
+    """`words` are the inputs, and the flags that a link of one module does not take."""
+    files = list(filter(os.path.isfile, words))
+    flags = " ".join(word for word in words if word not in files)
+    if len(files) > 1:
+        link, fix = "of several modules", "Compile and link with -foffload-lto, which needs none"
+    elif flags:
+        link, fix = f"with {flags}", f"Leave out {flags}"
+    else:
+        link, fix = f"of {files[0]}, which has no PTX,", "Assemble it with this folder's ptxas"
+    release = f" of CUDA {LAST_CUDA_WITH_OLD_ABI} or older" if needs_old_abi else ""
+    return ToolchainError(f"a link {link} for {target} needs NVIDIA's nvlink{release}, and none is installed. {fix}")

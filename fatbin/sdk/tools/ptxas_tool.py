@@ -12,6 +12,7 @@ from fatbin.sdk.tools.tool_context import ToolContext
 from fatbin.sdk.tools.tool_line import ToolLine
 from fatbin.support.files import read_file, refuse_overwriting, write_file
 
+USAGE = "ptxas [-arch TARGET] [-o FILE] [FLAG OF NVIDIA'S PTXAS]... PTX_FILE"
 _DEFAULT_OUTPUT = "elf.o"
 
 

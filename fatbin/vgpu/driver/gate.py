@@ -14,7 +14,7 @@ from fatbin.formats.device import ptx
 from fatbin.formats.device.container import is_container, read_container
 from fatbin.formats.device.cubin import Cubin
 from fatbin.formats.device.image import StoredImage
-from fatbin.formats.device.ptx_trailer import read_trailer
+from fatbin.formats.device.ptx_trailer import read_trailer_if_sound
 from fatbin.formats.elf import MAGIC
 from fatbin.targets.status import Status
 from fatbin.targets.tables import architecture, ptx_isa_of
@@ -80,7 +80,7 @@ def admit(data: bytes, machine: Machine) -> Admitted:
             image = _choose(images, machine)
             return Admitted(image, _read_checked(image, machine), images)
         image = _bare_image(data, machine)
-        trailer = read_trailer(data, image.stored_size) if image.kind == "cubin" else None
+        trailer = read_trailer_if_sound(data, image.stored_size) if image.kind == "cubin" else None
         return Admitted(image, _read_checked(image, machine), trailer=trailer)
     except FormatError as error:
         raise RefusedError(Status.INVALID_PTX if ptx.is_ptx(data) else Status.INVALID_IMAGE, str(error)) from None

@@ -69,3 +69,5 @@ def test_llvms_format_comes_back_exactly(here):
     joined = fatbin.pack(["theirs.bin", image("sm_90").read(), "theirs.bin"], format="llvm-offload")
     assert bytes(joined).startswith(theirs)
     assert len(joined.images) == len(fatbin.Bundle(theirs).images) + 1
+    joined.save("joined.bin")
+    assert bytes(fatbin.pack(["theirs.bin", "joined.bin"], format="llvm-offload")) == bytes(joined)

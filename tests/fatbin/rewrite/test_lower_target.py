@@ -51,6 +51,7 @@ def test_an_instruction_that_the_gpu_lacks_is_refused(here):
 
 def test_the_isa_version_is_lowered_too(here):
     Path("b").write_bytes(container(image("compute_52", isa="8.8")))
-    assert not fatbin.retarget("b", None, "v100@470").ok
+    assert "--lower-target would try a lower ISA" in fatbin.retarget("b", None, "v100@470").left[0]
+    assert "--lower-target" not in fatbin.retarget("b", None, "v100@440").left[0]
     result = fatbin.retarget("b", None, "k40@470,v100@470", lower_target=True)
     assert (result.ok, len(result.warnings)) == (True, 1)

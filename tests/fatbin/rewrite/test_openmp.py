@@ -1,8 +1,8 @@
 """OpenMP programs from clang-19 and the toolkit folder, under LLVM's own plugin."""
 
 import re
-import shlex
 import shutil
+import struct
 from functools import cache
 from pathlib import Path
 
@@ -11,11 +11,11 @@ import pytest
 
 import fatbin
 from fatbin.formats.device.offload_binary import read_binaries
-from tests.support.making import cli, cli_json, toolkit
-from tests.support.openmp import ON_THE_DEVICE, OPENMP_SUM, clang_openmp, run_openmp
+from tests.support.making import SAXPY, cli, cli_json, targets, toolkit
+from tests.support.openmp import LLVM_LIBRARIES, ON_THE_DEVICE, OPENMP_SUM, clang_openmp, run_openmp
 from tests.support.peers import cuda_13, run, system_tool
 from tests.support.programs import images_in
-from tests.support.rewritten import stripped
+from tests.support.rewritten import follow_advice, stripped
 
 pytestmark = pytest.mark.xdist_group("offloading")
 LINKS = {
@@ -44,6 +44,12 @@ def cubins_in(path):
     return sorted(target for target in images_in(path) if target.startswith("sm_"))
 
 
+def ptx_of(program, target):
+    images = [image for found in fatbin.inspect(program)[0].containers for image in found.images]
+    Path("kept.ptx").write_bytes(next(image for image in images if str(image.target) == target).read())
+    return "kept.ptx"
+
+
 def binaries_in(path):
     binary = lief.parse(str(path))
     return list(read_binaries(bytes(binary.get_section(".llvm.offloading").content)))
@@ -59,7 +65,8 @@ def test_checks_advice_takes_it_to_a_newer_gpu_and_prune_makes_it_smaller(built,
     assert "offloading is mandatory" in run_openmp("h100", "app", status=(-6, 134)).stderr
     (result,) = fatbin.check("app", "h100")
     assert result.verdict == "fails"
-    cli(*shlex.split(re.search("`fatbin (.*)`", result.fix)[1]))
+    assert result.reason.startswith("No image for 2 kernels: sm_35 is for")
+    follow_advice(result)
     assert [run_openmp(gpu, "new/app").stdout for gpu in ("h100", "k40@470")] == [ON_THE_DEVICE] * 2
 
     pruned = fatbin.prune("new/app", "small", "h100,v100")
@@ -99,8 +106,8 @@ def test_its_binaries_keep_their_bytes_and_llvm_reads_the_new_one(built, here):
 
 
 def test_prune_keeps_the_images_for_other_devices(sdk_folder, here):
-    targets = ["-fopenmp-targets=nvptx64,x86_64-pc-linux-gnu", "-Xopenmp-target=nvptx64", "--offload-arch=sm_70,sm_80"]
-    clang_openmp(sdk_folder, *targets, "-foffload-lto", OPENMP_SUM, "-o", "app")
+    devices = ["-fopenmp-targets=nvptx64,x86_64-pc-linux-gnu", "-Xopenmp-target=nvptx64", "--offload-arch=sm_70,sm_80"]
+    clang_openmp(sdk_folder, *devices, "-foffload-lto", OPENMP_SUM, "-o", "app")
     fatbin.prune("app", "small", "a100")
     labels = [binary.entries[0].label.strings for binary in binaries_in("small")]
     assert sorted(label["triple"].partition("-")[0] for label in labels) == ["nvptx64", "x86_64"]
@@ -118,11 +125,36 @@ def test_a_cubin_that_the_plugin_would_misread_is_not_added(built):
 def test_a_cubin_that_would_not_load_is_made_again(cuda, gpu, sdk_folder, here):
     root = cuda_13("ptxas").parents[1] if cuda == "13" else toolkit(cuda).root
     flags = ["--offload-arch=sm_80", "-foffload-lto", OPENMP_SUM, "-o", "app"]
-    clang_openmp(sdk_folder, *flags, env={"FATBIN_CUDA_PATH": str(root), "FATBIN_OFFLINE": "1"})
+    said = clang_openmp(sdk_folder, *flags, env={"FATBIN_CUDA_PATH": str(root), "FATBIN_OFFLINE": "1"}).stderr
+    assert ("plugin misreads this sm_80 cubin" in said) == (cuda == "13")
+    assert fatbin.check("app", gpu)[0].fix.startswith("Run `fatbin retarget --gpu")
     assert run_openmp(gpu, "app", status=(-6, -11, 134, 139)).stdout == ""
     (change,) = fatbin.retarget("app", "mended", gpu).changes
     assert (change.before.verdict, change.after.verdict, len(binaries_in("mended"))) == ("fails", "native", 1)
     assert run_openmp(gpu, "mended").stdout == ON_THE_DEVICE
+
+
+def test_one_cubin_that_would_not_load_fails_the_program_though_another_would(sdk_folder, here):
+    flags = ["--offload-arch=sm_80,sm_86", "-foffload-lto", OPENMP_SUM, "-o", "app"]
+    clang_openmp(sdk_folder, *flags, env={"FATBIN_CUDA_PATH": toolkit("12.9").root})
+    fatbin.retarget("app", "half", "a100@470")
+    assert run_openmp("a40@470", "half", status=(-6, -11, 134, 139)).stdout == ""
+    (result,) = fatbin.check("half", "a40@470")
+    assert (result.verdict, "may take that cubin" in result.reason) == ("fails", True)
+    follow_advice(result)
+    fatbin.prune("half", "small", "a40@470")
+    assert [run_openmp("a40@470", program).stdout for program in ("new/half", "small")] == [ON_THE_DEVICE] * 2
+
+
+@pytest.mark.parametrize("field", [8, 16], ids=["version", "fatbin"])
+def test_a_cubin_runs_and_is_judged_though_the_ptx_after_it_cannot_be_read(field, built, here):
+    content = bytearray(built().read_bytes())
+    for trailer in re.finditer(b"FATBINPX", content):
+        content[trailer.start() + field] ^= 0x40
+    shutil.copy(built(), "app")
+    Path("app").write_bytes(content)
+    assert [result.verdict for result in fatbin.check("app", "v100,h100")] == ["native", "fails"]
+    assert run_openmp("v100", "app", "--bundle", ptx_of(built(), "compute_70")).stdout == ON_THE_DEVICE
 
 
 def test_lowering_keeps_the_ptx_as_it_was_written(built, here):
@@ -143,21 +175,26 @@ def test_a_program_from_nvidias_tools_can_be_pruned_and_has_no_ptx_to_add_from(o
     assert run_openmp("a100", "small", "--bundle", text).stdout == ON_THE_DEVICE
 
 
+def assert_left_alone(program, reason):
+    pruned = fatbin.prune(program, "fewer", "v100")
+    retargeted = fatbin.retarget(program, "more", "h100")
+    assert (pruned.ok, retargeted.ok) == (True, False)
+    assert all(reason in result.left[0] for result in (pruned, retargeted))
+    assert Path("fewer").read_bytes() == Path("more").read_bytes() == Path(program).read_bytes()
+
+
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        ("HIDDEN(images = ADDR(.llvm.offloading));", "is in no table that we know"),
-        ("SECTIONS { .llvm.offloading : { images = .; *(.llvm.offloading) } } INSERT AFTER .rodata;", "its images"),
+        ("HIDDEN(images = ADDR(.llvm.offloading));", "is in no table that fatbin knows"),
+        ("SECTIONS { .llvm.offloading : { images = .; *(.llvm.offloading) } } INSERT AFTER .rodata;", "is in no table"),
     ],
 )
 def test_images_that_something_else_refers_to_are_not_moved(script, reason, built, here):
     Path("refer.c").write_text("extern const char images[]; const void *kept = images;")
     Path("script").write_text(script)
     linking = ["-Wl,-T,script"] if "SECTIONS" in script else ["script"]
-    program = built(here / "refer.c", *linking)
-    for command, gpu in (("prune", "v100"), ("retarget", "h100")):
-        assert reason in cli(command, program, "--gpu", gpu, "-o", "out", status=2).stderr
-    assert not Path("out").exists()
+    assert_left_alone(built(here / "refer.c", *linking), reason)
 
 
 def test_a_descriptor_with_another_count_is_refused(built, here):
@@ -166,5 +203,58 @@ def test_a_descriptor_with_another_count_is_refused(built, here):
     content = bytearray(built().read_bytes())
     content[offset] = 2
     Path("app").write_bytes(content)
-    with pytest.raises(fatbin.InputError, match="does not belong to one descriptor"):
-        fatbin.retarget("app", None, "h100")
+    assert_left_alone("app", "does not belong to one descriptor")
+
+
+def test_a_partial_link_is_refused(built, here):
+    run("cc", built("-r", "-lomptarget.devicertl"), "-o", "app", f"-L{LLVM_LIBRARIES}", "-lomp", "-lomptarget")
+    assert_left_alone("app", "as after clang -r")
+    assert "retarget" not in fatbin.check("app", "h100")[0].fix
+
+
+def test_rows_that_lead_to_whole_binaries_stay_so(built, here):
+    """That is the table of LLVM 17 and older."""
+    program = built("-no-pie")
+    Path("app").write_bytes(program.read_bytes().replace(table_of(program, whole=False), table_of(program, whole=True)))
+    assert Path("app").read_bytes() != program.read_bytes()
+    fatbin.retarget("app", "more", "h100")
+    assert table_of("more", whole=True) in Path("more").read_bytes()
+
+
+def table_of(program, whole):
+    """What the rows of a program with fixed addresses have to be."""
+    binary = lief.parse(str(program))
+    section = binary.get_section(".llvm.offloading").virtual_address
+    kernels = binary.get_section("omp_offloading_entries")
+    rows = b""
+    for found in binaries_in(program):
+        (entry,) = found.entries
+        start = section + found.offset + (0 if whole else entry.offset)
+        end = start + len(found.data if whole else entry.content)
+        rows += struct.pack("<4Q", start, end, kernels.virtual_address, kernels.virtual_address + kernels.size)
+    return rows
+
+
+@pytest.fixture
+def with_cuda(built, sdk_folder, here):
+    """A library of OpenMP's images and then CUDA's, where the end of the former is the start of the latter."""
+    cli("nvcc", "--arch", "sm_70,sm_80", "-c", SAXPY, "-Xcompiler", "-fPIC", "-o", "saxpy.o")
+    runtime = [f"-L{sdk_folder}/lib64", f"-Wl,-rpath,{sdk_folder}/lib64", "-lcudart"]
+    return lambda *flags: built(here / "saxpy.o", "-shared", *runtime, *flags)
+
+
+def test_cudas_fatbins_in_the_same_file_are_rewritten_too(with_cuda):
+    assert fatbin.retarget(with_cuda(), "more", "h100").ok
+    fatbin.prune("more", "libboth.so", "h100")
+    assert sorted(targets(found)[0] for found in fatbin.inspect("libboth.so")[0].containers) == ["sm_90"] * 2
+    run("cc", "-o", "app", Path("libboth.so").absolute())
+    assert run_openmp("h100", "app").stdout == ON_THE_DEVICE
+
+
+def test_cudas_fatbins_are_pruned_though_openmps_images_cannot_move(with_cuda):
+    program = with_cuda("-Wl,--emit-relocs")
+    (left,) = fatbin.prune(program, "fewer", "v100").left
+    assert "--emit-relocs" in left
+    kept = {found.section: targets(found) for found in fatbin.inspect("fewer")[0].containers}
+    assert (kept[".nv_fatbin"], len(kept[".llvm.offloading"])) == (["sm_70"], 6)
+    assert "retarget" not in fatbin.check(program, "h100")[0].fix

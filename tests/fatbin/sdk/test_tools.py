@@ -64,9 +64,14 @@ def test_a_stored_cubin_of_each_version_gives_its_ptx_and_nvdisasm_reads_it():
         ("ptxas", "-arch sm_20 k.ptx", "cannot make a cubin for sm_20"),
         ("ptxas", "-arch sm_50 k.ptx", "k.ptx cannot be assembled for sm_50"),
         ("ptxas", "k.ptx --no-such-flag", "Unknown option"),
-        ("ptxas", "k.ptx -o k.ptx", "k.ptx"),
+        ("ptxas", "k.ptx -o k.ptx", "is also an input"),
         ("ptxas", "k.ptx -o", "-o needs a value"),
         ("nvlink", "k.ptx", "needs both -o FILE and -arch"),
+        ("nvlink", "-o b -arch sm_35 absent.o", "absent.o: no such file"),
+        ("nvlink", "-o b -arch sm_35", "needs a file to link"),
+        ("nvlink", "-o b -arch sm_35 text", "of text, which has no PTX, for sm_35 needs NVIDIA's nvlink"),
+        ("nvlink", "-o b -arch sm_35 text -lm", "Leave out -lm"),
+        ("nvlink", "-o b -arch sm_35 text k.ptx", "link with -foffload-lto"),
         ("fatbinary", "--create b --image=file=text", "text: neither a cubin nor PTX"),
         ("fatbinary", "--create b --image=file=k.ptx --embedded-fatbin=b.c", "--embedded-fatbin=b.c is not supported"),
         ("fatbinary", "--create b --image=profile=sm_70", "names no file"),
@@ -84,6 +89,7 @@ def test_a_wrong_call_is_named_and_writes_nothing(name, words, complaint, tool):
 @pytest.mark.parametrize("name", ["ptxas", "nvlink", "fatbinary"])
 def test_meson_finds_the_release_after_the_last_v(name, tool):
     assert tool(name, "--version").rpartition("V")[2].startswith("11.8.89")
+    assert tool(name, "--help").startswith(f"Usage: {name} ")
 
 
 def test_fatbinary_adds_the_folders_targets_and_lowers_only_with_a_warning(tools):
@@ -116,16 +122,23 @@ def test_clang_compiles_cuda_with_it(flags, sdk_folder, here):
         (".extern .global .u32 absent;", "ld.global.u32 r, [absent];", "undefined reference to absent"),
         (".extern .const .u32 absent;", "ld.const.u32 r, [absent];", "undefined reference to absent"),
         (".extern .func absent();", "call absent;", "Unresolved extern function 'absent'"),
-        (".extern .shared .b32 dynamic[];", "ld.shared.u32 r, [dynamic];", None),
     ],
 )
 def test_nvlink_refuses_what_is_not_defined(declaration, use, complaint, tool):
+    assemble_with(declaration, use, tool)
+    assert complaint in tool("nvlink", "-o", "k.img", "-arch", "sm_70", "k.o", fails=True)
+
+
+def test_nvlink_takes_dynamic_shared_memory_as_defined(tool):
+    assemble_with(".extern .shared .b32 dynamic[];", "ld.shared.u32 r, [dynamic];", tool)
+    tool("nvlink", "-o", "k.img", "-arch", "sm_70", "-L", "/usr/lib", "k.o")
+    assert [Cubin(Path(name).read_bytes()).relocatable for name in ("k.o", "k.img")] == [True, False]
+
+
+def assemble_with(declaration, use, tool):
     text = ptx_text("sm_70", body=f".reg .u32 r; .reg .u64 a; {use} st.global.u32 [a], r; ret;").decode()
     Path("k.ptx").write_text(text.replace(".visible", f"{declaration}\n.visible"))
     tool("ptxas", "-c", "k.ptx", "-o", "k.o")
-    assert Cubin(Path("k.o").read_bytes()).relocatable
-    said = tool("nvlink", "-o", "k.img", "-arch", "sm_70", "-L", "/usr/lib", "k.o", fails=bool(complaint))
-    assert complaint in said if complaint else not Cubin(Path("k.img").read_bytes()).relocatable
 
 
 def test_a_link_without_lto_needs_a_real_nvlink(sdk_folder, cuda_with_nvlink, here):
