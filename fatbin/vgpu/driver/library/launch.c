@@ -120,10 +120,11 @@ static CUresult gather_params(const Function *function, void **pointers, void **
 }
 
 static CUresult launch_kernel(const LaunchConfig *config, void *kernel, void **pointers, void **extra) {
-  Context *context;
-  Stream *stream;
+  /* A stream knows its context. LLVM's OpenMP plugin relies on that: it launches with another one current, or none. */
+  Stream *stream = config->stream;
+  Context *context = IS(stream, STREAM) ? stream->context : NULL;
   Function *function;
-  TRY(current_context(&context));
+  if (!context) TRY(current_context(&context));
   TRY(find_stream(config->stream, context, &stream));
   TRY(as_function(kernel, &function));
   REQUIRE(function->module->context == context && (!stream || stream->context == context), ERROR_INVALID_HANDLE);

@@ -148,6 +148,9 @@ def _invoke(step: Step, target: Operand, callee: object, offsets: list[str]) -> 
         # `translate` replaces this placeholder with the callee's C name.
         _call_routine(step, f"CALLEE({callee.name})", args)
     elif system_call and system_call.formal_count == len(offsets):
+        if callee.name in ("malloc", "free"):
+            # They are slow on a GPU. LLVM's dynamic schedules count on other threads running before they return.
+            step.suspend("YIELDING")
         step.code.append(f"w->provide(t, {system_call.c_name}, {args}, {step.line});")
     else:
         raise step.unsupported(f" to {callee.name}, which the module does not define")
