@@ -63,8 +63,8 @@ class Coverage:
     units: Units | None = None
     lack: Lack | None = None
     trapping: frozenset[str] = frozenset()
-    #: Whether its image does not load, and the runtime may take it though another with the same kernels would.
-    may_be_taken_instead: bool = False
+    #: The driver refuses this cubin, but OpenMP's plugin may choose it and try no other. Its kernels then fail.
+    blocks_other_images: bool = False
 
     @property
     def refusals(self) -> set[Refusal]:
@@ -160,7 +160,7 @@ def _choose_for_openmp(labels: Labels, gpu: Gpu, host: HostSide) -> Coverage:
     if refusal in (Refusal.OPENMP_HAS_NO_JIT, Refusal.OPENMP_MISREADS):
         return Coverage(Support.NONE, frozenset(), [Judgement(image, gpu, refusal)], lack=Lack.NO_IMAGE)
     coverage = _choose(labels, gpu, "driver")
-    return replace(coverage, may_be_taken_instead=refusal is None and coverage.support is Support.NONE)
+    return replace(coverage, blocks_other_images=refusal is None and coverage.support is Support.NONE)
 
 
 def _encoding_refusal(image: ImageLabel, gpu: Gpu, loader: Loader) -> Refusal | None:
@@ -190,15 +190,15 @@ def _link_again(linked: Coverage, inputs: Sequence[Labels], gpu: Gpu, loader: Lo
 
 
 def _merge_by_name(pooled: list[Coverage]) -> Iterator[Coverage]:
-    """Each kernel counts once: for the best of the containers that have it, unless a bad one may be taken instead."""
+    """Count each kernel once, for the best container that has it. A cubin that blocks other images comes first."""
 
     def preference(coverage: Coverage) -> tuple[bool, Support, int]:
         target = coverage.used[0].target if coverage.used else None
         newest_first = -target.number if target else 0
-        return not coverage.may_be_taken_instead, coverage.support, newest_first
+        return not coverage.blocks_other_images, coverage.support, newest_first
 
     settled: set[str] = set()
     for coverage in sorted(pooled, key=preference):
         yield replace(coverage, kernels=coverage.kernels - settled, trapping=coverage.trapping - settled)
-        if coverage.support is not Support.NONE or coverage.may_be_taken_instead:
+        if coverage.support is not Support.NONE or coverage.blocks_other_images:
             settled |= coverage.kernels

@@ -14,6 +14,7 @@ from fatbin.audit.package_verdict import oldest_full_driver
 from fatbin.audit.profile import Profile
 from fatbin.audit.result import Verdict
 from fatbin.audit.verdict import VERDICT_OF_SUPPORT, Assessment, Rules
+from fatbin.formats.device.container import OffloadRuntime
 from fatbin.formats.device.families import family_of
 from fatbin.targets.driver_version import Driver
 from fatbin.targets.target import Target, Version
@@ -40,12 +41,17 @@ def details_of(assessments: Sequence[Assessment], rules: Rules) -> BinaryDetails
     profile = assessments[0].profile
     count_families = cache(_count_families)  # Most images have the kernels of some other.
     counts: Counter[str] = Counter()
+    of_openmp: set[str] = set()  # Each of its images is a unit, and has the kernels of the others.
     for units in profile.units:
+        if units.shape.runtime is OffloadRuntime.OPENMP:
+            of_openmp |= units.some_kernels
+            continue
         for images in units.contents:
             in_any_image: Counter[str] = Counter()
             for names in {image.names for image in images if image}:
                 in_any_image |= count_families(names)
             counts.update(in_any_image)
+    counts.update(_count_families(of_openmp))
     support_by_gpu: list[dict[str, Verdict]] = []
     for assessment in assessments:
         best_first = sorted([] if assessment.blocker else assessment.served, key=lambda coverage: coverage.support)

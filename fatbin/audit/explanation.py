@@ -172,7 +172,7 @@ def _on_runtimes_choice(assessment: Assessment) -> Iterable[str]:
     of_sycl = [unit for unit in assessment.unserved if unit.units and unit.units.shape.runtime is OffloadRuntime.SYCL]
     if of_sycl and not kernels_of(of_sycl).isdisjoint(kernels_of(assessment.served)):
         yield "Another of its fatbins would do, but DPC++ takes one without checking the GPU."
-    if any(unit.may_be_taken_instead for unit in assessment.unserved):
+    if any(unit.blocks_other_images for unit in assessment.unserved):
         yield "LLVM's OpenMP plugin may take that cubin, and tries no other."
 
 
@@ -183,16 +183,20 @@ def _refused(unserved: Sequence[Coverage]) -> list[Judgement[ImageLabel]]:
 def _refusals(refused: Iterable[Judgement[ImageLabel]], gpu: Gpu) -> list[str]:
     targets_by_cause: dict[str, list[str]] = {}
     for_other_gpus = set()
-    on_unused_ptx = []
+    unused_ptx = {}
     for judgement in refused:
         if judgement.refusal is Refusal.OTHER_GPU and judgement.image.target:
             for_other_gpus.add(judgement.image.target)
-        elif judgement.refusal is Refusal.OPENMP_HAS_NO_JIT:
-            on_unused_ptx = [f"{label(judgement.image)} {explain(judgement)}"]
+        elif judgement.refusal is Refusal.OPENMP_HAS_NO_JIT and judgement.image.target:
+            unused_ptx[judgement.image.target] = explain(judgement)
         else:
             targets_by_cause.setdefault(explain(judgement), []).append(label(judgement.image))
     clauses = [f"{' or '.join(dict.fromkeys(targets))} {cause}" for cause, targets in targets_by_cause.items()]
-    return clauses + _other_targets(sorted(for_other_gpus), gpu, follow_others=bool(clauses)) + on_unused_ptx
+    clauses += _other_targets(sorted(for_other_gpus), gpu, follow_others=bool(clauses))
+    if unused_ptx:
+        nearest = max(unused_ptx)
+        clauses.append(f"{nearest} {unused_ptx[nearest]}")
+    return clauses
 
 
 def _other_targets(targets: Sequence[Target], gpu: Gpu, follow_others: bool) -> list[str]:

@@ -49,7 +49,7 @@ def advise_on(assessment: Assessment, newer_driver: Driver | None) -> Advice | N
         if newer_driver:
             return Advice(Remedy.UPDATE_DRIVER, driver=newer_driver)
         return Advice(Remedy.USE_OTHER_RELEASE, (gpu.capability,))
-    if _can_build_for(gpu) and (advice := advise_on_offloading(assessment, newer_driver)):
+    if advice := advise_on_offloading(assessment, newer_driver, can_build=_can_build_for(gpu)):
         return advice
     if assessment.unserved:
         return _for_missing(assessment, newer_driver)

@@ -33,6 +33,7 @@ class ObstacleCause(Enum):
     DEVICE_LINKED = auto()
     RELOCATABLE = auto()
     CANNOT_GROW = auto()
+    OFFLOAD_CANNOT_MOVE = auto()
     IN_A_DLL = auto()
     CHOSEN_BY_PROGRAM = auto()
     WRONG_DRIVER = auto()
@@ -41,6 +42,7 @@ class ObstacleCause(Enum):
     SCHEDULING_DIFFERS = auto()
     OPENMP_HAS_NO_PTX = auto()
     OPENMP_MISREADS = auto()
+    DRIVER_TOO_OLD = auto()
     NO_PTXAS = auto()
     ISA_TOO_NEW = auto()
     REFUSED = auto()
@@ -50,6 +52,7 @@ _WORDS = {
     ObstacleCause.DEVICE_LINKED: "it is device-linked code (-rdc), which needs nvlink; build it again",
     ObstacleCause.RELOCATABLE: "it is relocatable code (-rdc), which needs nvlink; build it again",
     ObstacleCause.CANNOT_GROW: "its container cannot grow, because not all that refers to it is known",
+    ObstacleCause.OFFLOAD_CANNOT_MOVE: "its images cannot move to make room",
     ObstacleCause.IN_A_DLL: "fatbin cannot add to a Windows DLL or program; build it again",
     ObstacleCause.CHOSEN_BY_PROGRAM: "the program itself chooses among these images, and would not know of a new one",
     ObstacleCause.WRONG_DRIVER: "{}",
@@ -62,6 +65,7 @@ _WORDS = {
     ObstacleCause.OPENMP_MISREADS: (
         f"its OpenMP plugin would misread such a cubin; build it again with LLVM {FIRST_LLVM_WITH_NEW_ABI} or later"
     ),
+    ObstacleCause.DRIVER_TOO_OLD: f"{{}} takes no cubin of CUDA {OLDEST_PTXAS}, whose ptxas is fatbin's oldest",
     ObstacleCause.NO_PTXAS: "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes",
     ObstacleCause.ISA_TOO_NEW: (
         "no ptxas both knows its PTX (ISA {}) and makes cubins that {} takes; --lower-target would try a lower ISA"
@@ -114,10 +118,16 @@ class CubinMaker:
             return Obstacle(ObstacleCause.WRONG_DRIVER, (mismatch,))
         if needs_old_abi and has_new_abi(gpu.target):
             return Obstacle(ObstacleCause.OPENMP_MISREADS)
+        suitable = suitable_ptx(images, gpu.capability)
+        # PTX that a ptxas takes as it is comes before nearer PTX whose ISA version would have to be lowered.
+        attempts = [(ptx, False) for ptx in suitable]
+        if self._lower_target:
+            attempts += [(ptx, True) for ptx in suitable]
         obstacle = None
-        for ptx in suitable_ptx(images, gpu.capability):
+        for ptx, lower_isa in attempts:
             assert ptx.target
-            outcome = self._task(ptx, gpu.target._replace(suffix=ptx.target.suffix), gpu, needs_old_abi)
+            target = gpu.target._replace(suffix=ptx.target.suffix)
+            outcome = self._task(ptx, target, gpu, needs_old_abi, lower_isa=lower_isa)
             if isinstance(outcome, PtxasTask) or outcome.cause is ObstacleCause.RELOCATABLE:
                 return outcome
             obstacle = outcome
@@ -127,29 +137,33 @@ class CubinMaker:
         lowering = find_lowering(images, gpu.target)
         if lowering and self._lower_target:
             if lowering.is_allowed:
-                return self._task(lowering.ptx, gpu.target, gpu, needs_old_abi)
+                return self._task(lowering.ptx, gpu.target, gpu, needs_old_abi, lower_isa=True)
             return Obstacle(ObstacleCause.SCHEDULING_DIFFERS, (lowering.why_not_allowed,))
         if lowering and lowering.is_allowed:
             return Obstacle(ObstacleCause.ONLY_NEWER_PTX, (lowering.written_for,))
         return Obstacle(ObstacleCause.NO_PTX)
 
-    def _task(self, ptx: StoredImage, target: Target, gpu: Gpu, needs_old_abi: bool) -> PtxasTask | Obstacle:
+    def _task(
+        self, ptx: StoredImage, target: Target, gpu: Gpu, needs_old_abi: bool, *, lower_isa: bool
+    ) -> PtxasTask | Obstacle:
         assert ptx.ptx_isa
         if RELOCATABLE_OPTIONS.intersection(ptx.options.split()):
             return Obstacle(ObstacleCause.RELOCATABLE)
         # Every named GPU that would choose the new cubin has to be able to load it.
         users = [other for other in (gpu, *self._gpus) if fit(target, other.capability) is not Standing.REFUSED]
         drivers = [user.driver for user in users]
-        # A plugin that needs the old ABI takes the cubins that a driver of that time does.
+        # A plugin that needs the old ABI counts as one more driver, of the last CUDA that has that ABI.
         limits = [*drivers, Driver.for_cuda(LAST_CUDA_WITH_OLD_ABI)] if needs_old_abi else drivers
         toolkits = self._toolchain.assemblers(target, ptx.ptx_isa, limits)
-        if not toolkits and self._lower_target:
+        if not toolkits and lower_isa:
             toolkits = self._toolchain.assemblers(target, drivers=limits)
         if toolkits:
             return PtxasTask(ptx, target, tuple(toolkits), needs_old_abi)
-        may_lower_isa = not self._lower_target and all(driver.loads_cubins_of(OLDEST_PTXAS) for driver in drivers)
-        cause = ObstacleCause.ISA_TOO_NEW if may_lower_isa else ObstacleCause.NO_PTXAS
-        return Obstacle(cause, (ptx.ptx_isa, min(drivers) if min(drivers) == min(limits) else "its OpenMP plugin"))
+        if too_old := [driver for driver in drivers if not driver.loads_cubins_of(OLDEST_PTXAS)]:
+            return Obstacle(ObstacleCause.DRIVER_TOO_OLD, (min(too_old),))
+        cause = ObstacleCause.NO_PTXAS if lower_isa else ObstacleCause.ISA_TOO_NEW
+        plugin_is_the_limit = min(limits) < min(drivers)
+        return Obstacle(cause, (ptx.ptx_isa, "its OpenMP plugin" if plugin_is_the_limit else min(drivers)))
 
     def make(self, task: PtxasTask) -> PackedEntry | Obstacle:
         text = read_checked_if_recorded(task.ptx)

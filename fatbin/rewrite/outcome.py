@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 
 from fatbin.audit.result import Result
 
-StayCause = Literal["usable", "undecoded", "last_image", "not_in_fatbin", "cannot_move", "left_whole"]
+StayCause = Literal["usable", "for_retarget", "undecoded", "last_image", "not_in_fatbin", "cannot_move", "left_whole"]
 
 #: Each completes a sentence that starts with a size.
 _STAY_REASONS: dict[StayCause, str] = {
     "usable": "is code that the named GPUs can use",
+    "for_retarget": "is kept for its PTX, which OpenMP's plugin does not load, but `fatbin retarget` can assemble",
     "undecoded": "is code that fatbin cannot decode, such as LTO-IR, whose label suits a named GPU",
     "last_image": "is for other GPUs, but is the last image of its container, which the host may register or index",
     "not_in_fatbin": "is for other GPUs, but is a file of its own, lies loose among data, or is in an LLVM format",

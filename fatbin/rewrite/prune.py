@@ -104,13 +104,16 @@ class PrunePass:
         for_nvidia = list(filter(is_for_nvidia, container.images))
         if not for_nvidia:
             return container.images
-        used = set(self._used_images(container.with_images(for_nvidia)))
-        for gpu in self._gpus:  # The plugin may pass over the image that the driver would choose.
+        # Where no cubin suits a GPU, this has PTX, which the plugin does not load but `retarget` needs.
+        chosen_by_driver = self._used_images(container.with_images(for_nvidia))
+        chosen_by_plugin: list[StoredImage] = []
+        for gpu in self._gpus:
             taken = [
                 image for image in for_nvidia if not plugin_refusal(image, gpu.capability, needs_old_abi=needs_old_abi)
             ]
-            used.update(_used_by(gpu, container.with_images(taken)))
-        dropped = {image.offload_binary for image in for_nvidia} - {image.offload_binary for image in used}
+            chosen_by_plugin += _used_by(gpu, container.with_images(taken))
+        used = {image.offload_binary for image in (*chosen_by_driver, *chosen_by_plugin)}
+        dropped = {image.offload_binary for image in for_nvidia} - used
         return {image for image in container.images if image.offload_binary not in dropped}
 
     def _used_images(self, container: Container) -> Collection[StoredImage]:
@@ -145,11 +148,10 @@ class PrunePass:
             new_sizes = {entry.images[0]: entry.size for entry in entries if not entry.is_group}
             is_prunable = container.format == "fatbin" or _is_movable_openmp(container, growable)
             causes = {image: self._why_it_stays(image, is_prunable) for image in images}
-            # A cubin stays for the sake of the PTX that follows it, and the other way round.
-            usable = {image.offload_binary for image, cause in causes.items() if cause == "usable"} - {None}
+            if container.runtime is OffloadRuntime.OPENMP:
+                causes = _by_offload_binary(causes)
             for image, cause in causes.items():
-                size = new_sizes.get(image, image.stored_size)
-                stayed["usable" if image.offload_binary in usable else cause] += size
+                stayed[cause] += new_sizes.get(image, image.stored_size)
         return stayed
 
     def _why_it_stays(self, image: StoredImage, is_prunable: bool) -> StayCause:
@@ -161,6 +163,18 @@ class PrunePass:
             return "usable"
         is_for_other_vendor = image.offload_binary is not None and not image.loadable
         return "last_image" if is_prunable and not is_for_other_vendor else "not_in_fatbin"
+
+
+def _by_offload_binary(causes: Mapping[StoredImage, StayCause]) -> dict[StoredImage, StayCause]:
+    """An OpenMP cubin and its PTX share an offload binary, so both stay for the same cause."""
+    usable = {(image.offload_binary, image.kind) for image, cause in causes.items() if cause == "usable"}
+    shared = dict(causes)
+    for image in causes:
+        if (image.offload_binary, "cubin") in usable:
+            shared[image] = "usable"
+        elif (image.offload_binary, "ptx") in usable:
+            shared[image] = "for_retarget"
+    return shared
 
 
 def _is_movable_openmp(container: Container, growable: Collection[Container]) -> bool:

@@ -103,7 +103,8 @@ class RetargetPass:
             elif isinstance(file.host, PeHost):
                 yield _Gap(container, gpu, Obstacle(ObstacleCause.IN_A_DLL))
             elif not can_grow:
-                yield _Gap(container, gpu, Obstacle(ObstacleCause.CANNOT_GROW))
+                cause = ObstacleCause.OFFLOAD_CANNOT_MOVE if container.runtime else ObstacleCause.CANNOT_GROW
+                yield _Gap(container, gpu, Obstacle(cause))
             else:
                 yield _Gap(container, gpu, task)
                 for later in self._outranked(container, gpu):
@@ -129,7 +130,7 @@ class RetargetPass:
                 if not has_ptx:
                     yield _Gap(container, gpu, Obstacle(ObstacleCause.OPENMP_HAS_NO_PTX))
                 elif not can_grow:
-                    yield _Gap(container, gpu, Obstacle(ObstacleCause.CANNOT_GROW))
+                    yield _Gap(container, gpu, Obstacle(ObstacleCause.OFFLOAD_CANNOT_MOVE))
                 else:
                     yield _Gap(container, gpu, self._maker.plan(container.images, gpu, needs_old_abi=needs_old_abi))
 
@@ -156,7 +157,10 @@ def _has_cubin_for(gpu: Gpu, images: Sequence[StoredImage]) -> bool:
 
 
 def _lacking_in_openmp(container: Container, gpu: Gpu, needs_old_abi: bool) -> Iterator[Gpu]:
-    """What to make cubins for, so that `gpu` is served. Each cubin that suits it and would not load is made again."""
+    """Yield `gpu` if no cubin suits it.
+
+    For each cubin that suits it but would not load, yield `gpu` with that cubin's capability, so that it is replaced.
+    """
     suits_any = False
     for image in container.images:
         if image.kind == "cubin" and image.target and fit(image.target, gpu.capability) is Standing.LOADS:

@@ -35,7 +35,7 @@ class Lowering(Generic[ImageT]):
 
 
 def suitable_ptx(images: Iterable[ImageT], capability: Version) -> list[ImageT]:
-    """That which needs no lowering, best first, whatever its ISA version."""
+    """Return the PTX images that need no lower `.target`, best first, whatever their ISA version."""
     judgements = rank(images, FUTURE._replace(capability=capability), cubins=False)
     return [judgement.image for judgement in judgements if judgement.standing is Standing.LOADS]
 

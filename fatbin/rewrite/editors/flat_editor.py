@@ -7,7 +7,6 @@ from typing import IO
 from fatbin.formats.buffers import Buffer
 from fatbin.formats.device.container import Container
 from fatbin.formats.host.detect import is_host_file
-from fatbin.formats.packages.registry import format_of
 from fatbin.rewrite.editors.editor import Editor
 from fatbin.rewrite.patchwork import Patchwork, UnsafeError
 from fatbin.rewrite.rebuild import as_container
@@ -18,7 +17,7 @@ class FlatEditor(Editor):
 
     @staticmethod
     def matches(head: Buffer) -> bool:
-        return format_of(head) is None
+        return True
 
     def write(self, output: IO[bytes]) -> bool:
         data = self.source.data.view

@@ -33,7 +33,7 @@ def is_in_any(address: int, extents: Sequence[range]) -> bool:
 def refuse_other_referrers(
     pointers: Pointers, span: range, starts: Collection[int], unknown_pointers: Collection[int]
 ) -> None:
-    """The images lie in `span`, and `starts` are their addresses."""
+    """Raise `UnsafeError` if anything but the tables refers to the images. They lie at `starts`, within `span`."""
     if unknown_pointers:
         first = min(unknown_pointers)
         raise UnsafeError(f"the pointer at byte {first:,} leads to them, and is in no table that fatbin knows")

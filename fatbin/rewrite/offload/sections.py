@@ -27,7 +27,7 @@ class OffloadSection(Protocol):
         """The offsets of its tables' pointers to the ends of images."""
 
     def has_to_move(self, contents: NewContents) -> bool:
-        """If not, its containers are changed where they lie, and keep their sizes."""
+        """Whether the section has to be laid out again. Otherwise its containers are changed in place."""
 
     def shrink(self, layout: LinkedLayout, contents: NewContents) -> None:
         """Put the new content in the old place if it fits there, and free the rest."""

@@ -41,7 +41,7 @@ class _Slots(NamedTuple):
 class SyclSection:
     """An `OffloadSection`. The constructor raises `UnsafeError` if the fatbins cannot move.
 
-    They have a section of their own, or lie among other data in `.rodata`. They leave that only if one has to grow.
+    They have a section of their own, or lie in `.rodata`. Those there move to a new section only if one has to grow.
     """
 
     def __init__(self, host: ElfHost, index: int, containers: Sequence[Container]) -> None:

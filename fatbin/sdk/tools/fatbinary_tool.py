@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fatbin.errors import CompileError, reading
+from fatbin.errors import CompileError, InputError, reading
 from fatbin.formats.device import ptx as ptx_text
 from fatbin.formats.device.image import StoredImage
 from fatbin.formats.device.packing import write_container
@@ -66,6 +66,8 @@ def _read_images(paths: Sequence[str], context: ToolContext) -> list[StoredImage
         with reading(path):
             image = StoredImage.from_bytes(data)
             if image.kind == "ptx":
+                if image.target in given:
+                    raise InputError(f"{given[image.target][0]} and {path} are both for {image.target}; give one")
                 given[image.target] = path, image
                 continue
             cubins.append(image)

@@ -22,6 +22,8 @@ from fatbin.sdk.tools.tool_line import ToolLine
 from fatbin.support.files import read_file, refuse_overwriting, write_file
 from fatbin.targets.cubin_abi import FIRST_LLVM_WITH_NEW_ABI, LAST_CUDA_WITH_OLD_ABI, has_new_abi
 from fatbin.targets.driver_version import Driver
+from fatbin.targets.judgement import Standing
+from fatbin.targets.ranking import fit
 from fatbin.targets.target import Target
 from fatbin.toolchain.ptxas import RELOCATABLE_OPTIONS, assemble
 from fatbin.toolchain.resolver import MissingPartError
@@ -53,6 +55,9 @@ def run(line: ToolLine, context: ToolContext) -> None:
     files = list(filter(os.path.isfile, line.words))
     refuse_overwriting(output, files)
     modules = [module for module in map(_read_input, files) if module]
+    for module in modules:
+        if fit(module.cubin.target, target.capability) is Standing.REFUSED:
+            raise line.error(f"{module.path} is for {module.cubin.target}, and not for {target}; compile it again")
     original_words = list(line.words)
 
     is_verbose = line.take_flag(*_VERBOSE)

@@ -223,7 +223,7 @@ def test_prune_leaves_what_it_cannot_write_and_says_so(bad):
     members = {"k.fatbin": bad, "data.csv.gz": gzip.compress(b"1,2"), "more.tar": tarred({"k.fatbin": bad})}
     (left,) = fatbin.prune(packing.wheel("k", members), None, "a100").left
     assert "more.tar was left as it was" in left
-    for content in (conda({"k.fatbin": bad}), deb({"k.fatbin": bad})):
+    for content in (conda({"k.fatbin": bad}), deb({"k.fatbin": bad}), tarred({"\x7fELF": b"", "k.fatbin": bad})):
         with pytest.raises(fatbin.InputError, match="unpack it first"):
             fatbin.prune(saved(content), None, "a100")
 

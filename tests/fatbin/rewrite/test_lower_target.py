@@ -55,3 +55,9 @@ def test_the_isa_version_is_lowered_too(here):
     assert "--lower-target" not in fatbin.retarget("b", None, "v100@440").left[0]
     result = fatbin.retarget("b", None, "k40@470,v100@470", lower_target=True)
     assert (result.ok, len(result.warnings)) == (True, 1)
+
+
+def test_ptx_that_needs_no_lowering_comes_before_nearer_ptx_that_does(here):
+    Path("b").write_bytes(container(image("compute_70", isa="7.0"), image("compute_80", isa="8.3")))
+    fatbin.retarget("b", "out", "a100@470", lower_target=True)
+    assert fatbin.Bundle.open("out").images[0].kernel_names == {"mark_compute_70"}

@@ -11,7 +11,7 @@ import pytest
 
 import fatbin
 from fatbin.formats.device.offload_binary import read_binaries
-from tests.support.making import SAXPY, cli, cli_json, targets, toolkit
+from tests.support.making import FIXTURES, SAXPY, cli, cli_json, targets, toolkit
 from tests.support.openmp import LLVM_LIBRARIES, ON_THE_DEVICE, OPENMP_SUM, clang_openmp, run_openmp
 from tests.support.peers import cuda_13, run, system_tool
 from tests.support.programs import images_in
@@ -60,14 +60,28 @@ def test_one_program_runs_on_each_gpu_with_no_bundle(gpu, built):
     assert run_openmp(gpu, built()).stdout == ON_THE_DEVICE
 
 
+def test_one_program_uses_two_kinds_of_gpu_in_turn(sdk_folder, here):
+    source = FIXTURES / "kernels/openmp_devices.c"
+    clang_openmp(sdk_folder, "--offload-arch=sm_70,sm_80", "-foffload-lto", source, "-o", "app")
+    assert run_openmp("v100,a100", "app").stdout == f"0 1 0 1 {sum(i * i for i in range(100))}\n"
+
+
+def test_a_driver_that_is_too_old_for_any_cubin_is_named(built):
+    assert fatbin.check(built(), "v100@440")[0].fix.startswith("Update the driver")
+    assert "takes no cubin of CUDA 11.8" in fatbin.retarget(built(), None, "v100@440").left[0]
+
+
 def test_checks_advice_takes_it_to_a_newer_gpu_and_prune_makes_it_smaller(built, here):
     shutil.copy(built(), "app")
     assert "offloading is mandatory" in run_openmp("h100", "app", status=(-6, 134)).stderr
     (result,) = fatbin.check("app", "h100")
     assert result.verdict == "fails"
     assert result.reason.startswith("No image for 2 kernels: sm_35 is for")
+    assert "compute_80 is PTX" in result.reason
     follow_advice(result)
     assert [run_openmp(gpu, "new/app").stdout for gpu in ("h100", "k40@470")] == [ON_THE_DEVICE] * 2
+
+    assert "kernels of" not in cli("diff", "app", "new/app", "--gpu", "h100").stdout
 
     pruned = fatbin.prune("new/app", "small", "h100,v100")
     assert cubins_in("small") == ["sm_70", "sm_90"]
@@ -155,6 +169,19 @@ def test_a_cubin_runs_and_is_judged_though_the_ptx_after_it_cannot_be_read(field
     Path("app").write_bytes(content)
     assert [result.verdict for result in fatbin.check("app", "v100,h100")] == ["native", "fails"]
     assert run_openmp("v100", "app", "--bundle", ptx_of(built(), "compute_70")).stdout == ON_THE_DEVICE
+
+
+def test_a_lowered_cubin_that_would_not_load_is_lowered_again(sdk_folder, here):
+    env = {"FATBIN_CUDA_PATH": toolkit("12.9").root}
+    clang_openmp(sdk_folder, "--offload-arch=sm_86", "-foffload-lto", OPENMP_SUM, "-o", "app", env=env)
+    cli("retarget", "app", "--gpu", "a100", "--lower-target", "-o", "low", env=env)
+    follow_advice(fatbin.check("low", "a40@470")[0])
+    assert run_openmp("a40@470", "new/low").stdout == ON_THE_DEVICE
+
+
+def test_prune_says_which_ptx_only_retarget_can_use(built):
+    causes = [[stayed.cause for stayed in fatbin.prune(built(), None, gpu).stayed] for gpu in ("a100", "h100")]
+    assert causes == [["usable"], ["for_retarget"]]
 
 
 def test_lowering_keeps_the_ptx_as_it_was_written(built, here):

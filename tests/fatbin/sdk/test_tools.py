@@ -74,6 +74,7 @@ def test_a_stored_cubin_of_each_version_gives_its_ptx_and_nvdisasm_reads_it():
         ("nvlink", "-o b -arch sm_35 text k.ptx", "link with -foffload-lto"),
         ("fatbinary", "--create b --image=file=text", "text: neither a cubin nor PTX"),
         ("fatbinary", "--create b --image=file=k.ptx --embedded-fatbin=b.c", "--embedded-fatbin=b.c is not supported"),
+        ("fatbinary", "--create b --image=file=k.ptx --image=file=./k.ptx", "are both for compute_70"),
         ("fatbinary", "--create b --image=profile=sm_70", "names no file"),
         ("fatbinary", "--create b --image=file=k.ptx", "adds sm_35, but its oldest PTX is compute_70"),
     ],
@@ -133,6 +134,11 @@ def test_nvlink_takes_dynamic_shared_memory_as_defined(tool):
     assemble_with(".extern .shared .b32 dynamic[];", "ld.shared.u32 r, [dynamic];", tool)
     tool("nvlink", "-o", "k.img", "-arch", "sm_70", "-L", "/usr/lib", "k.o")
     assert [Cubin(Path(name).read_bytes()).relocatable for name in ("k.o", "k.img")] == [True, False]
+
+
+def test_nvlink_refuses_an_object_for_another_gpu(tool):
+    assemble_with("", "", tool)
+    assert "k.o is for sm_70, and not for sm_80" in tool("nvlink", "-o", "k.img", "-arch", "sm_80", "k.o", fails=True)
 
 
 def assemble_with(declaration, use, tool):
