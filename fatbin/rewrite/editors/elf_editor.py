@@ -1,7 +1,7 @@
 """Putting changed containers into an ELF object, library or program.
 
 `References` says which containers may move. This module arranges them in their sections, and `layout/` fits the file
-around those. The images of OpenMP and SYCL programs have tables of their own, and `offload/` moves those.
+around those. The images of OpenMP and SYCL programs have tables of their own, and `runtime_tables/` moves those.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ from fatbin.rewrite.editors.editor import Editor, InputFile, RewriteContext
 from fatbin.rewrite.layout.object_layout import lay_out_object
 from fatbin.rewrite.layout.references import NewAddress, References
 from fatbin.rewrite.layout.segments import LinkedLayout
-from fatbin.rewrite.offload.sections import OffloadSection, check_sections, find_sections
 from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, zeros
 from fatbin.rewrite.readback import check_elf
 from fatbin.rewrite.rebuild import Entries, NewContents, as_container, container_size, entries_of
+from fatbin.rewrite.runtime_tables.sections import OffloadSection, check_sections, find_sections
 
 
 class ElfEditor(Editor):

@@ -24,8 +24,6 @@ _TABLE_TAGS = {4, 5, 6, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE}
 _DT_RELA = 7
 _DT_RELASZ = 8
 _TABLE_ALIGNMENT = 64
-#: A rewrite adds at most one read-only segment, and one writable.
-_MOST_NEW_SEGMENTS = 2
 #: More than any rewrite adds. The ELF header has to be able to count them.
 _MOST_NEW_SECTIONS = 8
 #: Enough for the program headers that several rewrites add.
@@ -74,6 +72,8 @@ class LinkedLayout:
         self._appended: Pieces = []
         #: Where the last of the new segments is in `_segments`.
         self._last_appended: int | None = None
+        #: How many may be appended. Each needs room for its program header, which a small file barely has.
+        self._new_segments = 1
         #: The new table of section names, if a section has been added.
         self._names = b""
         #: Whether there is room for one more program header for each freed extent.
@@ -101,6 +101,10 @@ class LinkedLayout:
             freed = _Extent(self._reserved_for_headers.end, freed.end)
         if freed.size:
             self._freed[index] = freed
+
+    def expect_writable_section(self) -> None:
+        """Call it before anything is added to the file. Such a section takes a second segment."""
+        self._new_segments = 2
 
     def append(self, index: int, content: Pieces, old_name: str = "") -> NewAddress:
         """Put `content` in a new segment, under the name of section `index`.
@@ -159,7 +163,7 @@ class LinkedLayout:
         address = align(self._end_address, self._page) + offset % self._page
         moved_tables: Pieces = []
         if not self._has_room_for_headers:
-            tables = self._tables_in_the_way(_MOST_NEW_SEGMENTS + len(self._freed))
+            tables = self._tables_in_the_way(self._new_segments + len(self._freed))
             moved_tables = self._move_tables(tables, offset, address)
             self._has_room_for_headers = True
         self._appended += [*zeros(offset - end), *moved_tables]

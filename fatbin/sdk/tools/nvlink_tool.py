@@ -35,7 +35,7 @@ _VERBOSE = ("-v", "--verbose")
 _NO_EFFECT = ("-g", "--debug", "-m64", "--suppress-stack-size-warning", "-suppress-stack-size-warning")
 
 
-class _LinkInput(NamedTuple):
+class _CubinWithPtx(NamedTuple):
     """An input that the folder's ptxas wrote."""
 
     path: str
@@ -85,17 +85,17 @@ def _refuse_missing_inputs(line: ToolLine, words: Sequence[str]) -> None:
             raise line.error(f"{word}: no such file")
 
 
-def _read_input(path: str) -> _LinkInput | None:
+def _read_input(path: str) -> _CubinWithPtx | None:
     data = read_file(path)
     if machine_of(data) != EM_CUDA:
         return None
     with reading(path):
         cubin = Cubin(data)
         ptx = read_trailer(data, cubin.length)
-    return _LinkInput(path, cubin, ptx) if ptx else None
+    return _CubinWithPtx(path, cubin, ptx) if ptx else None
 
 
-def _link_alone(module: _LinkInput, target: Target, is_verbose: bool, context: ToolContext) -> bytes:
+def _link_alone(module: _CubinWithPtx, target: Target, is_verbose: bool, context: ToolContext) -> bytes:
     # ptxas refuses a function that is not defined, but would only warn of a variable, and give it zeros.
     if undefined := module.cubin.undefined_variables():
         raise CompileError(f"nvlink: undefined reference to {', '.join(map(demangle, undefined))} in {module.path}")
@@ -121,7 +121,7 @@ def _fetch_ptxas_with_old_abi(target: Target, context: ToolContext) -> None:
 def _link_with_nvlink(
     toolkit: Toolkit,
     words: Sequence[str],
-    modules: Sequence[_LinkInput],
+    modules: Sequence[_CubinWithPtx],
     target: Target,
     output: str,
     context: ToolContext,
@@ -148,7 +148,7 @@ def _link_with_nvlink(
 
 
 def _toolkit_with_nvlink(
-    modules: Sequence[_LinkInput], target: Target, context: ToolContext, *, needs_old_abi: bool
+    modules: Sequence[_CubinWithPtx], target: Target, context: ToolContext, *, needs_old_abi: bool
 ) -> Toolkit | None:
     """`needs_old_abi` asks for one whose cubins every OpenMP plugin reads."""
     for toolkit in context.toolchain.available():

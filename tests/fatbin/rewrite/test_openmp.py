@@ -63,7 +63,9 @@ def test_one_program_runs_on_each_gpu_with_no_bundle(gpu, built):
 def test_one_program_uses_two_kinds_of_gpu_in_turn(sdk_folder, here):
     source = FIXTURES / "kernels/openmp_devices.c"
     clang_openmp(sdk_folder, "--offload-arch=sm_70,sm_80", "-foffload-lto", source, "-o", "app")
-    assert run_openmp("v100,a100", "app").stdout == f"0 1 0 1 {sum(i * i for i in range(100))}\n"
+    *devices, total = map(int, run_openmp("v100,a100", "app").stdout.split())
+    assert devices in ([0, 1, 0, 1], [1, 0, 1, 0])  # LLVM numbers the devices in the order of their images.
+    assert total == sum(i * i for i in range(100))
 
 
 def test_a_driver_that_is_too_old_for_any_cubin_is_named(built):

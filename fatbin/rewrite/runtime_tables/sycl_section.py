@@ -17,9 +17,9 @@ from fatbin.formats.host.offload_runtimes import SYCL_IMAGES, is_compressed_by_d
 from fatbin.rewrite.layout.pointers import POINTER, Pointers
 from fatbin.rewrite.layout.references import NewAddress
 from fatbin.rewrite.layout.segments import LinkedLayout
-from fatbin.rewrite.offload.referrers import address_of, find_labels, is_in_any, refuse_other_referrers
 from fatbin.rewrite.patchwork import Patchwork, Pieces, UnsafeError, size_of, zeros
 from fatbin.rewrite.rebuild import NewContents, as_container, container_size, entries_of, growth
+from fatbin.rewrite.runtime_tables.referrers import address_of, find_labels, is_in_any, refuse_other_referrers
 
 #: `sycl_device_binary_struct` starts with its version and its kind.
 _RECORD = struct.Struct("<HB")

@@ -15,9 +15,9 @@ from fatbin.formats.host.offload_runtimes import OPENMP_IMAGES
 from fatbin.rewrite.layout.pointers import POINTER, Pointers
 from fatbin.rewrite.layout.references import NewAddress
 from fatbin.rewrite.layout.segments import LinkedLayout
-from fatbin.rewrite.offload.referrers import address_of, find_labels, refuse_other_referrers
 from fatbin.rewrite.patchwork import Patchwork, UnsafeError
 from fatbin.rewrite.rebuild import Entries, NewContents
+from fatbin.rewrite.runtime_tables.referrers import address_of, find_labels, refuse_other_referrers
 
 #: `__tgt_device_image`: the start and end of an image, and those of the program's list of kernels and variables.
 _ROW = struct.Struct("<QQQQ")
@@ -30,7 +30,7 @@ _GROWN_TABLE = ".data.omp_offloading"
 _Extent = tuple[int, int]
 
 
-class _Table(NamedTuple):
+class _ImageTable(NamedTuple):
     #: The descriptor's offset in the file.
     descriptor: int
     #: Each row's offset in the file.
@@ -73,6 +73,8 @@ class OpenmpSection:
         self._content = b"".join(entry.payload for entry in self._entries)
         self._stays = len(self._content) <= self._section.size and not layout.follows_headers(self._index)
         layout.shrink(self._index, [self._content] if self._stays else [])
+        if len(self._entries) > len(self._table.rows) and self._pointers.is_position_independent:
+            layout.expect_writable_section()
 
     def finish(self, layout: LinkedLayout, output: Patchwork) -> None:
         if self._stays:
@@ -130,7 +132,7 @@ def _extent_of_image(binary: OffloadBinary, address: int) -> _Extent:
     return address + entry.offset, address + entry.offset + len(entry.content)
 
 
-def _find_table(host: ElfHost, pointers: Pointers, index: int, binaries: Sequence[OffloadBinary]) -> _Table:
+def _find_table(host: ElfHost, pointers: Pointers, index: int, binaries: Sequence[OffloadBinary]) -> _ImageTable:
     """`binaries` are all that the section holds."""
     section = host.elf.sections[index]
     span = range(section.address, section.address + section.size)
@@ -146,7 +148,7 @@ def _find_table(host: ElfHost, pointers: Pointers, index: int, binaries: Sequenc
     refuse_other_referrers(pointers, span, starts, found.keys() - in_rows)
     descriptor, kernel_list = _find_descriptor(host, pointers, rows)
     labels = find_labels(host, index, [span], {address: binary.offset for address, binary in by_address.items()})
-    return _Table(descriptor, rows, kernel_list, leads_to_binaries, labels)
+    return _ImageTable(descriptor, rows, kernel_list, leads_to_binaries, labels)
 
 
 def _find_rows(pointers: Pointers, candidates: Collection[int], extents: set[_Extent]) -> range:

@@ -9,11 +9,11 @@ from fatbin.formats.device.container import Container, OffloadRuntime
 from fatbin.formats.host.elf_host import ElfHost
 from fatbin.formats.locate import ScannedFile
 from fatbin.rewrite.layout.segments import LinkedLayout
-from fatbin.rewrite.offload.openmp import OpenmpSection
-from fatbin.rewrite.offload.referrers import section_of
-from fatbin.rewrite.offload.sycl import SyclSection
 from fatbin.rewrite.patchwork import Patchwork, UnsafeError
 from fatbin.rewrite.rebuild import NewContents
+from fatbin.rewrite.runtime_tables.openmp_section import OpenmpSection
+from fatbin.rewrite.runtime_tables.referrers import section_of
+from fatbin.rewrite.runtime_tables.sycl_section import SyclSection
 
 
 class OffloadSection(Protocol):
