@@ -11,6 +11,7 @@ test: $(BIN)/.installed
 
 test-world: $(BIN)/.installed
 	$(BIN)/pytest tests/world
+	$(BIN)/pytest -n auto --dist=loadgroup -m exhaustive
 
 gpu-kit: $(BIN)/.installed
 	$(BIN)/python -m tools.gpu_kit dist/gpu-kit.pyz

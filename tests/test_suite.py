@@ -29,9 +29,9 @@ def test_a_clang_with_no_sanitizers_is_a_skip_but_not_in_ci(here, monkeypatch):
 
 
 def test_it_passes_as_a_background_job():
-    test = "tests/fatbin/cli/test_interruptions.py::test_an_interrupted_build"
+    test = "tests/fatbin/cli/test_interruptions.py::test_an_interrupted_build[killpg-2]"
     said = pytest_in_child(test, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)).stdout
-    assert "2 passed" in said
+    assert "1 passed" in said
 
 
 @pytest.mark.pure

@@ -19,10 +19,19 @@ from tests.support.virtual import in_child
 IDIOMS = sorted((FIXTURES / "idioms").glob("*.cu"))
 #: Thrust's kernels are all CUB's.
 SOURCES = sorted(path for path in (FIXTURES / "sources").glob("*.cu") if path.stem != "thrust_algorithms")
+#: `make test` builds the other sources for sm_80 alone.
+ALWAYS_FOR_SM_90 = {"atomics", "warps", "hopper"}
+
+
+def case(source, arch):
+    marks = [pytest.mark.xdist_group(source.stem)]
+    if arch == "sm_90" and source.stem not in ALWAYS_FOR_SM_90:
+        marks.append(pytest.mark.exhaustive)
+    return pytest.param(source, arch, id=f"{source.parent.name}-{source.stem}-{arch}", marks=marks)
+
+
 CASES = [
-    pytest.param(
-        source, arch, id=f"{source.parent.name}-{source.stem}-{arch}", marks=pytest.mark.xdist_group(source.stem)
-    )
+    case(source, arch)
     for source in (*IDIOMS, *SOURCES)
     for arch in ("sm_80", "sm_90")
     if not source.read_text().startswith("// from sm_90") or arch == "sm_90"
@@ -133,11 +142,13 @@ def test_the_machine_code_fuses_what_nvccs_does():
 
 
 @pytest.mark.xdist_group("math")
-def test_fast_math_is_nvccs():
+@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_fast_math_is_nvccs(stride):
     pair = idioms("math", "--use_fast_math")
     assert unexpected(differences_in_code(pair)) == {}
-    floats = {kernel.name for kernel in pair.kernels if "double" not in kernel.params[0].declared}
-    assert run_both(only(pair, floats)).equal >= floats - REWRITTEN_IN_CUDA_13
+    floats = sorted(kernel.name for kernel in pair.kernels if "double" not in kernel.params[0].declared)
+    chosen = set(floats[::stride])
+    assert run_both(only(pair, chosen)).equal >= chosen - REWRITTEN_IN_CUDA_13
 
 
 @pytest.mark.xdist_group("copies")

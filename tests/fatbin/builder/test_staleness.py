@@ -310,12 +310,12 @@ class Project:
         return watch_build("k.cu", **self.options)
 
 
-@pytest.mark.parametrize("seed", [2])
-def test_after_any_edits_a_warm_build_equals_a_cold_one(seed, tmp_path_factory, monkeypatch):
+@pytest.mark.parametrize(("seed", "builds"), [(2, 10), pytest.param(2, 24, marks=pytest.mark.exhaustive)])
+def test_after_any_edits_a_warm_build_equals_a_cold_one(seed, builds, tmp_path_factory, monkeypatch):
     project = Project(seed, monkeypatch)
     kept = tmp_path_factory.mktemp("cache")
     edits, results, compiled = [], set(), []
-    for _ in range(24):
+    for _ in range(builds):
         warm = project.build(kept)
         cold = project.build(tmp_path_factory.mktemp("cache"))
         assert bytes(warm.bundle) == bytes(cold.bundle), edits
@@ -323,5 +323,5 @@ def test_after_any_edits_a_warm_build_equals_a_cold_one(seed, tmp_path_factory, 
         compiled.append(bool(warm.front_ends))
         edits.append(project.edit())
     shutil.rmtree(kept)
-    assert len(results) >= 8, "The edits have to show in the code."
+    assert len(results) >= builds / 3, "The edits have to show in the code."
     assert not all(compiled), "The cache has to be used."
